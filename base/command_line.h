@@ -1,0 +1,42 @@
+// What Baton's programs share: Abseil flags, paths relative to the caller, and exit statuses.
+//
+//   int main(int argc, char** argv) {
+//     const auto operands = base::ParseCommandLine(argc, argv, "Counts lines.\n\n  count FILE");
+//     if (operands.size() != 1) return base::Report("count", base::UsageError("name one file"));
+//     return base::Report("count", Count(base::CallerPath(operands[0])));
+//   }
+#ifndef BATON_BASE_COMMAND_LINE_H_
+#define BATON_BASE_COMMAND_LINE_H_
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+
+namespace baton::base {
+
+// Sets the Abseil flags and returns the other arguments, less the program's name. Exits with 0 after
+// `--help`, which prints `usage` and the flags, and with 2 on an unknown flag or a malformed value.
+std::vector<std::string> ParseCommandLine(int argc, char** argv, std::string_view usage);
+
+// `path` as the caller meant it: `bazel run` starts a program in another folder than the caller's.
+// An empty path stays empty.
+std::filesystem::path CallerPath(const std::filesystem::path& path);
+
+// An invalid-argument error that is the command line's fault.
+absl::Status UsageError(std::string_view message);
+
+// A cancelled status, for work that stopped cleanly because `signal` asked it to.
+absl::Status StoppedBySignal(int signal, std::string_view message);
+
+// 0 for OK, 2 for a `UsageError`, 128 plus the signal for `StoppedBySignal`, and otherwise 1.
+int ExitCode(const absl::Status& status);
+
+// Prints "`program`: message" to stderr unless `status` is OK, and returns its `ExitCode`.
+int Report(std::string_view program, const absl::Status& status);
+
+}  // namespace baton::base
+
+#endif  // BATON_BASE_COMMAND_LINE_H_
