@@ -1,0 +1,31 @@
+// Sharing a machine's cores among the ranks that run on it. Left alone, each starts a thread for
+// every core.
+//
+//   const int threads = kernels::ShareThreads(local_rank, local_ranks);
+#ifndef BATON_KERNELS_THREADS_H_
+#define BATON_KERNELS_THREADS_H_
+
+#include <filesystem>
+#include <optional>
+#include <string_view>
+
+namespace baton::kernels {
+
+// How many logical cores this process can keep busy, given its affinity and its cgroup's CPU quota,
+// rounded up. At least 1.
+int AvailableCores();
+
+// Sets LibTorch's intra-op threads and returns their count: `threads` if that is positive, and
+// otherwise an even share of `AvailableCores`, at least 1. The first ranks take the remainder.
+int ShareThreads(int local_rank, int local_ranks, int threads = 0);
+
+namespace internal {
+
+// The tightest CPU quota, in cores, on the cgroups that `membership` (the text of
+// /proc/self/cgroup) names under `mount`, and on their ancestors.
+std::optional<double> CgroupQuota(const std::filesystem::path& mount, std::string_view membership);
+
+}  // namespace internal
+}  // namespace baton::kernels
+
+#endif  // BATON_KERNELS_THREADS_H_

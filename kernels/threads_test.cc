@@ -1,0 +1,62 @@
+#include "baton/kernels/threads.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <thread>
+
+#include "ATen/Parallel.h"
+#include "baton/base/files.h"
+#include "baton/base/testing/testing.h"
+
+namespace baton::kernels {
+namespace {
+
+TEST(AvailableCores, FollowsAffinity) {
+  std::jthread([] {
+    cpu_set_t one{};
+    CPU_SET(sched_getcpu(), &one);
+    ASSERT_EQ(sched_setaffinity(0, sizeof(one), &one), 0);
+    EXPECT_EQ(AvailableCores(), 1);
+  }).join();
+}
+
+TEST(CgroupQuota, TakesTheTightestAncestorInVersion2) {
+  const auto mount = testing::NewFolder();
+  ASSERT_OK(base::CreateFolders(mount / "a/b"));
+  ASSERT_OK(base::WriteFile(mount / "a/b/cpu.max", "max 100000\n"));
+  EXPECT_EQ(internal::CgroupQuota(mount, "0::/a/b\n"), std::nullopt);
+  ASSERT_OK(base::WriteFile(mount / "cpu.max", "800000 100000\n"));
+  ASSERT_OK(base::WriteFile(mount / "a/cpu.max", "250000 100000\n"));
+  EXPECT_EQ(internal::CgroupQuota(mount, "0::/a/b\n"), 2.5);
+  EXPECT_EQ(internal::CgroupQuota(mount, "0::/elsewhere\n"), 8);
+}
+
+TEST(CgroupQuota, ReadsVersion1) {
+  const auto mount = testing::NewFolder();
+  const auto group = mount / "cpu,cpuacct/job";
+  const char* membership = "5:cpuset:/\n4:cpu,cpuacct:/job\n";
+  ASSERT_OK(base::CreateFolders(group));
+  ASSERT_OK(base::WriteFile(group / "cpu.cfs_period_us", "100000\n"));
+  ASSERT_OK(base::WriteFile(group / "cpu.cfs_quota_us", "-1\n"));
+  EXPECT_EQ(internal::CgroupQuota(mount, membership), std::nullopt);
+  ASSERT_OK(base::WriteFile(group / "cpu.cfs_quota_us", "300000\n"));
+  EXPECT_EQ(internal::CgroupQuota(mount, membership), 3);
+}
+
+TEST(ShareThreads, UsesEveryCoreOnceAndGivesEveryRankOne) {
+  const int cores = AvailableCores();
+  for (const int ranks : {1, 2, 3, cores + 1}) {
+    int total = 0;
+    for (int rank = 0; rank < ranks; ++rank) {
+      const int threads = ShareThreads(rank, ranks);
+      EXPECT_EQ(at::get_num_threads(), threads);
+      total += threads;
+    }
+    EXPECT_EQ(total, std::max(cores, ranks));
+  }
+  EXPECT_EQ(ShareThreads(0, 64, 2), 2);
+}
+
+}  // namespace
+}  // namespace baton::kernels
