@@ -1,0 +1,132 @@
+#include "baton/loop/progress.h"
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "baton/base/files.h"
+
+namespace baton::loop {
+namespace {
+
+constexpr std::string_view kEraseLine = "\r\x1b[K";
+
+bool CanRedraw(int fd) {
+  const char* kind = std::getenv("TERM");
+  return isatty(fd) == 1 && (kind == nullptr || std::string_view(kind) != "dumb");
+}
+
+int Columns(int fd) {
+  winsize size{};
+  return ioctl(fd, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+// `text` with a space for each control character that is not in `allowed`.
+std::string Printable(std::string_view text, std::string_view allowed = "") {
+  std::string result;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const auto byte = static_cast<unsigned char>(text[i]);
+    if (byte == 0xc2 && i + 1 < text.size() && (text[i + 1] & 0xe0) == 0x80) {
+      result += ' ';  // U+0080 to U+009F are controls too.
+      ++i;
+    } else {
+      const bool control = byte < 0x20 || byte == 0x7f;
+      result += control && allowed.find(text[i]) == std::string_view::npos ? ' ' : text[i];
+    }
+  }
+  return result;
+}
+
+// The start of `text` that fits in `columns`. No UTF-8 character takes more columns than bytes.
+std::string_view Cut(std::string_view text, int64_t columns) {
+  size_t size = std::clamp<int64_t>(columns, 0, std::ssize(text));
+  while (size > 0 && size < text.size() && (text[size] & 0xc0) == 0x80) --size;
+  return text.substr(0, size);
+}
+
+// "0:42", "1:02:03".
+std::string FormatSeconds(double seconds) {
+  const int64_t whole = std::llround(std::clamp(seconds, 0.0, 1e12));
+  if (whole < 3600) return absl::StrFormat("%d:%02d", whole / 60, whole % 60);
+  return absl::StrFormat("%d:%02d:%02d", whole / 3600, whole / 60 % 60, whole % 60);
+}
+
+}  // namespace
+
+ProgressBar::ProgressBar(int64_t total, int64_t done, ProgressOptions options)
+    : options_(std::move(options)),
+      terminal_(CanRedraw(options_.fd)),
+      total_(total),
+      first_(done),
+      started_(options_.now()),
+      done_(done),
+      updated_(started_) {
+  if (terminal_) Emit(TerminalLine());
+}
+
+ProgressBar::~ProgressBar() {
+  if (pending_) Show();
+  if (terminal_) Emit("\n");
+}
+
+void ProgressBar::Update(int64_t done, std::string_view text) {
+  const bool finishing = done >= total_ && done_ < total_;
+  done_ = done;
+  text_ = Printable(text);
+  updated_ = options_.now();
+  pending_ = true;
+  const auto interval = terminal_ ? options_.redraw_interval : options_.line_interval;
+  if (finishing || !shown_ || updated_ - *shown_ >= interval) Show();
+}
+
+void ProgressBar::Print(std::string_view line) {
+  const std::string text = Printable(line, "\n\t") + "\n";
+  Emit(terminal_ ? absl::StrCat(kEraseLine, text, TerminalLine()) : text);
+}
+
+std::string ProgressBar::Timing() const {
+  if (done_ <= first_) return "";
+  const double elapsed = std::chrono::duration<double>(updated_ - started_).count();
+  if (done_ >= total_) return absl::StrCat("  took ", FormatSeconds(elapsed));
+  const double per_step = elapsed / static_cast<double>(done_ - first_);
+  return absl::StrCat("  ", FormatSeconds(per_step * static_cast<double>(total_ - done_)), " left");
+}
+
+std::string ProgressBar::TerminalLine() const {
+  // Some terminals wrap once the last column is written, and a wrapped line cannot be erased.
+  const int columns = Columns(options_.fd) - 1;
+  const std::string total = absl::StrCat(total_);
+  std::string line = absl::StrFormat("%*d/%s ", static_cast<int>(total.size()), done_, total);
+  const std::string timing = Timing();
+  const int64_t room = columns - std::ssize(line) - std::ssize(timing);
+  // On a narrow terminal the bar gives way first, and then the text.
+  if (const int64_t cells = std::min<int64_t>(room - std::ssize(text_) - 3, 20); cells >= 5) {
+    const double part = total_ > 0 ? static_cast<double>(done_) / static_cast<double>(total_) : 1;
+    std::string bar(static_cast<size_t>(std::clamp(part, 0.0, 1.0) * static_cast<double>(cells)),
+                    '=');
+    bar += '>';
+    bar.resize(cells, ' ');
+    absl::StrAppend(&line, "[", bar, "] ");
+  }
+  absl::StrAppend(&line, Cut(text_, room), timing);
+  return absl::StrCat(kEraseLine, Cut(line, columns));
+}
+
+void ProgressBar::Show() {
+  Emit(terminal_ ? TerminalLine()
+                 : absl::StrCat("step ", done_, "/", total_, "  ", text_, Timing(), "\n"));
+  shown_ = updated_;
+  pending_ = false;
+}
+
+void ProgressBar::Emit(std::string_view bytes) const {
+  base::WriteAll(options_.fd, bytes, "the progress bar").IgnoreError();
+}
+
+}  // namespace baton::loop

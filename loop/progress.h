@@ -1,0 +1,72 @@
+// A progress bar on a terminal, and occasional plain lines anywhere else.
+//
+//   ProgressBar bar(steps);
+//   for (int64_t step = 1; step <= steps; ++step) {
+//     bar.Update(step, absl::StrCat("loss ", Train()));
+//   }
+//
+//   120/400 [======>             ] loss 2.31  0:42 left
+#ifndef BATON_LOOP_PROGRESS_H_
+#define BATON_LOOP_PROGRESS_H_
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace baton::loop {
+
+struct ProgressOptions {
+  // Where to write. Default: stderr.
+  int fd = 2;
+  // The least time between redraws on a terminal. Default: 0.1 s.
+  std::chrono::milliseconds redraw_interval{100};
+  // The least time between plain lines, the first and last aside. Default: 5 s.
+  std::chrono::milliseconds line_interval{5000};
+  // Default: the steady clock.
+  std::function<std::chrono::steady_clock::time_point()> now = std::chrono::steady_clock::now;
+};
+
+// Not thread-safe. Control characters in the caller's text are shown as spaces, and errors in
+// writing are ignored.
+class ProgressBar {
+ public:
+  // `done` is where a resumed run starts; those steps do not count towards its speed.
+  explicit ProgressBar(int64_t total, int64_t done = 0, ProgressOptions options = {});
+
+  ProgressBar(const ProgressBar&) = delete;
+  ProgressBar& operator=(const ProgressBar&) = delete;
+
+  // Leaves the last update standing on a line of its own.
+  ~ProgressBar();
+
+  void Update(int64_t done, std::string_view text);
+
+  // Writes a lasting line above the bar. It may hold newlines and tabs.
+  void Print(std::string_view line);
+
+ private:
+  using Time = std::chrono::steady_clock::time_point;
+
+  std::string Timing() const;
+  std::string TerminalLine() const;
+  void Show();
+  void Emit(std::string_view bytes) const;
+
+  const ProgressOptions options_;
+  const bool terminal_;
+  const int64_t total_;
+  const int64_t first_;
+  const Time started_;
+  int64_t done_;
+  std::string text_;
+  Time updated_;
+  std::optional<Time> shown_;
+  bool pending_ = false;  // The last update is not shown yet.
+};
+
+}  // namespace baton::loop
+
+#endif  // BATON_LOOP_PROGRESS_H_
