@@ -111,7 +111,8 @@ TEST(Balanced, IsOptimalOnHugeInputs) {
     int needed = 1;
     int64_t load = 0;
     for (const int64_t cost : costs) {
-      if ((load += cost) <= limit) continue;
+      load += cost;
+      if (load <= limit) continue;
       ++needed;
       load = cost;
     }
