@@ -14,6 +14,9 @@ fail() {
 lock_cache() {
   [[ $(uname -sm) == "Linux x86_64" ]] ||
     fail "the pinned toolchain is for Linux on x86-64, and this is $(uname -sm)"
+  # Bazel and the linker split or expand their flags at these, which shows only at the first link.
+  [[ $cache != *[[:space:]\"\'\\\$,:]* ]] ||
+    fail "cannot build with a space or any of \"'\\\$,: in $cache; set BATON_CACHE to another folder"
   mkdir -p "$cache/envs" || fail "cannot write to $cache; set BATON_CACHE to another folder"
   exec 9>"$cache/install.lock"
   if ! flock --nonblock 9; then
@@ -40,9 +43,20 @@ fetch_micromamba() {
   mv "$target.part" "$target"
 }
 
-# conda_create PREFIX SPEC...; call lock_cache first.
+# Passes on a line of its input every few seconds, and says when there is none.
+show_progress() {
+  local line shown=$SECONDS
+  while read -r -t 15 line || { (($? > 128)) && line="still working"; }; do
+    if [[ -n $line ]] && ((SECONDS - shown >= 2)); then
+      printf '  [%d s] %.90s\n' "$SECONDS" "$line"
+      shown=$SECONDS
+    fi
+  done
+}
+
+# conda_create PREFIX SPEC...; needs pipefail, and lock_cache first.
 conda_create() {
-  local prefix=$1 tool
+  local prefix=$1 log=$cache/install.log tool
   shift
   tool=$(command -v micromamba || command -v mamba || command -v conda) || {
     tool=$cache/bin/micromamba
@@ -50,5 +64,10 @@ conda_create() {
   }
   # The override lets the CUDA libraries install on a machine that only compiles against them.
   MAMBA_ROOT_PREFIX=$cache/mamba CONDA_PKGS_DIRS=$cache/mamba/pkgs CONDA_OVERRIDE_CUDA=13.0 \
-    "$tool" create --yes --prefix "$prefix" --override-channels --channel conda-forge "$@"
+    "$tool" create --yes --prefix "$prefix" --override-channels --channel conda-forge "$@" 2>&1 |
+    tee "$log" | show_progress || {
+    tail -n 30 "$log"
+    echo "baton: the whole output is in $log"
+    return 1
+  }
 }

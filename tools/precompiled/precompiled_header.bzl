@@ -11,6 +11,9 @@ def compile_command(ctx, context, copts = []):
       ctx: a rule's or aspect's context, with the `cpp` fragment and the C++ toolchain.
       context: a CompilationContext.
       copts: further flags.
+
+    Returns:
+      A CcToolchainInfo and a list of strings.
     """
     toolchain = find_cpp_toolchain(ctx)
     features = cc_common.configure_features(ctx = ctx, cc_toolchain = toolchain)
