@@ -1,0 +1,136 @@
+"""Who competes, with which flags, and which ratios each suite reports."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from benchmarks.workloads import Workload
+
+MICROBATCHES = 8
+
+
+@dataclasses.dataclass(frozen=True)
+class Baton:
+    pipeline: int = 1
+    data_parallel: int = 1
+    shard_optimizer: bool = False
+
+    @property
+    def ranks(self) -> int:
+        return self.pipeline * self.data_parallel
+
+    def flags(self, workload: Workload) -> list[str]:
+        microbatches = MICROBATCHES if self.pipeline > 1 else self.data_parallel
+        return [
+            f"--pipeline={self.pipeline}",
+            f"--data_parallel={self.data_parallel}",
+            f"--microbatch={workload.batch // microbatches}",
+            *(["--shard_optimizer"] if self.shard_optimizer else []),
+        ]
+
+
+@dataclasses.dataclass(frozen=True)
+class Python:
+    ranks: int = 2
+    schedule: str = ""  # Without one, several ranks are DDP.
+    tuned: bool = True  # Also tunes malloc.
+    compiled: bool = False
+    partition: tuple[int, ...] = ()  # By default balanced if tuned, and even if not.
+
+    def flags(self, workload: Workload) -> list[str]:
+        flags = ["--tuned"] * self.tuned + ["--compile"] * self.compiled
+        if self.schedule:
+            partition = self.partition or (
+                workload.balanced_partition(self.schedule)
+                if self.tuned
+                else workload.even_partition()
+            )
+            flags += [
+                f"--schedule={self.schedule}",
+                f"--partition={','.join(map(str, partition))}",
+                f"--microbatches={MICROBATCHES}",
+            ]
+        return flags
+
+
+Contender = Baton | Python
+
+CONTENDERS: dict[str, Contender] = {
+    "baton_pipeline": Baton(pipeline=2),
+    "baton_data_parallel": Baton(data_parallel=2),
+    "baton_sharded": Baton(data_parallel=2, shard_optimizer=True),
+    "baton_single": Baton(),
+    "python_pipeline": Python(schedule="1f1b", tuned=False),
+    "python_1f1b_tuned": Python(schedule="1f1b"),
+    "python_1f1b_compiled": Python(schedule="1f1b", compiled=True),
+    "python_interleaved_tuned": Python(schedule="interleaved"),
+    "python_interleaved_compiled": Python(schedule="interleaved", compiled=True),
+    "python_interleaved_zb_tuned": Python(schedule="interleaved_zb"),
+    "python_zb_v_tuned": Python(schedule="zb_v"),
+    "python_ddp": Python(tuned=False),
+    "python_ddp_tuned": Python(),
+    "python_ddp_compiled": Python(compiled=True),
+    "python_single_tuned": Python(ranks=1),
+    "python_single_compiled": Python(ranks=1, compiled=True),
+}
+
+# Candidates that a suite tries only under --exhaustive.
+EXHAUSTIVE_ONLY = ("python_1f1b_compiled", "python_interleaved_compiled")
+
+
+@dataclasses.dataclass(frozen=True)
+class Comparison:
+    """The fastest of `baton` against the fastest of `python`."""
+
+    title: str
+    baton: tuple[str, ...]
+    python: tuple[str, ...]
+
+
+def _ending(*suffixes: str) -> tuple[str, ...]:
+    return tuple(name for name in CONTENDERS if name.endswith(suffixes))
+
+
+_USUAL_PIPELINE = Comparison(
+    "pipeline / 1F1B as usually written", ("baton_pipeline",), ("python_pipeline",)
+)
+
+SUITES = {
+    "pipeline": [_USUAL_PIPELINE],
+    "data_parallel": [
+        Comparison(
+            "data parallel / DDP as usually written", ("baton_data_parallel",), ("python_ddp",)
+        ),
+        Comparison("data parallel / tuned DDP", ("baton_data_parallel",), ("python_ddp_tuned",)),
+    ],
+    "all": [
+        _USUAL_PIPELINE,
+        Comparison(
+            "pipeline / best pipeline",
+            ("baton_pipeline",),
+            _ending("1f1b_tuned", "interleaved_tuned", "zb_tuned", "zb_v_tuned"),
+        ),
+        Comparison(
+            "best layout / best layout",
+            tuple(name for name in CONTENDERS if name.startswith("baton_")),
+            _ending("_tuned", "_compiled"),
+        ),
+    ],
+}
+
+
+def on_same_split(plan: Mapping[str, Any], workload: Workload) -> tuple[Python, str]:
+    """Python's tuned pipeline nearest to Baton's plan.json, and in words how near it is."""
+    schedule, partition = plan["schedule"], tuple(plan["partition"])
+    differences = []
+    if schedule not in ("gpipe", "1f1b", "interleaved", "zb_v"):
+        differences.append(f"PyTorch has no {schedule}")
+        schedule = "1f1b" if len(partition) == 2 else "interleaved"
+    if sum(partition) != workload.layers + 2:
+        differences.append("Baton's layers are finer than blocks")
+        partition = workload.balanced_partition(schedule)
+    used = f"{schedule} on {','.join(map(str, partition))}"
+    return (
+        Python(schedule=schedule, partition=partition),
+        f"{used}: {'; '.join(differences) or 'the plan that Baton chose'}",
+    )

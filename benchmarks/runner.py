@@ -1,0 +1,100 @@
+"""Turns a contender and a workload into processes, and measures them."""
+
+import dataclasses
+import json
+import os
+import pathlib
+import random
+import struct
+import subprocess
+import sys
+import tempfile
+from typing import Any
+
+from benchmarks import measure
+from benchmarks.contenders import Baton, Contender, Python
+from benchmarks.workloads import Workload
+
+# Freed blocks stay in the heap, on transparent huge pages, so a steady step faults in no memory.
+_TUNED_MALLOC = {
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 40),
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+}
+
+
+def _python_environment(tuned: bool) -> dict[str, str]:
+    environment = dict(os.environ, GLOO_SOCKET_IFNAME="lo", **(_TUNED_MALLOC if tuned else {}))
+    user_cache = pathlib.Path(os.environ.get("XDG_CACHE_HOME") or pathlib.Path.home() / ".cache")
+    cache = pathlib.Path(os.environ.get("BATON_CACHE") or user_cache / "baton")
+    environment.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache / "inductor"))
+    for compiler in pathlib.Path(sys.prefix, "bin").glob("*-conda-linux-gnu-g++"):
+        environment["CXX"] = str(compiler)
+    return environment
+
+
+@dataclasses.dataclass(frozen=True)
+class Runner:
+    trainer: str  # The path of //examples/gpt:train.
+    cores: int
+    device: str
+    precision: str
+    timeout: float
+
+    def matmul_flops(self) -> dict[str, float]:
+        """FLOP/s by library, on all the cores together."""
+        result = subprocess.run(
+            [sys.executable, "-m", "benchmarks.peers.matmul_limit", f"--cores={self.cores}"]
+            + [f"--device={self.device}", f"--precision={self.precision}"],
+            env=_python_environment(tuned=True),
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        if result.returncode:
+            raise measure.JobError(f"measuring the matrix-multiply limit: {result.stderr.strip()}")
+        return dict(json.loads(result.stdout))
+
+    def run(
+        self, contender: Contender, workload: Workload
+    ) -> tuple[measure.Measurement, dict[str, Any] | None]:
+        """Trains a warm-up step and the timed ones. Also returns the job's plan.json, if any."""
+        steps = 1 + workload.steps
+        with tempfile.TemporaryDirectory(prefix="baton-compare-") as name:
+            folder = pathlib.Path(name)
+            count = steps * workload.batch * workload.context + 1
+            tokens = random.Random(0).choices(range(workload.vocab), k=count)
+            (folder / "tokens.bin").write_bytes(struct.pack(f"<{count}H", *tokens))
+            shared = dataclasses.asdict(workload) | {
+                "steps": steps,
+                "data": folder / "tokens.bin",
+                "out": folder / "run",
+                "clip": 1,
+                "threads": self.cores // contender.ranks,
+                "device": self.device,
+                "precision": self.precision,
+            }
+            flags = [f"--{key}={value}" for key, value in shared.items()]
+            flags += contender.flags(workload)
+            if isinstance(contender, Baton):
+                flags += ["--dropout=0", "--valid_fraction=0", "--sample=0"]
+                commands = [measure.Command([self.trainer, *flags], os.environ)]
+            else:
+                commands = self._python_ranks(contender, flags, folder)
+            result = measure.measure(commands, folder / "run/metrics.jsonl", steps, self.timeout)
+            plan = folder / "run/plan.json"
+            return result, json.loads(plan.read_text()) if plan.exists() else None
+
+    def _python_ranks(
+        self, contender: Python, flags: list[str], folder: pathlib.Path
+    ) -> list[measure.Command]:
+        arguments = [sys.executable, "-m", "benchmarks.peers.train", *flags]
+        arguments.append(f"--rendezvous=file://{folder}/store")
+        environment = _python_environment(contender.tuned) | {
+            "WORLD_SIZE": str(contender.ranks),
+            "OMP_NUM_THREADS": str(self.cores // contender.ranks),
+        }
+        return [
+            measure.Command(arguments, environment | {"RANK": str(rank), "LOCAL_RANK": str(rank)})
+            for rank in range(contender.ranks)
+        ]

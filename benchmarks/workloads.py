@@ -1,0 +1,49 @@
+"""The models and batches that the comparison trains, and what their layers cost."""
+
+import dataclasses
+import itertools
+
+
+@dataclasses.dataclass(frozen=True)
+class Workload:
+    layers: int
+    width: int
+    heads: int
+    vocab: int
+    context: int
+    batch: int
+    steps: int  # Timed steps of a run, unless --steps says otherwise.
+
+    def layer_flops(self) -> list[int]:
+        """Matrix-multiply FLOPs per token, forward and backward: embedding, each block, head.
+
+        Attention is causal, so half of its products count.
+        """
+        block = 6 * self.width * (12 * self.width + self.context)
+        return [0, *[block] * self.layers, 6 * self.width * self.vocab]
+
+    def even_partition(self) -> tuple[int, ...]:
+        """Half of the blocks on each of two stages."""
+        return (1 + self.layers // 2, 1 + self.layers - self.layers // 2)
+
+    def balanced_partition(self, schedule: str) -> tuple[int, ...]:
+        """Layers per stage that give the busier of two ranks, then any stage, the fewest FLOPs."""
+        owners = {"gpipe": (0, 1), "1f1b": (0, 1), "zb_v": (0, 1, 1, 0)}.get(schedule, (0, 1, 0, 1))
+        flops = self.layer_flops()
+
+        def cost(bounds: tuple[int, ...]) -> tuple[int, int]:
+            stages = [sum(flops[begin:end]) for begin, end in itertools.pairwise(bounds)]
+            second = sum(itertools.compress(stages, owners))
+            return max(second, sum(stages) - second), sum(stage**2 for stage in stages)
+
+        cuts = itertools.combinations(range(1, len(flops)), len(owners) - 1)
+        best = min(((0, *cut, len(flops)) for cut in cuts), key=cost)
+        return tuple(end - begin for begin, end in itertools.pairwise(best))
+
+
+WORKLOADS = {
+    "small": Workload(layers=8, width=256, heads=4, vocab=256, context=128, batch=32, steps=3),
+    "distil": Workload(layers=6, width=768, heads=12, vocab=50257, context=128, batch=8, steps=2),
+    # Only shows that everything runs.
+    "tiny": Workload(layers=4, width=32, heads=2, vocab=64, context=16, batch=8, steps=20),
+}
