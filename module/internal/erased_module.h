@@ -1,0 +1,72 @@
+// Calling the `forward` of any module with a run-time number of tensors.
+#ifndef BATON_MODULE_INTERNAL_ERASED_MODULE_H_
+#define BATON_MODULE_INTERNAL_ERASED_MODULE_H_
+
+#include <ATen/core/Tensor.h>
+
+#include <array>
+#include <functional>
+#include <memory>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+namespace torch::nn {
+class Module;
+}  // namespace torch::nn
+
+namespace baton::module::internal {
+
+using Tensors = std::vector<at::Tensor>;
+
+inline constexpr size_t kMostArguments = 8;
+
+struct ErasedModule {
+  std::shared_ptr<torch::nn::Module> module;
+  // Entry n is set if `forward` can be called with n tensors.
+  std::array<std::function<Tensors(const Tensors&)>, kMostArguments + 1> forward;
+};
+
+template <typename Result>
+Tensors Flatten(Result result) {
+  if constexpr (std::is_convertible_v<Result, at::Tensor>) {
+    return {std::move(result)};
+  } else if constexpr (std::is_convertible_v<Result, Tensors>) {
+    return result;
+  } else {
+    Tensors all;
+    const auto append = [&all](const Tensors& part) {
+      all.insert(all.end(), part.begin(), part.end());
+    };
+    std::apply([&](auto&... parts) { (append(Flatten(parts)), ...); }, result);
+    return all;
+  }
+}
+
+template <typename Impl, size_t... kIndex>
+void BindForward(ErasedModule& erased, Impl* impl, std::index_sequence<kIndex...> /*unused*/) {
+  if constexpr (requires(const Tensors& arguments) { impl->forward(arguments[kIndex]...); }) {
+    erased.forward[sizeof...(kIndex)] = [impl]([[maybe_unused]] const Tensors& arguments) {
+      return Flatten(impl->forward(arguments[kIndex]...));
+    };
+  }
+}
+
+// `made` is a module holder such as `torch::nn::Linear`, or a shared pointer to a module.
+template <typename Made>
+ErasedModule Erase(Made made) {
+  if constexpr (requires { made.ptr(); }) {
+    return Erase(made.ptr());
+  } else {
+    ErasedModule erased{.module = made, .forward = {}};
+    [&]<size_t... kCount>(std::index_sequence<kCount...> /*unused*/) {
+      (BindForward(erased, made.get(), std::make_index_sequence<kCount>()), ...);
+    }(std::make_index_sequence<kMostArguments + 1>());
+    return erased;
+  }
+}
+
+}  // namespace baton::module::internal
+
+#endif  // BATON_MODULE_INTERNAL_ERASED_MODULE_H_

@@ -1,0 +1,103 @@
+// A model as a list of named layer factories, so that a rank builds only the layers that it holds.
+//
+//   module::Layers layers;
+//   layers.Add("embed", [] { return torch::nn::Embedding(256, 64); });
+//   layers.Add("h.0", [] { return Block(64); }, {.reads = {"mask"}});
+//   layers.Add("head", [] { return torch::nn::Linear(64, 256); });
+//   layers.Tie("embed.weight", "head.weight");
+//
+// `Stack::Build` makes the modules. Mistakes in the list are reported there, or by `Validate`.
+#ifndef BATON_MODULE_LAYERS_H_
+#define BATON_MODULE_LAYERS_H_
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "baton/module/internal/erased_module.h"
+#include "baton/module/values.h"
+
+namespace baton::module {
+
+struct LayerOptions {
+  // Named values that become the last arguments of `forward`, in this order.
+  std::vector<std::string> reads;
+  // Names for the last outputs of `forward`, in this order.
+  std::vector<std::string> writes;
+};
+
+class Layers {
+ public:
+  // Appends a layer. `factory` returns a new module each time, as a holder or a shared pointer. Its
+  // `forward` takes up to 8 tensors, and returns a tensor, or a tuple or vector of them.
+  //
+  // A parameter's full name is the layer's, a dot and its own. An empty `name` adds no prefix.
+  template <typename Factory>
+  Layers& Add(std::string name, Factory factory, LayerOptions options = {}) {
+    return Append({.name = std::move(name),
+                   .options = std::move(options),
+                   .factory = [factory = std::move(factory)] { return internal::Erase(factory()); },
+                   .function = nullptr});
+  }
+
+  // Appends a plain function, which sees every positional value and the named ones that it reads.
+  // It is not counted as a layer: it stays with the layer before it, or else with the first.
+  Layers& AddFunction(std::string name, std::function<void(Values&)> function,
+                      LayerOptions options = {});
+
+  // Marks that a pipeline stage should begin with the next layer.
+  Layers& Split();
+
+  // Makes two parameters one, with the name and the initial value of `first`.
+  Layers& Tie(std::string first, std::string second);
+
+  // A written value is dropped after its last reader, if it has one. This keeps it for the loss.
+  Layers& Keep(std::string name);
+
+  absl::Status Validate() const;
+
+  int size() const { return static_cast<int>(modules_.size()); }
+  const std::string& name(int layer) const { return entries_.at(modules_.at(layer)).name; }
+
+  // The first layer after each `Split`.
+  const std::vector<int>& splits() const { return splits_; }
+
+  // For each tied parameter, all of its names, its own first.
+  const std::vector<std::vector<std::string>>& ties() const { return ties_; }
+
+  // The layer whose name begins the full name `parameter`, or -1.
+  int LayerOf(std::string_view parameter) const;
+
+  // Whether something before `layer` writes the named value, and whether the value is still needed
+  // there. `size()` stands for the loss.
+  bool WrittenBefore(int layer, const std::string& name) const;
+  bool NeededAt(int layer, const std::string& name) const;
+
+ private:
+  friend class Stack;
+
+  struct Entry {
+    std::string name;
+    LayerOptions options;
+    // Exactly one is set.
+    std::function<internal::ErasedModule()> factory;
+    std::function<void(Values&)> function;
+  };
+
+  Layers& Append(Entry entry);
+  // The first entry that runs as part of `layer`.
+  int FirstEntry(int layer) const;
+
+  std::vector<Entry> entries_;
+  std::vector<int> modules_;  // For each layer, its entry.
+  std::vector<int> splits_;
+  std::vector<std::vector<std::string>> ties_;
+  std::vector<std::string> kept_;
+};
+
+}  // namespace baton::module
+
+#endif  // BATON_MODULE_LAYERS_H_

@@ -1,0 +1,233 @@
+#include "baton/module/stack.h"
+
+#include <torch/csrc/autograd/function.h>
+#include <torch/csrc/autograd/variable.h>
+#include <torch/nn/module.h>
+
+#include <numeric>
+#include <stdexcept>
+#include <string>
+
+#include "absl/algorithm/container.h"
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "baton/base/errors.h"
+#include "baton/module/seeds.h"
+
+namespace baton::module {
+namespace {
+
+using internal::Tensors;
+
+std::string FullName(const std::string& layer, const std::string& name) {
+  return layer.empty() ? name : absl::StrCat(layer, ".", name);
+}
+
+bool Holds(const NamedTensors& tensors, const at::Tensor& tensor) {
+  return absl::c_any_of(tensors, [&](const auto& item) { return item.value().is_same(tensor); });
+}
+
+const at::Tensor& Read(const Values& values, const std::string& name) {
+  const auto found = values.named.find(name);
+  if (found != values.named.end()) return found->second;
+  const auto key = [](std::string* out, const auto& item) { absl::StrAppend(out, item.first); };
+  throw std::invalid_argument(absl::StrCat("the named value '", name, "' is missing (present: ",
+                                           absl::StrJoin(values.named, ", ", key), ")"));
+}
+
+void Write(Values& values, const std::string& name, const at::Tensor& value) {
+  at::Tensor& slot = values.named[name];
+  slot = name == kAuxiliaryLoss && slot.defined() ? slot + value : value;
+}
+
+void RunModule(const internal::ErasedModule& erased, const LayerOptions& options, Values& values) {
+  const size_t reads = options.reads.size();
+  std::optional<size_t> accepted;  // The most that are there, or else the fewest that would do.
+  for (size_t count = reads; count < erased.forward.size(); ++count) {
+    if (erased.forward[count] && (!accepted || count - reads <= values.positional.size())) {
+      accepted = count - reads;
+    }
+  }
+  if (!accepted) {
+    throw std::invalid_argument(
+        absl::StrCat("its forward cannot be called with ", reads, " or more tensors"));
+  }
+  if (*accepted > values.positional.size()) {
+    throw std::invalid_argument(absl::StrCat("it takes ", *accepted, " positional values, but got ",
+                                             values.positional.size()));
+  }
+  const auto rest = values.positional.begin() + static_cast<ptrdiff_t>(*accepted);
+  Tensors arguments(values.positional.begin(), rest);
+  for (const std::string& name : options.reads) arguments.push_back(Read(values, name));
+
+  Tensors outputs = erased.forward[arguments.size()](arguments);
+  if (outputs.size() < options.writes.size()) {
+    throw std::invalid_argument(absl::StrCat("it writes ", options.writes.size(),
+                                             " named values, but returned ", outputs.size()));
+  }
+  const size_t unnamed = outputs.size() - options.writes.size();
+  for (size_t i = 0; i < options.writes.size(); ++i) {
+    Write(values, options.writes[i], outputs[unnamed + i]);
+  }
+  outputs.resize(unnamed);
+  outputs.insert(outputs.end(), rest, values.positional.end());
+  values.positional = std::move(outputs);
+}
+
+// The function sees only what it declared, since only that is sure to reach it on every layout.
+void RunFunction(const std::function<void(Values&)>& function, const LayerOptions& options,
+                 Values& values) {
+  Values seen{.positional = std::move(values.positional), .named = {}};
+  for (const std::string& name : options.reads) seen.named[name] = Read(values, name);
+  function(seen);
+  for (const auto& [name, value] : seen.named) {
+    const bool unchanged =
+        absl::c_linear_search(options.reads, name) && value.is_same(values.named[name]);
+    if (!unchanged && !absl::c_linear_search(options.writes, name)) {
+      throw std::invalid_argument(absl::StrCat("it set '", name, "', which is not in its writes"));
+    }
+  }
+  values.positional = std::move(seen.positional);
+  for (const std::string& name : options.writes) Write(values, name, Read(seen, name));
+}
+
+}  // namespace
+
+absl::StatusOr<Stack> Stack::Build(const Layers& layers, const StackOptions& options) {
+  ABSL_RETURN_IF_ERROR(layers.Validate());
+  std::vector<int> all(layers.size());
+  std::iota(all.begin(), all.end(), 0);
+  Stack stack(layers, options.device);
+  for (const int layer : options.only.value_or(all)) {
+    if (layer < 0 || layer >= layers.size()) {
+      return absl::OutOfRangeError(absl::StrCat("no layer ", layer, " among ", layers.size()));
+    }
+    ABSL_ASSIGN_OR_RETURN(stack.modules_[layer], stack.Make(layer, options.seed));
+  }
+  for (const auto& [layer, unused] : stack.modules_) {
+    ABSL_RETURN_IF_ERROR(base::Catching([&] { return stack.Register(layer, options.seed); }));
+  }
+  return stack;
+}
+
+absl::StatusOr<internal::ErasedModule> Stack::Make(int layer, uint64_t seed) const {
+  internal::ErasedModule erased;
+  const absl::Status status = base::Catching([&] {
+    SeedGenerators(DeriveSeed(seed, layers_.name(layer)), device_);
+    erased = layers_.entries_[layers_.modules_[layer]].factory();
+    if (erased.module == nullptr) throw std::invalid_argument("its factory returned null");
+    erased.module->to(device_);
+  });
+  ABSL_RETURN_IF_ERROR(base::Within(absl::StrCat("layer '", layers_.name(layer), "'"), status));
+  return erased;
+}
+
+absl::Status Stack::Register(int layer, uint64_t seed) {
+  const torch::nn::Module& module = *modules_.at(layer).module;
+  NamedTensors own;
+  for (const auto& item : module.named_parameters()) {
+    own.insert(FullName(layers_.name(layer), item.key()), item.value());
+  }
+  for (const auto& tie : layers_.ties()) {
+    for (const std::string& name : tie) {
+      if (layers_.LayerOf(name) == layer && !own.contains(name)) {
+        return absl::NotFoundError(absl::StrCat("cannot tie '", name, "': its layer has only ",
+                                                absl::StrJoin(own.keys(), ", ")));
+      }
+    }
+  }
+  for (const auto& item : own) {
+    const auto tie = absl::c_find_if(
+        layers_.ties(), [&](const auto& names) { return absl::c_linear_search(names, item.key()); });
+    if (tie != layers_.ties().end()) {
+      ABSL_RETURN_IF_ERROR(TieParameter(*tie, item.key(), item.value(), seed));
+    } else if (!Holds(parameters_, item.value())) {
+      parameters_.insert(item.key(), item.value());
+    }
+  }
+  for (const auto& item : module.named_buffers()) {
+    buffers_.insert(FullName(layers_.name(layer), item.key()), item.value());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Stack::TieParameter(const std::vector<std::string>& tie, const std::string& name,
+                                 const at::Tensor& parameter, uint64_t seed) {
+  const std::string& first = tie.front();
+  if (!parameters_.contains(first)) {
+    // Another rank may hold the first name's layer. Its seed gives the same value here.
+    const int layer = layers_.LayerOf(first);
+    std::shared_ptr<torch::nn::Module> owner = module(layer);
+    if (owner == nullptr) {
+      ABSL_ASSIGN_OR_RETURN(const internal::ErasedModule made, Make(layer, seed));
+      owner = made.module;
+    }
+    for (const auto& item : owner->named_parameters()) {
+      if (FullName(layers_.name(layer), item.key()) == first) parameters_.insert(first, *item);
+    }
+    if (!parameters_.contains(first)) {
+      return absl::NotFoundError(absl::StrCat("cannot tie '", first, "': no such parameter"));
+    }
+  }
+  const at::Tensor& shared = parameters_[first];
+  if (shared.is_same(parameter)) return absl::OkStatus();
+  if (shared.sizes() != parameter.sizes() || shared.dtype() != parameter.dtype()) {
+    return absl::InvalidArgumentError(c10::str("cannot tie '", first, "' (", shared.dtype(),
+                                               shared.sizes(), ") and '", name, "' (",
+                                               parameter.dtype(), parameter.sizes(), ")"));
+  }
+  // A module keeps its own handle to a parameter, which cannot be swapped from outside. So the
+  // handle stays, and takes the other's data, version and place in the graph.
+  namespace impl = torch::autograd::impl;
+  parameter.set_data(shared);
+  parameter.set_requires_grad(shared.requires_grad());
+  impl::set_version_counter(parameter, impl::version_counter(shared));
+  if (auto accumulator = impl::grad_accumulator(shared)) {
+    using NodePointer = decltype(accumulator);
+    impl::materialize_autograd_meta(parameter)->grad_accumulator_ = accumulator;
+    accumulators_.push_back(std::make_shared<NodePointer>(std::move(accumulator)));
+  }
+  return absl::OkStatus();
+}
+
+Values Stack::Forward(Values values, std::optional<uint64_t> seed) const {
+  for (const auto& [layer, unused] : modules_) {
+    values = ForwardLayer(layer, std::move(values), seed);
+  }
+  return values;
+}
+
+Values Stack::ForwardLayer(int layer, Values values, std::optional<uint64_t> seed) const {
+  const auto built = modules_.find(layer);
+  TORCH_CHECK(built != modules_.end(), "layer ", layer, " was not built");
+  for (int index = layers_.FirstEntry(layer); index < layers_.FirstEntry(layer + 1); ++index) {
+    const Layers::Entry& entry = layers_.entries_[index];
+    if (seed) SeedGenerators(DeriveSeed(*seed, entry.name), device_);
+    try {
+      if (entry.function) {
+        RunFunction(entry.function, entry.options, values);
+      } else {
+        RunModule(built->second, entry.options, values);
+      }
+    } catch (const std::exception& error) {
+      throw std::runtime_error(
+          absl::StrCat("layer '", entry.name, "': ", base::FromException(error).message()));
+    }
+  }
+  std::erase_if(values.named, [&](const auto& item) {
+    return layers_.WrittenBefore(layer + 1, item.first) && !layers_.NeededAt(layer + 1, item.first);
+  });
+  return values;
+}
+
+void Stack::Train(bool on) {
+  for (const auto& [layer, erased] : modules_) erased.module->train(on);
+}
+
+std::shared_ptr<torch::nn::Module> Stack::module(int layer) const {
+  const auto built = modules_.find(layer);
+  return built == modules_.end() ? nullptr : built->second.module;
+}
+
+}  // namespace baton::module

@@ -1,0 +1,75 @@
+// Built layers: all of a list, or those that one rank holds.
+//
+//   ABSL_ASSIGN_OR_RETURN(auto stack, module::Stack::Build(layers, {.seed = 7}));
+//   at::Tensor logits = stack.Forward({.positional = {tokens}}).positional[0];
+#ifndef BATON_MODULE_STACK_H_
+#define BATON_MODULE_STACK_H_
+
+#include <c10/core/Device.h>
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "baton/module/layers.h"
+#include "baton/module/values.h"
+
+namespace baton::module {
+
+struct StackOptions {
+  // A layer's initial weights depend on this and on its name alone. Building reseeds LibTorch's
+  // default generator.
+  uint64_t seed = 0;
+  // Layers are made on the CPU and then moved, so their weights are the same on every device.
+  c10::Device device = c10::kCPU;
+  // The layers to build. Default: all.
+  std::optional<std::vector<int>> only;
+};
+
+class Stack {
+ public:
+  static absl::StatusOr<Stack> Build(const Layers& layers, const StackOptions& options = {});
+
+  // Runs every built layer in order. With a `seed`, a layer's random draws depend on it and on the
+  // layer's name alone. Throws an error that names the layer if a value is missing or it fails.
+  Values Forward(Values values, std::optional<uint64_t> seed = std::nullopt) const;
+
+  // The same for one layer, with the functions that stay with it.
+  Values ForwardLayer(int layer, Values values, std::optional<uint64_t> seed = std::nullopt) const;
+
+  // Puts every module in training or evaluation mode.
+  void Train(bool on = true);
+
+  // By full name, in layer order. A tied parameter stands once, under its first name.
+  const NamedTensors& parameters() const { return parameters_; }
+  const NamedTensors& buffers() const { return buffers_; }
+
+  // Null if the layer was not built.
+  std::shared_ptr<torch::nn::Module> module(int layer) const;
+
+  const Layers& layers() const { return layers_; }
+  c10::Device device() const { return device_; }
+
+ private:
+  Stack(Layers layers, c10::Device device) : layers_(std::move(layers)), device_(device) {}
+
+  absl::StatusOr<internal::ErasedModule> Make(int layer, uint64_t seed) const;
+  absl::Status Register(int layer, uint64_t seed);
+  absl::Status TieParameter(const std::vector<std::string>& tie, const std::string& name,
+                            const at::Tensor& parameter, uint64_t seed);
+
+  Layers layers_;
+  c10::Device device_;
+  std::map<int, internal::ErasedModule> modules_;
+  NamedTensors parameters_;
+  NamedTensors buffers_;
+  // Tied parameters share one autograd accumulator, to which tensors hold only a weak reference.
+  std::vector<std::shared_ptr<void>> accumulators_;
+};
+
+}  // namespace baton::module
+
+#endif  // BATON_MODULE_STACK_H_
