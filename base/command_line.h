@@ -17,7 +17,8 @@
 
 namespace baton::base {
 
-// Sets the Abseil flags and returns the other arguments, less the program's name. Exits with 0 after
+// Sets the Abseil flags and returns the other arguments, less the program's name. Exits with 0
+// after
 // `--help`, which prints `usage` and the flags, and with 2 on an unknown flag or a malformed value.
 std::vector<std::string> ParseCommandLine(int argc, char** argv, std::string_view usage);
 

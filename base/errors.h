@@ -18,7 +18,8 @@ absl::Status Within(std::string_view context, const absl::Status& status);
 // An internal error with the exception's message, less the backtrace that LibTorch appends.
 absl::Status FromException(const std::exception& exception);
 
-// Calls `fn`, which returns nothing, a Status or a StatusOr, and returns what it throws as a status.
+// Calls `fn`, which returns nothing, a Status or a StatusOr, and returns what it throws as a
+// status.
 template <typename Fn, typename Result = std::invoke_result_t<Fn&>>
 std::conditional_t<std::is_void_v<Result>, absl::Status, Result> Catching(Fn&& fn) {
   try {

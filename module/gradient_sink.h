@@ -1,4 +1,5 @@
-// Where a parameter's gradient accumulates, its deferred weight work, and a signal that it is ready.
+// Where a parameter's gradient accumulates, its deferred weight work, and a signal that it is
+// ready.
 //
 // Whoever runs backward attaches the sinks. A kernel may then add to a gradient in place, which
 // autograd's own hooks would never see:

@@ -21,7 +21,8 @@ struct Multiply : torch::autograd::Function<Multiply> {
     const variable_list saved = ctx->get_saved_variables();
     at::Tensor dw = dy[0] * saved[0];
     if (GradientSink* sink = GradientSink::Of(saved[1])) {
-      sink->Add([dw](at::Tensor& sum, bool overwrite) { overwrite ? sum.copy_(dw) : sum.add_(dw); });
+      sink->Add(
+          [dw](at::Tensor& sum, bool overwrite) { overwrite ? sum.copy_(dw) : sum.add_(dw); });
       dw.reset();
     }
     return {dy[0] * saved[1], dw};

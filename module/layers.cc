@@ -87,9 +87,8 @@ int Layers::FirstEntry(int layer) const {
 }
 
 bool Layers::WrittenBefore(int layer, const std::string& name) const {
-  return std::any_of(entries_.begin(), entries_.begin() + FirstEntry(layer), [&](const Entry& e) {
-    return absl::c_linear_search(e.options.writes, name);
-  });
+  return std::any_of(entries_.begin(), entries_.begin() + FirstEntry(layer),
+                     [&](const Entry& e) { return absl::c_linear_search(e.options.writes, name); });
 }
 
 bool Layers::NeededAt(int layer, const std::string& name) const {

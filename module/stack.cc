@@ -24,8 +24,10 @@ std::string FullName(const std::string& layer, const std::string& name) {
   return layer.empty() ? name : absl::StrCat(layer, ".", name);
 }
 
-bool Holds(const NamedTensors& tensors, const at::Tensor& tensor) {
-  return absl::c_any_of(tensors, [&](const auto& item) { return item.value().is_same(tensor); });
+const std::string* NameOf(const NamedTensors& tensors, const at::Tensor& tensor) {
+  const auto found =
+      absl::c_find_if(tensors, [&](const auto& item) { return item->is_same(tensor); });
+  return found == tensors.end() ? nullptr : &found->key();
 }
 
 const at::Tensor& Read(const Values& values, const std::string& name) {
@@ -138,12 +140,17 @@ absl::Status Stack::Register(int layer, uint64_t seed) {
     }
   }
   for (const auto& item : own) {
-    const auto tie = absl::c_find_if(
-        layers_.ties(), [&](const auto& names) { return absl::c_linear_search(names, item.key()); });
+    const auto tie = absl::c_find_if(layers_.ties(), [&](const auto& names) {
+      return absl::c_linear_search(names, item.key());
+    });
     if (tie != layers_.ties().end()) {
       ABSL_RETURN_IF_ERROR(TieParameter(*tie, item.key(), item.value(), seed));
-    } else if (!Holds(parameters_, item.value())) {
+    } else if (const std::string* twin = NameOf(parameters_, item.value()); twin == nullptr) {
       parameters_.insert(item.key(), item.value());
+    } else if (!own.contains(*twin)) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "'", *twin, "' and '", item.key(), "' are one tensor, which they cannot be on separate ",
+          "ranks; let each factory make its own, and Tie them"));
     }
   }
   for (const auto& item : module.named_buffers()) {

@@ -44,7 +44,7 @@ inline std::filesystem::path NewFolder() {
 
 #define BATON_TESTING_JOIN_AGAIN(a, b) a##b
 #define BATON_TESTING_JOIN(a, b) BATON_TESTING_JOIN_AGAIN(a, b)
-#define ASSERT_OK_AND_ASSIGN(declaration, expression)         \
+#define ASSERT_OK_AND_ASSIGN(declaration, expression)        \
   auto BATON_TESTING_JOIN(result_, __LINE__) = (expression); \
   ASSERT_OK(BATON_TESTING_JOIN(result_, __LINE__));          \
   declaration = *std::move(BATON_TESTING_JOIN(result_, __LINE__))

@@ -1,0 +1,143 @@
+#include "baton/dist/data_parallel/internal/buckets.h"
+
+#include <ATen/ops/dot.h>
+#include <ATen/ops/linalg_vector_norm.h>
+#include <ATen/ops/stack.h>
+#include <ATen/ops/zeros.h>
+
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+
+namespace baton::dist::internal {
+namespace {
+
+int64_t Aligned(int64_t elements) { return (elements + 15) / 16 * 16; }
+
+// On the CPU, single precision loses digits over millions of terms, so each piece is summed apart.
+void AppendSquares(const at::Tensor& values, std::vector<at::Tensor>& sums) {
+  if (!values.is_cpu() || values.scalar_type() != at::kFloat) {
+    const bool narrow = values.element_size() < 4;
+    sums.push_back(at::linalg_vector_norm(narrow ? values.to(at::kFloat) : values).square());
+    return;
+  }
+  for (const at::Tensor& piece : values.split(1 << 17)) sums.push_back(at::dot(piece, piece));
+}
+
+}  // namespace
+
+Buckets::Buckets(Group group, const module::NamedTensors& parameters, int64_t bucket_bytes)
+    : group_(std::move(group)) {
+  std::vector<const module::NamedTensors::Item*> pending;
+  int64_t bytes = 0;
+  for (size_t i = parameters.size(); i-- > 0;) {
+    const at::Tensor& parameter = parameters[i].value();
+    if (!parameter.defined() || !parameter.requires_grad()) continue;
+    if (!pending.empty() && (bytes + static_cast<int64_t>(parameter.nbytes()) > bucket_bytes ||
+                             parameter.dtype() != pending[0]->value().dtype() ||
+                             parameter.device() != pending[0]->value().device())) {
+      AddBucket(std::exchange(pending, {}));
+      bytes = 0;
+    }
+    pending.push_back(&parameters[i]);
+    bytes += static_cast<int64_t>(parameter.nbytes());
+  }
+  if (!pending.empty()) AddBucket(pending);
+}
+
+void Buckets::AddBucket(const std::vector<const module::NamedTensors::Item*>& parameters) {
+  const int count = static_cast<int>(parameters.size());
+  int64_t elements = 0;
+  for (const auto* item : parameters) elements += Aligned(item->value().numel());
+  const at::Tensor flat = at::zeros(elements + count, parameters[0]->value().options());
+  const int bucket = static_cast<int>(buckets_.size());
+  buckets_.push_back(
+      {size(), size() + count, flat, flat.narrow(0, elements, count), count, Work()});
+
+  int64_t offset = 0;
+  for (const auto* item : parameters) {
+    const at::Tensor& parameter = item->value();
+    // Detached, so that the views have versions of their own.
+    const at::Tensor part = flat.narrow(0, offset, parameter.numel()).variable_data();
+    offset += Aligned(parameter.numel());
+    auto sink = std::make_unique<module::GradientSink>(
+        parameter, parameter.is_non_overlapping_and_dense()
+                       ? part.as_strided(parameter.sizes(), parameter.strides()).variable_data()
+                       : part.view(parameter.sizes()).variable_data());
+    sink->OnReady([this, index = size()] {
+      if (slots_[index].closed && group_.size() > 1) {
+        late_gradient_.Update(absl::FailedPreconditionError(absl::StrCat(
+            "'", name(index), "' got a gradient after its sum over the replicas had started; ",
+            "a backward pass inside another is not supported")));
+      }
+      if (slots_[index].armed) Close(index);
+    });
+    slots_.push_back({item->key(), std::move(sink), part, bucket});
+  }
+}
+
+void Buckets::Close(int index) {
+  const std::lock_guard lock(mutex_);
+  if (std::exchange(slots_[index].closed, true)) return;
+  --buckets_[slots_[index].bucket].open;
+  // Always in order, because the members may finish their buckets in different ones.
+  while (launched_ < buckets_.size() && buckets_[launched_].open == 0) {
+    Launch(buckets_[launched_++]);
+  }
+}
+
+void Buckets::Launch(Bucket& bucket) {
+  if (group_.size() == 1) return;
+  bucket.users.fill_(1);
+  for (int index = bucket.begin; index < bucket.end; ++index) {
+    const at::Tensor& gradient = sink(index).parameter().grad();
+    if (!gradient.defined()) {
+      slots_[index].flat.zero_();
+      bucket.users[index - bucket.begin].zero_();
+    } else if (!gradient.is_same(sink(index).buffer())) {
+      sink(index).buffer().copy_(gradient.detach());
+    }
+  }
+  bucket.sum = group_.AllReduceAsync(bucket.flat);
+}
+
+void Buckets::CloseAll() {
+  for (int index = 0; index < size(); ++index) Close(index);
+}
+
+absl::Status Buckets::Finish() {
+  CloseAll();
+  absl::Status status = std::exchange(late_gradient_, absl::OkStatus());
+  for (Bucket& bucket : buckets_) {
+    status.Update(bucket.sum.Wait());
+    bucket.open = bucket.end - bucket.begin;
+    for (int index = bucket.begin; index < bucket.end; ++index) {
+      slots_[index].armed = slots_[index].closed = false;
+      at::Tensor& gradient = sink(index).parameter().mutable_grad();
+      if (group_.size() > 1 &&
+          (gradient.defined() || bucket.users[index - bucket.begin].is_nonzero())) {
+        gradient = sink(index).buffer();
+      }
+    }
+  }
+  launched_ = 0;
+  return status;
+}
+
+at::Tensor Buckets::SquaresShare() const {
+  std::vector<at::Tensor> sums;
+  for (const Slot& slot : slots_) {
+    if (!slot.sink->parameter().grad().defined()) continue;
+    const int64_t count = slot.flat.numel();
+    AppendSquares(slot.flat.slice(0, count * group_.rank() / group_.size(),
+                                  count * (group_.rank() + 1) / group_.size()),
+                  sums);
+  }
+  return sums.empty() ? at::zeros({}, at::kDouble) : at::stack(sums).sum(at::kDouble);
+}
+
+void Buckets::Scale(double factor) const {
+  for (const Bucket& bucket : buckets_) bucket.flat.mul_(factor);
+}
+
+}  // namespace baton::dist::internal

@@ -1,0 +1,279 @@
+#include "baton/dist/group.h"
+
+#include <ATen/ops/empty.h>
+#include <ATen/ops/scalar_tensor.h>
+#include <ATen/ops/zeros.h>
+
+#include <cstring>
+#include <map>
+#include <numeric>
+#include <set>
+#include <torch/csrc/distributed/c10d/Backend.hpp>
+#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
+
+#include "absl/algorithm/container.h"
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "baton/base/errors.h"
+#include "baton/dist/internal/backends.h"
+#include "baton/dist/internal/group_access.h"
+#include "baton/dist/internal/session.h"
+
+namespace baton::dist {
+
+using Tensors = std::vector<at::Tensor>;
+
+struct Group::State {
+  ~State() {
+    // A backend's destructor waits for its operations, which after a failure may never end.
+    if (!session->verdict().ok()) {
+      host.release();
+      nccl.release();
+    }
+  }
+
+  std::string Describe(std::string_view operation, std::optional<int> peer) const {
+    if (peer) return absl::StrCat(operation, " rank ", world_ranks[*peer]);
+    if (world_ranks.size() > 8) return absl::StrCat(operation, " among ", size(), " ranks");
+    return absl::StrCat(operation, " among ranks ", absl::StrJoin(world_ranks, ", "));
+  }
+
+  c10::intrusive_ptr<c10d::Store> Store(std::string_view use) const {
+    return c10::make_intrusive<c10d::PrefixStore>(absl::StrCat(name, "/", use), session->store);
+  }
+
+  void ConnectHost() {
+    host = internal::MakeGloo(Store("gloo"), rank, size(), session->address, session->timeout);
+  }
+
+  int size() const { return static_cast<int>(world_ranks.size()); }
+
+  std::shared_ptr<internal::Session> session;
+  std::string name;
+  std::vector<int> world_ranks;
+  int rank = 0;
+  std::map<std::vector<int>, int> subgroups_made;
+  int keys_made = 0;
+  c10::intrusive_ptr<c10d::Backend> host;  // In a group of one, null until it is asked for.
+  c10::intrusive_ptr<c10d::Backend> nccl;  // Null until a CUDA tensor needs it.
+};
+
+struct Group::Operation {
+  std::string_view name;
+  std::optional<int> peer;
+  at::Tensor tensor;
+  bool writes = true;  // Whether `tensor` receives a result.
+  std::function<c10::intrusive_ptr<c10d::Work>(c10d::Backend&, Tensors&)> post;
+};
+
+absl::Status Work::Wait() {
+  if (!finish_) return status_;
+  const internal::Waiting waiting(*session_);
+  return internal::GroupAccess::WaitInBackground(*this);
+}
+
+absl::StatusOr<Group> Group::Create(std::shared_ptr<internal::Session> session, std::string name,
+                                    std::vector<int> world_ranks, int rank) {
+  auto state = std::make_shared<State>();
+  state->session = std::move(session);
+  state->name = std::move(name);
+  state->world_ranks = std::move(world_ranks);
+  state->rank = rank;
+  if (state->size() > 1) {
+    const internal::Waiting waiting(*state->session);
+    ABSL_RETURN_IF_ERROR(state->session->Communicate(
+        [&] { state->ConnectHost(); }, [&] { return state->Describe("connecting", {}); }));
+  }
+  return Group(std::move(state));
+}
+
+int Group::rank() const { return state_->rank; }
+int Group::size() const { return state_->size(); }
+int Group::world_rank(int member) const { return state_->world_ranks.at(member); }
+
+absl::StatusOr<Group> Group::Subgroup(const std::vector<int>& members) const {
+  const std::set<int> distinct(members.begin(), members.end());
+  if (!distinct.contains(rank()) || distinct.size() != members.size() || *distinct.begin() < 0 ||
+      *distinct.rbegin() >= size()) {
+    return absl::InvalidArgumentError(absl::StrCat("a subgroup needs distinct ranks below ", size(),
+                                                   " that include the caller's, ", rank(), "; got ",
+                                                   absl::StrJoin(members, ", ")));
+  }
+  std::vector<int> world_ranks;
+  world_ranks.reserve(members.size());
+  for (const int member : members) world_ranks.push_back(world_rank(member));
+  return Create(state_->session,
+                absl::StrCat(state_->name, "/", absl::StrJoin(members, ","), "#",
+                             state_->subgroups_made[members]++),
+                std::move(world_ranks),
+                static_cast<int>(absl::c_find(members, rank()) - members.begin()));
+}
+
+absl::StatusOr<c10::intrusive_ptr<c10d::Backend>> Group::backend(c10::Device device) const {
+  State& state = *state_;
+  const bool nccl = device.is_cuda() && state.session->use_nccl;
+  ABSL_RETURN_IF_ERROR(base::Catching([&] {
+    if (nccl && !state.nccl) {
+      state.nccl = internal::MakeNccl(state.Store("nccl"), rank(), size(), state.session->timeout);
+    }
+    if (!nccl && !state.host) state.ConnectHost();
+  }));
+  return nccl ? state.nccl : state.host;
+}
+
+Work Group::Start(const Operation& operation) const {
+  const at::Tensor& tensor = operation.tensor;
+  if (!tensor.defined() || tensor.layout() != at::kStrided) {
+    return Work(absl::InvalidArgumentError("only dense tensors can pass between ranks"));
+  }
+  if (operation.peer && (*operation.peer < 0 || *operation.peer >= size())) {
+    return Work(absl::InvalidArgumentError(
+        absl::StrCat(operation.name, " rank ", *operation.peer, ": the group has ", size())));
+  }
+  const bool on_host = tensor.is_cpu() || !state_->session->use_nccl;
+  if (tensor.numel() == 0 || (size() == 1 && on_host)) return Work();
+  const auto carrier = backend(tensor.device());
+  if (!carrier.ok()) return Work(carrier.status());
+
+  const auto describe = [state = state_, name = operation.name, peer = operation.peer] {
+    return state->Describe(name, peer);
+  };
+  Tensors wire;
+  c10::intrusive_ptr<c10d::Work> posted;
+  Work work(state_->session->Communicate(
+      [&] {
+        const at::Tensor plain = tensor.detach().resolve_conj().resolve_neg().contiguous();
+        wire = {on_host ? plain.cpu() : plain};
+        posted = operation.post(**carrier, wire);
+      },
+      describe));
+  if (!work.status_.ok()) return work;
+
+  const bool copy_back = operation.writes && wire[0].data_ptr() != tensor.data_ptr();
+  work.session_ = state_->session;
+  work.finish_ = [=, session = state_->session] {
+    return session->Communicate(
+        [&] {
+          posted->wait();
+          if (copy_back) tensor.detach().copy_(wire[0]);
+        },
+        describe);
+  };
+  return work;
+}
+
+absl::Status Group::Barrier() const {
+  return Start({.name = "a barrier",
+                .peer = std::nullopt,
+                .tensor = at::zeros(1),
+                .post = [](c10d::Backend& backend, Tensors&) { return backend.barrier(); }})
+      .Wait();
+}
+
+Work Group::AllReduceAsync(const at::Tensor& tensor, Reduction reduction) const {
+  c10d::AllreduceOptions options;
+  options.reduceOp = reduction == Reduction::kSum   ? c10d::ReduceOp::SUM
+                     : reduction == Reduction::kMin ? c10d::ReduceOp::MIN
+                                                    : c10d::ReduceOp::MAX;
+  return Start(
+      {.name = "an all-reduce",
+       .peer = std::nullopt,
+       .tensor = tensor,
+       .post = [&](auto& backend, auto& wire) { return backend.allreduce(wire, options); }});
+}
+
+Work Group::BroadcastAsync(const at::Tensor& tensor, int root) const {
+  c10d::BroadcastOptions options;
+  options.rootRank = root;
+  return Start({.name = "a broadcast from",
+                .peer = root,
+                .tensor = tensor,
+                .writes = root != rank(),
+                .post = [&](c10d::Backend& backend, Tensors& wire) {
+                  // As bytes, since the backends know fewer types than ATen does.
+                  Tensors bytes = {wire[0].as_strided({wire[0].numel()}, {1}).view(at::kByte)};
+                  return backend.broadcast(bytes, options);
+                }});
+}
+
+Work Group::SendAsync(const at::Tensor& tensor, int peer) const {
+  if (peer == rank()) return Work(absl::InvalidArgumentError("a rank cannot send to itself"));
+  return Start({.name = "a send to",
+                .peer = peer,
+                .tensor = tensor,
+                .writes = false,
+                .post = [&](auto& backend, auto& wire) { return backend.send(wire, peer, 0); }});
+}
+
+Work Group::ReceiveAsync(const at::Tensor& tensor, int peer) const {
+  if (peer == rank()) return Work(absl::InvalidArgumentError("a rank cannot receive from itself"));
+  return Start({.name = "a receive from",
+                .peer = peer,
+                .tensor = tensor,
+                .post = [&](auto& backend, auto& wire) { return backend.recv(wire, peer, 0); }});
+}
+
+Work Group::AllGatherAsync(const at::Tensor& all, const at::Tensor& tensor) const {
+  if (!all.defined() || !tensor.defined() || all.dim() == 0 || all.size(0) != size() ||
+      all.sizes().slice(1) != tensor.sizes() || all.dtype() != tensor.dtype()) {
+    return Work(absl::InvalidArgumentError(
+        absl::StrCat("an all-gather needs ", size(), " rows of its input's shape and type")));
+  }
+  all.detach()[rank()].copy_(tensor.detach());
+  return Start({.name = "an all-gather",
+                .peer = std::nullopt,
+                .tensor = all,
+                .post = [&](c10d::Backend& backend, Tensors& wire) {
+                  std::vector<Tensors> rows = {wire[0].view({size(), -1}).unbind(0)};
+                  Tensors own = {rows[0][rank()].clone()};
+                  return backend.allgather(rows, own);
+                }});
+}
+
+absl::StatusOr<std::vector<std::string>> Group::AllGatherBytes(std::string_view bytes) const {
+  const at::Tensor sizes = at::empty(size(), at::kLong);
+  ABSL_RETURN_IF_ERROR(AllGather(sizes, at::scalar_tensor(std::ssize(bytes), at::kLong)));
+  const int64_t longest = sizes.max().item<int64_t>();
+  const at::Tensor own = at::zeros(longest, at::kByte);
+  bytes.copy(static_cast<char*>(own.data_ptr()), bytes.size());
+  const at::Tensor all = at::empty({size(), longest}, at::kByte);
+  ABSL_RETURN_IF_ERROR(AllGather(all, own));
+  std::vector<std::string> gathered(size());
+  for (int r = 0; r < size() && longest > 0; ++r) {
+    gathered[r].assign(static_cast<const char*>(all[r].data_ptr()), sizes[r].item<int64_t>());
+  }
+  return gathered;
+}
+
+absl::StatusOr<std::string> Group::BroadcastBytes(std::string_view bytes, int root) const {
+  const at::Tensor length = at::scalar_tensor(std::ssize(bytes), at::kLong);
+  ABSL_RETURN_IF_ERROR(Broadcast(length, root));
+  const at::Tensor data = at::empty(length.item<int64_t>(), at::kByte);
+  if (data.numel() == 0) return "";
+  if (rank() == root) bytes.copy(static_cast<char*>(data.data_ptr()), bytes.size());
+  ABSL_RETURN_IF_ERROR(Broadcast(data, root));
+  return std::string(static_cast<const char*>(data.data_ptr()), data.numel());
+}
+
+namespace internal {
+
+absl::StatusOr<Group> GroupAccess::Create(std::shared_ptr<Session> session, int rank, int size) {
+  std::vector<int> all(size);
+  std::iota(all.begin(), all.end(), 0);
+  return Group::Create(std::move(session), "world", std::move(all), rank);
+}
+
+Session& GroupAccess::session(const Group& group) { return *group.state_->session; }
+
+std::string GroupAccess::NextKey(const Group& group) {
+  return absl::StrCat(group.state_->name, "/key", group.state_->keys_made++);
+}
+
+absl::Status GroupAccess::WaitInBackground(Work& work) {
+  if (work.finish_) work.status_ = std::exchange(work.finish_, nullptr)();
+  return work.status_;
+}
+
+}  // namespace internal
+}  // namespace baton::dist

@@ -1,0 +1,64 @@
+// A rank's line to the hub: it reports this rank's failure, and learns of any other's.
+#ifndef BATON_DIST_INTERNAL_MONITOR_H_
+#define BATON_DIST_INTERNAL_MONITOR_H_
+
+#include <atomic>
+#include <condition_variable>
+#include <mutex>
+#include <string>
+#include <thread>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "baton/dist/internal/notices.h"
+#include "baton/dist/internal/sockets.h"
+
+namespace baton::dist::internal {
+
+// Safe from many threads.
+class Monitor {
+ public:
+  // If the job fails and this object is still there `grace` later, it ends the process.
+  Monitor(Descriptor hub, int rank, int size, absl::Duration grace);
+  ~Monitor();
+
+  // Returns once every rank has joined, or the job has failed.
+  absl::Status AwaitReady();
+
+  // Tells the hub of `error`, and returns why the job failed, which may be another rank's error.
+  absl::Status Report(Notice::Kind kind, const absl::Status& error);
+
+  // Says that this rank has finished, and waits up to `patience` for the others to.
+  absl::Status Leave(absl::Duration patience);
+
+  // OK until the job has failed.
+  absl::Status verdict() const;
+
+  // The verdict is the same everywhere, so one rank on each machine prints it.
+  bool speaks() const { return speaks_; }
+  void set_speaks(bool speaks) { speaks_ = speaks; }
+
+  // How many of this rank's threads are waiting for other ranks.
+  std::atomic<int>& waiters() { return waiters_; }
+
+ private:
+  void Watch();
+  void Decide(absl::Status verdict);
+
+  const Descriptor hub_;
+  const int rank_;
+  const absl::Duration grace_;
+  std::atomic<bool> speaks_;
+  std::atomic<int> waiters_ = 0;
+
+  mutable std::mutex mutex_;
+  std::condition_variable changed_;
+  absl::Status verdict_;
+  bool ready_ = false;
+  bool done_ = false;  // Nothing is left to watch.
+  std::thread thread_;
+};
+
+}  // namespace baton::dist::internal
+
+#endif  // BATON_DIST_INTERNAL_MONITOR_H_

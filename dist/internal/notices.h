@@ -1,0 +1,42 @@
+// The messages between each rank's monitor and the hub on rank 0.
+#ifndef BATON_DIST_INTERNAL_NOTICES_H_
+#define BATON_DIST_INTERNAL_NOTICES_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "baton/dist/internal/sockets.h"
+
+namespace baton::dist::internal {
+
+struct Notice {
+  enum Kind : int32_t {
+    // From a rank. Of the three reports, an earlier one explains a later one.
+    kFailed,    // It failed by itself, with exit status `number`.
+    kTimedOut,  // It waited for others until the deadline.
+    kCutOff,    // A connection to another rank broke.
+    kHello,     // It is rank `number`, in a job whose size is `text`.
+    kAnswer,    // To a roll call: `number` is 1 if it is waiting for others.
+    kGoodbye,
+    // From the hub.
+    kReady,
+    kRollCall,
+    kVerdict,  // The job has failed because of `text`, with exit status `number`.
+    kDone,
+  };
+
+  Kind kind;
+  int32_t number = 0;
+  std::string text;
+};
+
+// A failure to send is not reported: the reading side finds that the connection has closed.
+void Send(const Descriptor& socket, const Notice& notice);
+
+// Blocks for one notice. Empty if the connection has closed, or does not speak this protocol.
+std::optional<Notice> Receive(const Descriptor& socket);
+
+}  // namespace baton::dist::internal
+
+#endif  // BATON_DIST_INTERNAL_NOTICES_H_

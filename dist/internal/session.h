@@ -1,0 +1,60 @@
+// What all of a process's groups share: the store in which ranks meet, and the watch for failures.
+#ifndef BATON_DIST_INTERNAL_SESSION_H_
+#define BATON_DIST_INTERNAL_SESSION_H_
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <torch/csrc/distributed/c10d/Store.hpp>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "baton/dist/internal/environment.h"
+#include "baton/dist/internal/hub.h"
+#include "baton/dist/internal/monitor.h"
+
+namespace baton::dist::internal {
+
+struct Session {
+  // Blocks until every rank has joined.
+  static absl::StatusOr<std::shared_ptr<Session>> Join(const Environment& env,
+                                                       absl::Duration timeout,
+                                                       absl::Duration grace);
+  ~Session();
+
+  // OK until the job has failed.
+  absl::Status verdict() const { return monitor ? monitor->verdict() : absl::OkStatus(); }
+
+  // Runs a c10d call that involves other ranks. If it throws, the job has failed, and this returns
+  // the reason. `describe` names the operation and its peers.
+  absl::Status Communicate(absl::FunctionRef<void()> call,
+                           absl::FunctionRef<std::string()> describe) const;
+
+  absl::Duration timeout;
+  std::string address = kLoopback;  // At which the other ranks reach this one.
+  bool use_nccl = false;
+  c10::intrusive_ptr<c10d::Store> store;
+  std::unique_ptr<Hub> hub;          // On rank 0.
+  std::unique_ptr<Monitor> monitor;  // Null in a job of one process.
+};
+
+// While one lives, the hub is told that this rank waits for others, and so is not what stalls them.
+class Waiting {
+ public:
+  explicit Waiting(const Session& session) : monitor_(session.monitor.get()) {
+    if (monitor_ != nullptr) ++monitor_->waiters();
+  }
+  Waiting(const Waiting&) = delete;
+  Waiting& operator=(const Waiting&) = delete;
+  ~Waiting() {
+    if (monitor_ != nullptr) --monitor_->waiters();
+  }
+
+ private:
+  Monitor* monitor_;
+};
+
+}  // namespace baton::dist::internal
+
+#endif  // BATON_DIST_INTERNAL_SESSION_H_

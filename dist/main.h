@@ -1,0 +1,28 @@
+// The `main` of a program that runs as several ranks.
+//
+//   int main(int argc, char** argv) {
+//     return dist::Main(argc, argv, /*processes=*/2, {}, [](const dist::World& world) {
+//       return Train(world);
+//     });
+//   }
+#ifndef BATON_DIST_MAIN_H_
+#define BATON_DIST_MAIN_H_
+
+#include <functional>
+
+#include "absl/status/status.h"
+#include "baton/dist/world.h"
+
+namespace baton::dist {
+
+// If a launcher started this process, joins that job and runs `rank_main` as one rank. If not,
+// starts this program again with the same arguments as `processes` ranks, and waits for them.
+//
+// Returns the exit status. An error or an exception on any rank ends the job, and is printed once
+// on each machine.
+int Main(int argc, char** argv, int processes, const WorldOptions& options,
+         const std::function<absl::Status(const World&)>& rank_main);
+
+}  // namespace baton::dist
+
+#endif  // BATON_DIST_MAIN_H_

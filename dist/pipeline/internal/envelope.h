@@ -1,0 +1,54 @@
+// The description that goes ahead of a message's tensors, so that shapes may change at any time.
+#ifndef BATON_DIST_PIPELINE_INTERNAL_ENVELOPE_H_
+#define BATON_DIST_PIPELINE_INTERNAL_ENVELOPE_H_
+
+#include <ATen/core/Tensor.h>
+
+#include <compare>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "baton/module/values.h"
+
+namespace baton::dist::internal {
+
+// Who a message is for.
+struct Address {
+  bool is_gradient = false;
+  int stage = 0;
+  int microbatch = 0;
+
+  auto operator<=>(const Address&) const = default;
+};
+
+struct Envelope {
+  struct Item {
+    bool named = false;
+    std::string name;
+    bool defined = false;
+    bool requires_grad = false;
+    bool on_cpu = true;
+    at::ScalarType type = at::kFloat;
+    std::vector<int64_t> shape;
+  };
+
+  static Envelope Describe(Address address, const module::Values& values);
+  std::vector<int64_t> Encode() const;
+  // Throws if `words` are not what `Encode` made.
+  static Envelope Decode(std::span<const int64_t> words);
+
+  // The described values, from a tensor for each item.
+  module::Values Assemble(std::vector<at::Tensor> tensors) const;
+
+  Address address;
+  std::vector<Item> items;
+};
+
+// A tensor for each item of the values' envelope.
+std::vector<at::Tensor> Contents(const module::Values& values);
+
+}  // namespace baton::dist::internal
+
+#endif  // BATON_DIST_PIPELINE_INTERNAL_ENVELOPE_H_

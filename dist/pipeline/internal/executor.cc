@@ -1,0 +1,130 @@
+#include "baton/dist/pipeline/internal/executor.h"
+
+#include <ATen/ops/ones_like.h>
+#include <c10/core/GradMode.h>
+
+#include <algorithm>
+
+#include "absl/status/status_macros.h"
+#include "baton/dist/pipeline/internal/forward.h"
+#include "baton/module/seeds.h"
+
+namespace baton::dist::internal {
+
+using partition::Action;
+using partition::Pass;
+
+absl::Status Executor::Run() {
+  const c10::AutoGradMode grad_mode(task_.gradients != nullptr);
+  ExpectMessages();
+  std::map<int, int> weight_passes;
+  for (const Action& action : task_.schedule.actions[task_.rank]) {
+    const bool is_last_of_stage =
+        (action.pass == Pass::kBackward || action.pass == Pass::kWeight) &&
+        ++weight_passes[action.stage] == task_.schedule.microbatches;
+    if (is_last_of_stage) task_.gradients->Arm(action.stage);
+    if (action.pass == Pass::kForward) {
+      ABSL_RETURN_IF_ERROR(Forward(action.stage, action.microbatch));
+    } else if (action.pass == Pass::kWeight) {
+      graphs_.extract({action.stage, action.microbatch}).mapped().BackwardWeights();
+    } else {
+      ABSL_RETURN_IF_ERROR(Backward(action));
+    }
+    if (is_last_of_stage) task_.gradients->Close(action.stage);
+  }
+  return task_.mailbox.Drain();
+}
+
+void Executor::ExpectMessages() {
+  std::map<int, int> counts;
+  for (const Action& action : task_.schedule.actions[task_.rank]) {
+    if (action.pass == Pass::kForward) {
+      if (action.stage > 0) ++counts[RankOf(action.stage - 1)];
+    } else if (action.pass != Pass::kWeight && !IsLast(action.stage)) {
+      ++counts[RankOf(action.stage + 1)];
+    }
+  }
+  counts.erase(task_.rank);
+  for (const auto& [peer, count] : counts) task_.mailbox.Expect(peer, count);
+}
+
+module::Values Executor::Microbatch(int stage, int microbatch) {
+  if (!microbatches_.contains(microbatch)) {
+    microbatches_[microbatch] =
+        AsInputs(task_.load(task_.first_microbatch + microbatch), task_.stack.device());
+  }
+  const auto& ranks = task_.schedule.stage_ranks;
+  const bool needed_again =
+      std::find(ranks.begin() + stage + 1, ranks.end(), task_.rank) != ranks.end();
+  return needed_again ? microbatches_[microbatch]
+                      : std::move(microbatches_.extract(microbatch).mapped());
+}
+
+absl::Status Executor::Forward(int stage, int microbatch) {
+  const partition::Range range = task_.options.partition[stage];
+  const module::Layers& layers = task_.stack.layers();
+  const bool training = task_.gradients != nullptr;
+
+  // The batch's own named values are loaded on each rank, and never sent.
+  module::Values batch = Microbatch(stage, microbatch);
+  module::Values values{.positional = std::move(batch.positional), .named = {}};
+  if (stage > 0) {
+    ABSL_ASSIGN_OR_RETURN(values,
+                          task_.mailbox.Take(RankOf(stage - 1), {false, stage, microbatch}));
+  }
+  for (auto& [name, value] : batch.named) {
+    if (!layers.WrittenBefore(range.begin, name)) values.named[name] = std::move(value);
+  }
+  if (training) graphs_[{stage, microbatch}].Enter(values);
+
+  const Autocast autocast(task_.stack.device().type(), task_.options.autocast);
+  const uint64_t seed = module::DeriveSeed(task_.seed, task_.first_microbatch + microbatch);
+  for (int layer = range.begin; layer < range.end; ++layer) {
+    const auto forward = [stack = &task_.stack, layer, seed](module::Values inputs) {
+      return stack->ForwardLayer(layer, std::move(inputs), seed);
+    };
+    values = training && task_.options.run_layer
+                 ? task_.options.run_layer(layer, forward, std::move(values))
+                 : forward(std::move(values));
+  }
+
+  if (!IsLast(stage)) {
+    std::erase_if(values.named,
+                  [&](const auto& item) { return !layers.WrittenBefore(range.end, item.first); });
+    if (training) graphs_[{stage, microbatch}].Leave(values);
+    return task_.mailbox.Send(RankOf(stage + 1), {false, stage + 1, microbatch}, values);
+  }
+  if (task_.loss == nullptr) {
+    outputs_ = std::move(values);
+    return absl::OkStatus();
+  }
+  const Loss loss = WholeLoss(*task_.loss, values);
+  const at::Tensor sum = loss.sum.detach().to(at::kDouble);
+  loss_sum_ = loss_sum_.defined() ? loss_sum_ + sum : sum;
+  weight_ += loss.weight;
+  if (training && loss.sum.requires_grad()) {
+    graphs_[{stage, microbatch}].Leave({.positional = {loss.sum}, .named = {}});
+    loss_gradients_[microbatch] = {at::ones_like(loss.sum)};
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Executor::Backward(const Action& action) {
+  const auto [pass, stage, microbatch] = action;
+  module::Values gradients;
+  if (IsLast(stage)) {
+    gradients.positional = std::move(loss_gradients_[microbatch]);
+  } else {
+    ABSL_ASSIGN_OR_RETURN(gradients,
+                          task_.mailbox.Take(RankOf(stage + 1), {true, stage, microbatch}));
+  }
+  gradients.positional =
+      pass == Pass::kInput
+          ? graphs_.at({stage, microbatch})
+                .BackwardInputs(gradients.positional, task_.gradients->sinks())
+          : graphs_.extract({stage, microbatch}).mapped().Backward(gradients.positional);
+  if (stage == 0) return absl::OkStatus();
+  return task_.mailbox.Send(RankOf(stage - 1), {true, stage - 1, microbatch}, gradients);
+}
+
+}  // namespace baton::dist::internal

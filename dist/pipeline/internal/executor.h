@@ -1,0 +1,62 @@
+// Runs one rank's actions of a schedule, once.
+#ifndef BATON_DIST_PIPELINE_INTERNAL_EXECUTOR_H_
+#define BATON_DIST_PIPELINE_INTERNAL_EXECUTOR_H_
+
+#include <map>
+#include <optional>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "baton/dist/pipeline/internal/gradients.h"
+#include "baton/dist/pipeline/internal/mailbox.h"
+#include "baton/dist/pipeline/internal/stage_graph.h"
+#include "baton/dist/pipeline/loss.h"
+#include "baton/dist/pipeline/options.h"
+
+namespace baton::dist::internal {
+
+class Executor {
+ public:
+  struct Task {
+    const module::Stack& stack;
+    const PipelineOptions& options;
+    const partition::Schedule& schedule;
+    int rank;
+    Mailbox& mailbox;
+    const Microbatches& load;
+    int first_microbatch;  // The global index of the schedule's microbatch 0.
+    uint64_t seed;
+    const LossFunction* loss;  // Null to keep the outputs instead.
+    Gradients* gradients;      // Null for forward passes alone.
+  };
+
+  explicit Executor(const Task& task) : task_(task) {}
+
+  absl::Status Run();
+
+  // These are set on the rank of the last stage.
+  double loss_sum() const { return loss_sum_.defined() ? loss_sum_.item<double>() : 0; }
+  double weight() const { return weight_; }
+  const module::Values& outputs() const { return outputs_; }
+
+ private:
+  void ExpectMessages();
+  absl::Status Forward(int stage, int microbatch);
+  absl::Status Backward(const partition::Action& action);
+  module::Values Microbatch(int stage, int microbatch);
+
+  int RankOf(int stage) const { return task_.schedule.stage_ranks[stage]; }
+  bool IsLast(int stage) const { return stage + 1 == task_.schedule.stages(); }
+
+  const Task task_;
+  std::map<int, module::Values> microbatches_;  // Those that a stage here has still to see.
+  std::map<std::pair<int, int>, StageGraph> graphs_;
+  std::map<int, StageGraph::Tensors> loss_gradients_;
+  at::Tensor loss_sum_;
+  double weight_ = 0;
+  module::Values outputs_;
+};
+
+}  // namespace baton::dist::internal
+
+#endif  // BATON_DIST_PIPELINE_INTERNAL_EXECUTOR_H_

@@ -1,0 +1,52 @@
+#include "baton/dist/pipeline/internal/forward.h"
+
+#include <ATen/autocast_mode.h>
+
+#include <stdexcept>
+
+#include "absl/strings/str_cat.h"
+#include "baton/base/errors.h"
+
+namespace baton::dist::internal {
+
+Autocast::Autocast(c10::DeviceType device, std::optional<at::ScalarType> type)
+    : device_(device),
+      was_enabled_(at::autocast::is_autocast_enabled(device)),
+      earlier_type_(at::autocast::get_autocast_dtype(device)) {
+  at::autocast::set_autocast_enabled(device, type || was_enabled_);
+  at::autocast::set_autocast_dtype(device, type.value_or(earlier_type_));
+}
+
+Autocast::~Autocast() {
+  // A cached cast would join the graphs of two microbatches.
+  at::autocast::clear_cache();
+  at::autocast::set_autocast_enabled(device_, was_enabled_);
+  at::autocast::set_autocast_dtype(device_, earlier_type_);
+}
+
+module::Values AsInputs(module::Values values, c10::Device device) {
+  const auto move = [device](at::Tensor& value) {
+    if (value.defined()) value = value.detach().to(device, /*non_blocking=*/device.is_cuda());
+  };
+  for (at::Tensor& value : values.positional) move(value);
+  for (auto& [name, value] : values.named) move(value);
+  return values;
+}
+
+Loss WholeLoss(const LossFunction& loss, const module::Values& outputs) {
+  absl::StatusOr<Loss> whole = base::Catching([&]() -> absl::StatusOr<Loss> {
+    Loss result = loss(outputs);
+    TORCH_CHECK(result.sum.defined() && result.sum.numel() == 1, "its sum must have one element");
+    TORCH_CHECK(result.weight >= 0, "its weight is ", result.weight);
+    result.sum = result.sum.reshape({});
+    const auto auxiliary = outputs.named.find(module::kAuxiliaryLoss);
+    if (auxiliary != outputs.named.end()) {
+      result.sum = result.sum + auxiliary->second.reshape({}) * result.weight;
+    }
+    return result;
+  });
+  if (!whole.ok()) throw std::runtime_error(absl::StrCat("the loss: ", whole.status().message()));
+  return *std::move(whole);
+}
+
+}  // namespace baton::dist::internal

@@ -1,0 +1,50 @@
+// A rank's gradients, and their sums over replicas and over the stages that share a tied weight.
+#ifndef BATON_DIST_PIPELINE_INTERNAL_GRADIENTS_H_
+#define BATON_DIST_PIPELINE_INTERNAL_GRADIENTS_H_
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "baton/dist/data_parallel/internal/buckets.h"
+#include "baton/dist/mesh.h"
+#include "baton/module/stack.h"
+#include "baton/partition/partition.h"
+
+namespace baton::dist::internal {
+
+class Gradients {
+ public:
+  static absl::StatusOr<Gradients> Create(const Mesh& mesh, const module::Stack& stack,
+                                          const partition::Partition& partition,
+                                          const std::vector<int>& stage_ranks);
+
+  void Clear() const;
+
+  // Around the last pass that adds to the stage's gradients.
+  void Arm(int stage);
+  void Close(int stage);
+
+  // Ends the sums, and returns this rank's share of the sum of squares.
+  absl::StatusOr<double> Finish();
+  void Scale(double factor) const;
+
+  const std::vector<module::GradientSink*>& sinks() const { return sinks_; }
+  const Group& HoldersOf(const std::string& name) const;
+
+ private:
+  explicit Gradients(Group replicas) : replicas_(std::move(replicas)) {}
+
+  Group replicas_;
+  std::map<std::string, Group> tie_holders_;
+  // The untied parameters, and then each tied one.
+  std::vector<std::unique_ptr<Buckets>> buckets_;
+  std::map<int, std::vector<int>> untied_by_stage_;
+  std::vector<module::GradientSink*> sinks_;
+};
+
+}  // namespace baton::dist::internal
+
+#endif  // BATON_DIST_PIPELINE_INTERNAL_GRADIENTS_H_

@@ -1,0 +1,258 @@
+#include "baton/dist/pipeline/pipeline.h"
+
+#include <ATen/ops/tensor.h>
+
+#include <cmath>
+#include <map>
+#include <set>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "baton/base/errors.h"
+#include "baton/dist/coordination.h"
+#include "baton/dist/internal/group_access.h"
+#include "baton/dist/internal/session.h"
+#include "baton/dist/pipeline/internal/executor.h"
+#include "baton/module/seeds.h"
+
+namespace baton::dist {
+namespace {
+
+using internal::Executor;
+using partition::Partition;
+using partition::Schedule;
+
+absl::StatusOr<Partition> SettlePartition(const module::Layers& layers, const Partition& given,
+                                          int stages) {
+  if (given.empty() && layers.splits().empty()) return partition::Uniform(layers.size(), stages);
+  std::vector<int> ends = layers.splits();
+  ends.push_back(layers.size());
+  if (!given.empty()) ends.clear();
+  for (const partition::Range& range : given) {
+    if (range.begin != (ends.empty() ? 0 : ends.back())) {
+      return absl::InvalidArgumentError("each stage must begin where the one before it ends");
+    }
+    ends.push_back(range.end);
+  }
+  if (std::ssize(ends) != stages) {
+    return absl::InvalidArgumentError(absl::StrCat("the layers are split into ", ends.size(),
+                                                   " stages, but the schedule has ", stages));
+  }
+  std::adjacent_difference(ends.begin(), ends.end(), ends.begin());
+  return partition::FromSizes(ends, layers.size());
+}
+
+std::map<std::string, std::string> Layout(const module::Layers& layers,
+                                          const PipelineOptions& options,
+                                          const Schedule& schedule) {
+  std::map<std::string, std::string> layout = {
+      {"the count of layers", absl::StrCat(layers.size())},
+      {"the partition", absl::StrJoin(options.partition, " ", absl::StreamFormatter())},
+      {"the placement of stages", absl::StrJoin(schedule.stage_ranks, " ")},
+      {"the schedule's first rank", absl::StrJoin(schedule.actions[0], " ")},
+      {"the precision", c10::toString(options.autocast.value_or(at::kFloat))},
+      {"the seed", absl::StrCat(options.seed)},
+  };
+  for (int i = 0; i < layers.size(); ++i) layout[absl::StrCat("the layer ", i)] = layers.name(i);
+  for (const auto& tie : layers.ties()) layout["the tie of " + tie[0]] = absl::StrJoin(tie, " ");
+  return layout;
+}
+
+std::string Shape(const at::Tensor& tensor) {
+  if (!tensor.defined()) return "undefined";
+  return c10::str(tensor.dtype(), tensor.sizes(), tensor.requires_grad() ? "" : " (frozen)");
+}
+
+class MeshPipeline final : public Pipeline {
+ public:
+  MeshPipeline(Mesh mesh, module::Stack stack, LossFunction loss, PipelineOptions options,
+               std::vector<int> stage_ranks)
+      : mesh_(std::move(mesh)),
+        stack_(std::move(stack)),
+        loss_(std::move(loss)),
+        options_(std::move(options)),
+        stage_ranks_(std::move(stage_ranks)) {}
+
+  absl::Status Connect() {
+    ABSL_ASSIGN_OR_RETURN(
+        gradients_, internal::Gradients::Create(mesh_, stack_, options_.partition, stage_ranks_));
+    std::map<std::string, std::string> shapes;
+    for (const auto& item : stack_.parameters()) shapes["'" + item.key() + "'"] = Shape(*item);
+    ABSL_RETURN_IF_ERROR(CheckAgreement(mesh_.data(), shapes));
+    for (const auto& tie : stack_.layers().ties()) {
+      if (!stack_.parameters().contains(tie[0])) continue;
+      const std::string name = "'" + tie[0] + "'";
+      ABSL_RETURN_IF_ERROR(CheckAgreement(HoldersOf(tie[0]), {{name, shapes[name]}}));
+    }
+    std::set<int> peers;
+    for (size_t stage = 1; stage < stage_ranks_.size(); ++stage) {
+      if (stage_ranks_[stage] == position()) peers.insert(stage_ranks_[stage - 1]);
+      if (stage_ranks_[stage - 1] == position()) peers.insert(stage_ranks_[stage]);
+    }
+    peers.erase(position());
+    const bool ordered = internal::GroupAccess::session(mesh_.pipeline()).use_nccl;
+    ABSL_ASSIGN_OR_RETURN(
+        mailbox_, internal::Mailbox::Create(mesh_.pipeline(), stack_.device(), ordered, peers));
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<StepResult> Step(int count, const Microbatches& load,
+                                  const StepOptions& options) override {
+    return Guarded([&]() -> absl::StatusOr<StepResult> {
+      const uint64_t seed = options.seed.value_or(module::DeriveSeed(options_.seed, ++steps_));
+      gradients_->Clear();
+      ABSL_ASSIGN_OR_RETURN(StepResult result, Run(count, load, seed, &options));
+      result.scale = result.weight > 0 ? 1 / result.weight : 0;
+      result.grad_norm *= result.scale;
+      // As `clip_grad_norm_` computes it.
+      if (options.clip > 0) result.scale *= std::min(1.0, options.clip / (result.grad_norm + 1e-6));
+      if (options.apply_scale) gradients_->Scale(result.scale);
+      return result;
+    });
+  }
+
+  absl::StatusOr<StepResult> Evaluate(int count, const Microbatches& load) override {
+    return Guarded([&] { return Run(count, load, options_.seed, nullptr); });
+  }
+
+  absl::StatusOr<module::Values> Predict(const module::Values& inputs) override {
+    return Guarded([&]() -> absl::StatusOr<module::Values> {
+      SetTraining(false);
+      const Schedule schedule = partition::ForwardOnly(stage_ranks_, 1);
+      const Microbatches load = [&](int /*index*/) { return inputs; };
+      Executor executor({stack_, options_, schedule, position(), *mailbox_, load, 0, options_.seed,
+                         nullptr, nullptr});
+      ABSL_RETURN_IF_ERROR(executor.Run());
+      return internal::BroadcastValues(mesh_.pipeline(), executor.outputs(), stage_ranks_.back(),
+                                       stack_.device());
+    });
+  }
+
+  const module::Stack& stack() const override { return stack_; }
+  const Group& HoldersOf(const std::string& name) const override {
+    return gradients_->HoldersOf(name);
+  }
+  const Partition& partition() const override { return options_.partition; }
+  const std::vector<int>& stage_ranks() const override { return stage_ranks_; }
+
+ private:
+  int position() const { return mesh_.pipeline().rank(); }
+
+  template <typename Fn>
+  std::invoke_result_t<Fn> Guarded(const Fn& fn) {
+    ABSL_RETURN_IF_ERROR(failure_);
+    auto result = base::Catching(fn);
+    failure_ = result.status();
+    return result;
+  }
+
+  // Only on a change, so that a module that the user put in evaluation mode stays there meanwhile.
+  void SetTraining(bool on) {
+    if (std::exchange(training_, on) != on) stack_.Train(on);
+  }
+
+  absl::StatusOr<const Schedule*> TrainingSchedule(int microbatches) {
+    if (schedule_.microbatches == microbatches) return &schedule_;
+    ABSL_ASSIGN_OR_RETURN(schedule_, options_.schedule(mesh_.pipeline().size(), microbatches));
+    if (schedule_.stage_ranks != stage_ranks_ || schedule_.microbatches != microbatches) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("the schedule for ", microbatches,
+                       " microbatches has another count of them, or places its stages otherwise"));
+    }
+    return &schedule_;
+  }
+
+  // Trains if there are `options`. The norm in the result is that of the summed loss's gradients.
+  absl::StatusOr<StepResult> Run(int count, const Microbatches& load, uint64_t seed,
+                                 const StepOptions* options) {
+    if (count < 1) return absl::InvalidArgumentError("there must be at least one microbatch");
+    const Group& world = mesh_.world().group();
+    if (std::exchange(agreed_count_, count) == 0) {
+      ABSL_RETURN_IF_ERROR(CheckAgreement(world, {{"the microbatch count", absl::StrCat(count)}}));
+    }
+    const auto start = [&](int64_t replica) {
+      return static_cast<int>((count * replica + mesh_.data().size() - 1) / mesh_.data().size());
+    };
+    const int first = start(mesh_.data().rank());
+    const int share = start(mesh_.data().rank() + 1) - first;
+
+    SetTraining(options != nullptr);
+    std::vector<double> totals(4);
+    if (share > 0) {
+      Schedule forward_only;
+      const Schedule* schedule = &forward_only;
+      if (options != nullptr) {
+        ABSL_ASSIGN_OR_RETURN(schedule, TrainingSchedule(share));
+      } else {
+        forward_only = partition::ForwardOnly(stage_ranks_, share);
+      }
+      Executor executor({stack_, options_, *schedule, position(), *mailbox_, load, first, seed,
+                         &loss_, options != nullptr ? &*gradients_ : nullptr});
+      ABSL_RETURN_IF_ERROR(executor.Run());
+      totals = {executor.loss_sum(), executor.weight(), 0, 0};
+    }
+    if (options != nullptr) {
+      ABSL_ASSIGN_OR_RETURN(totals[2], gradients_->Finish());
+      if (options->tally) totals[3] = options->tally();
+    }
+    const at::Tensor sums = at::tensor(totals);
+    ABSL_RETURN_IF_ERROR(world.AllReduce(sums));
+    const double* sum = sums.data_ptr<double>();
+    return StepResult{.loss = sum[1] > 0 ? sum[0] / sum[1] : 0,
+                      .weight = sum[1],
+                      .grad_norm = std::sqrt(sum[2]),
+                      .tally = sum[3]};
+  }
+
+  const Mesh mesh_;
+  module::Stack stack_;
+  const LossFunction loss_;
+  const PipelineOptions options_;
+  const std::vector<int> stage_ranks_;
+  std::optional<internal::Gradients> gradients_;
+  std::unique_ptr<internal::Mailbox> mailbox_;
+  Schedule schedule_;
+  bool training_ = true;
+  int agreed_count_ = 0;
+  uint64_t steps_ = 0;
+  absl::Status failure_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Pipeline>> Pipeline::Create(const Mesh& mesh,
+                                                           const module::Layers& layers,
+                                                           LossFunction loss,
+                                                           PipelineOptions options) {
+  ABSL_RETURN_IF_ERROR(layers.Validate());
+  if (!loss) return absl::InvalidArgumentError("the loss function is null");
+  if (!options.schedule) options.schedule = partition::OneFOneB;
+  const int ranks = mesh.pipeline().size();
+  ABSL_ASSIGN_OR_RETURN(const Schedule sample, options.schedule(ranks, 2 * ranks));
+  if (sample.ranks() != ranks) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the schedule is for ", sample.ranks(), " ranks, not ", ranks));
+  }
+  ABSL_ASSIGN_OR_RETURN(options.partition,
+                        SettlePartition(layers, options.partition, sample.stages()));
+  ABSL_RETURN_IF_ERROR(CheckAgreement(mesh.world().group(), Layout(layers, options, sample)));
+
+  std::vector<int> own;
+  for (int stage = 0; stage < sample.stages(); ++stage) {
+    if (sample.stage_ranks[stage] != mesh.pipeline().rank()) continue;
+    const partition::Range range = options.partition[stage];
+    for (int layer = range.begin; layer < range.end; ++layer) own.push_back(layer);
+  }
+  ABSL_ASSIGN_OR_RETURN(
+      module::Stack stack,
+      module::Stack::Build(layers,
+                           {.seed = options.seed, .device = mesh.world().device(), .only = own}));
+  auto pipeline = std::make_unique<MeshPipeline>(mesh, std::move(stack), std::move(loss),
+                                                 std::move(options), sample.stage_ranks);
+  ABSL_RETURN_IF_ERROR(base::Catching([&] { return pipeline->Connect(); }));
+  return pipeline;
+}
+
+}  // namespace baton::dist

@@ -1,0 +1,87 @@
+#include "baton/dist/world.h"
+
+#include <ATen/ops/tensor.h>
+#include <c10/core/impl/DeviceGuardImplInterface.h>
+#include <torch/cuda.h>
+#include <unistd.h>
+
+#include <array>
+#include <iostream>
+
+#include "absl/status/status_macros.h"
+#include "baton/dist/internal/backends.h"
+#include "baton/dist/internal/environment.h"
+#include "baton/dist/internal/group_access.h"
+#include "baton/dist/internal/session.h"
+
+namespace baton::dist {
+namespace {
+
+using internal::GroupAccess;
+
+std::string HostName() {
+  std::array<char, 256> name = {};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+}  // namespace
+
+absl::StatusOr<World> World::FromEnvironment(const WorldOptions& options) {
+  if (options.timeout < absl::Milliseconds(1)) {
+    return absl::InvalidArgumentError("the timeout must be positive");
+  }
+  ABSL_ASSIGN_OR_RETURN(const internal::Environment env, internal::ReadEnvironment());
+  // c10d keeps some deadlines as 32-bit milliseconds.
+  const absl::Duration timeout = std::min(options.timeout, absl::Hours(24 * 20));
+  ABSL_ASSIGN_OR_RETURN(auto session, internal::Session::Join(env, timeout, options.grace));
+  ABSL_ASSIGN_OR_RETURN(Group group, GroupAccess::Create(std::move(session), env.rank, env.size));
+  World world(std::move(group));
+  ABSL_RETURN_IF_ERROR(
+      world.FindPlace(env.machine.empty() ? HostName() : env.machine, options.device));
+  return world;
+}
+
+absl::Status World::FindPlace(const std::string& machine, std::optional<c10::DeviceType> device) {
+  internal::Session& session = GroupAccess::session(group_);
+  ABSL_ASSIGN_OR_RETURN(const auto machines, group_.AllGatherBytes(machine));
+  for (int other = 0; other < size(); ++other) {
+    if (other == rank()) local_rank_ = local_size();
+    if (machines[other] == machine) local_ranks_.push_back(other);
+  }
+  if (session.monitor) session.monitor->set_speaks(local_rank_ == 0);
+
+  if (device && device != c10::kCPU && device != c10::kCUDA) {
+    return absl::InvalidArgumentError("the device must be the CPU or CUDA");
+  }
+  const int gpus = device == c10::kCPU ? 0 : static_cast<int>(torch::cuda::device_count());
+  const at::Tensor everywhere = at::tensor({int{gpus > 0}, int{gpus >= local_size()}});
+  ABSL_RETURN_IF_ERROR(group_.AllReduce(everywhere, Reduction::kMin));
+  if (everywhere[0].item<int>() == 0) {
+    if (device != c10::kCUDA) return absl::OkStatus();
+    return absl::FailedPreconditionError(
+        internal::HasNccl() ? "CUDA was asked for, but not every rank has a GPU"
+                            : "CUDA was asked for, but no GPU is available to this build; on a "
+                              "machine with one, build against a CUDA LibTorch (--config=cuda)");
+  }
+  device_ = c10::Device(c10::kCUDA, static_cast<c10::DeviceIndex>(local_rank_ % gpus));
+  c10::impl::getDeviceGuardImpl(c10::kCUDA)->setDevice(device_);
+  session.use_nccl = internal::HasNccl() && everywhere[1].item<int>() == 1;
+  if (!session.use_nccl && size() > 1 && rank() == 0) {
+    std::cerr << (internal::HasNccl() ? "Ranks outnumber GPUs" : "This build has no NCCL")
+              << ", so ranks communicate over Gloo through host memory, which is slower.\n";
+  }
+  return absl::OkStatus();
+}
+
+absl::Status World::Finish(const absl::Status& status) const {
+  const internal::Session& session = GroupAccess::session(group_);
+  if (session.monitor == nullptr) return status;
+  if (!status.ok() && !absl::IsCancelled(status)) {
+    session.monitor->Report(internal::Notice::kFailed, status).IgnoreError();
+  }
+  const absl::Status verdict = session.monitor->Leave(session.timeout);
+  return verdict.ok() ? status : verdict;
+}
+
+}  // namespace baton::dist
