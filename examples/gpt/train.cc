@@ -40,6 +40,7 @@ ABSL_FLAG(double, valid_fraction, 0.05,
           "The share of the tokens, at the end, kept for validation.");
 ABSL_FLAG(int, sample, 200, "Tokens to generate at the end.");
 ABSL_FLAG(int, pipeline, 2, "Ranks that share one copy of the model.");
+ABSL_FLAG(int, data_parallel, 1, "Copies of the model.");
 ABSL_FLAG(int, threads, 0, "Threads for each rank. By default the cores are shared evenly.");
 ABSL_FLAG(std::string, partition, "auto", "auto, uniform, or layers per stage, such as 3,5.");
 ABSL_FLAG(std::string, device, "auto", "auto, cpu or cuda.");
@@ -147,5 +148,7 @@ int main(int argc, char** argv) {
   baton::dist::WorldOptions options;
   if (absl::GetFlag(FLAGS_device) == "cpu") options.device = c10::kCPU;
   if (absl::GetFlag(FLAGS_device) == "cuda") options.device = c10::kCUDA;
-  return baton::dist::Main(argc, argv, absl::GetFlag(FLAGS_pipeline), options, gpt::Train);
+  return baton::dist::Main(argc, argv,
+                           absl::GetFlag(FLAGS_pipeline) * absl::GetFlag(FLAGS_data_parallel),
+                           options, gpt::Train);
 }
