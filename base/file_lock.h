@@ -1,0 +1,30 @@
+// A lock between processes. The kernel releases it when its holder dies, so it is never stale.
+#ifndef BATON_BASE_FILE_LOCK_H_
+#define BATON_BASE_FILE_LOCK_H_
+
+#include <filesystem>
+#include <utility>
+
+#include "absl/status/statusor.h"
+
+namespace baton::base {
+
+class FileLock {
+ public:
+  // Creates `path` if need be. Without `wait`, a lock that another holds is an already-exists
+  // error.
+  static absl::StatusOr<FileLock> Acquire(const std::filesystem::path& path, bool wait = true);
+
+  FileLock(FileLock&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
+  FileLock& operator=(FileLock&&) = delete;
+  ~FileLock();
+
+ private:
+  explicit FileLock(int fd) : fd_(fd) {}
+
+  int fd_;
+};
+
+}  // namespace baton::base
+
+#endif  // BATON_BASE_FILE_LOCK_H_

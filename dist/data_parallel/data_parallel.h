@@ -1,0 +1,67 @@
+// Data parallelism for any module: each rank has a copy, and gradients are averaged during
+// backward.
+//
+//   ABSL_ASSIGN_OR_RETURN(auto replicas, dist::DataParallel::Create(world.group(), *model));
+//   optimizer.zero_grad();
+//   Loss(model, first_half).backward();  // Accumulates, and reduces nothing.
+//   ABSL_RETURN_IF_ERROR(replicas->Backward(Loss(model, second_half)));
+//   optimizer.step();
+//
+// The module is not wrapped, so it is called and saved as before.
+#ifndef BATON_DIST_DATA_PARALLEL_DATA_PARALLEL_H_
+#define BATON_DIST_DATA_PARALLEL_DATA_PARALLEL_H_
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "baton/dist/group.h"
+
+namespace torch::nn {
+class Module;
+}  // namespace torch::nn
+
+namespace baton::dist {
+
+namespace internal {
+class Buckets;
+}  // namespace internal
+
+struct DataParallelOptions {
+  // Gradients are reduced in flat buffers of about this size, each as soon as it is complete.
+  int64_t bucket_bytes = 8 << 20;
+  // If false, gradients are summed: for losses that are already shares of the whole batch's.
+  bool average = true;
+  // Whether each reduction also gives every rank rank 0's buffers, such as BatchNorm's statistics.
+  bool broadcast_buffers = true;
+};
+
+class DataParallel {
+ public:
+  // Gives every rank rank 0's parameters and buffers, or says how their models differ. `module`
+  // must outlive this, and stay on its device. Parameters that are frozen now are never reduced.
+  static absl::StatusOr<std::unique_ptr<DataParallel>> Create(
+      const Group& group, torch::nn::Module& module, const DataParallelOptions& options = {});
+  ~DataParallel();
+
+  // Runs `loss.backward()`, and reduces all that has accumulated. A parameter that only some ranks
+  // used counts as zero on the others, and one that none used has no gradient.
+  absl::Status Backward(const at::Tensor& loss);
+
+  // The reduction alone, for a rank that has nothing more to add.
+  absl::Status Reduce();
+
+ private:
+  DataParallel(Group group, torch::nn::Module& module, const DataParallelOptions& options);
+
+  Group group_;
+  torch::nn::Module& module_;
+  DataParallelOptions options_;
+  std::unique_ptr<internal::Buckets> buckets_;
+};
+
+}  // namespace baton::dist
+
+#endif  // BATON_DIST_DATA_PARALLEL_DATA_PARALLEL_H_

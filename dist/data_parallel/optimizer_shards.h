@@ -1,0 +1,58 @@
+// Sharding any optimizer's state and work across replicas (ZeRO-1).
+//
+//   dist::OptimizerShards shards(world.group(), model->named_parameters());
+//   torch::optim::Adam optimizer(shards.parameters().values());
+//   ...  // Reduce the model's gradients as usual, and clear them through the model.
+//   ABSL_RETURN_IF_ERROR(shards.Step([&] { optimizer.step(); }));
+#ifndef BATON_DIST_DATA_PARALLEL_OPTIMIZER_SHARDS_H_
+#define BATON_DIST_DATA_PARALLEL_OPTIMIZER_SHARDS_H_
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "baton/dist/group.h"
+#include "baton/module/values.h"
+
+namespace baton::dist {
+
+struct ShardOptions {
+  // Whether a large parameter may be divided by rows, which evens out the shares. Turn it off for
+  // an optimizer that is not elementwise, such as one that takes a norm of each parameter.
+  bool split_rows = true;
+};
+
+class OptimizerShards {
+ public:
+  // Every member of `group` passes the same parameters. Frozen ones are left out.
+  OptimizerShards(Group group, const module::NamedTensors& parameters,
+                  const ShardOptions& options = {});
+
+  // This rank's share, which may be empty: views of whole parameters or of some of their rows,
+  // under the parameters' names.
+  const module::NamedTensors& parameters() const { return shares_; }
+
+  // The row of the whole parameter at which this rank's share of it begins.
+  int64_t first_row(const std::string& name) const { return sources_.at(name).first_row; }
+
+  // Lends each share its part of the gradient, calls `update`, and gives every rank the new values.
+  absl::Status Step(absl::FunctionRef<void()> update);
+
+ private:
+  struct Source {
+    at::Tensor parameter;
+    int64_t first_row;
+  };
+
+  Group group_;
+  module::NamedTensors shares_;
+  std::map<std::string, Source> sources_;
+  std::vector<std::vector<at::Tensor>> by_owner_;
+};
+
+}  // namespace baton::dist
+
+#endif  // BATON_DIST_DATA_PARALLEL_OPTIMIZER_SHARDS_H_
