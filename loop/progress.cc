@@ -129,4 +129,8 @@ void ProgressBar::Emit(std::string_view bytes) const {
   base::WriteAll(options_.fd, bytes, "the progress bar").IgnoreError();
 }
 
+void PrintLine(std::string_view line, int fd) {
+  base::WriteAll(fd, Printable(line) + "\n", "the console").IgnoreError();
+}
+
 }  // namespace baton::loop

@@ -67,6 +67,9 @@ class ProgressBar {
   bool pending_ = false;  // The last update is not shown yet.
 };
 
+// Writes a line where there is no bar, with the same care for control characters.
+void PrintLine(std::string_view line, int fd = 2);
+
 }  // namespace baton::loop
 
 #endif  // BATON_LOOP_PROGRESS_H_

@@ -20,6 +20,15 @@ Rate ConstantRate(double peak, int64_t warmup = 0);
 // `final_fraction * peak` at step `steps`, where it stays.
 Rate CosineRate(double peak, int64_t warmup, int64_t steps, double final_fraction = 0.1);
 
+// As `CosineRate`, but down a straight line.
+Rate LinearRate(double peak, int64_t warmup, int64_t steps, double final_fraction = 0);
+
+// The same warm-up, then `peak * sqrt(warmup / step)`. No warm-up counts as one step.
+Rate InverseSqrtRate(double peak, int64_t warmup);
+
+// `initial`, multiplied by `factor` after every `interval` steps; never for one of 0 or less.
+Rate StepRate(double initial, int64_t interval, double factor = 0.1);
+
 }  // namespace baton::loop
 
 #endif  // BATON_LOOP_RATE_H_

@@ -30,5 +30,18 @@ TEST(CosineRate, AWarmUpMayFillTheRun) {
   EXPECT_EQ(CosineRate(2, 20, 10)(10), 1);
 }
 
+TEST(Rate, LinearInverseSqrtAndStep) {
+  const Rate linear = LinearRate(8, 2, 6, 0.5);
+  EXPECT_DOUBLE_EQ(linear(1), 4);
+  EXPECT_DOUBLE_EQ(linear(3), 7);
+  EXPECT_DOUBLE_EQ(linear(60), 4);
+  EXPECT_DOUBLE_EQ(InverseSqrtRate(8, 4)(2), 4);
+  EXPECT_DOUBLE_EQ(InverseSqrtRate(8, 4)(64), 2);
+  EXPECT_DOUBLE_EQ(InverseSqrtRate(8, 0)(4), 4);
+  EXPECT_DOUBLE_EQ(StepRate(8, 3, 0.5)(3), 8);
+  EXPECT_DOUBLE_EQ(StepRate(8, 3, 0.5)(7), 2);
+  EXPECT_DOUBLE_EQ(StepRate(8, 0, 0.5)(7), 8);
+}
+
 }  // namespace
 }  // namespace baton::loop

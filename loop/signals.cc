@@ -1,0 +1,101 @@
+#include "baton/loop/signals.h"
+
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+#include <csignal>
+#include <cstdint>
+#include <ctime>
+#include <mutex>
+#include <vector>
+
+namespace baton::loop {
+namespace {
+
+constexpr std::array<int, 2> kSignals = {SIGINT, SIGTERM};
+constexpr int64_t kEchoNanoseconds = 20'000'000;
+
+// All that the handler touches.
+static_assert(std::atomic<int64_t>::is_always_lock_free);
+std::atomic<int> first_signal;
+std::atomic<bool> immediate;
+// When the first signal of each class came, or 0.
+std::atomic<int64_t> from_parent_at;
+std::atomic<int64_t> from_others_at;
+
+struct Registry {
+  std::mutex mutex;
+  std::vector<const SignalOptions*> live;
+  std::array<struct sigaction, kSignals.size()> earlier;
+};
+
+Registry& TheRegistry() {
+  static auto* const registry = new Registry;
+  return *registry;
+}
+
+[[noreturn]] void DieBy(int signal) {
+  std::signal(signal, SIG_DFL);
+  sigset_t set;
+  sigemptyset(&set);
+  sigaddset(&set, signal);
+  pthread_sigmask(SIG_UNBLOCK, &set, nullptr);
+  raise(signal);
+  _exit(128 + signal);  // A container's first process is immune to default actions.
+}
+
+void Handle(int signal, siginfo_t* info, void* /*context*/) {
+  if (immediate) DieBy(signal);
+  int none = 0;
+  first_signal.compare_exchange_strong(none, signal);
+
+  timespec time{};
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  const int64_t now = time.tv_sec * 1'000'000'000 + time.tv_nsec + 1;
+  // A terminal's signal has no sender.
+  const pid_t sender = info->si_code == SI_KERNEL ? -1 : info->si_pid;
+  int64_t first_at = 0;
+  std::atomic<int64_t>& of_class = sender == getppid() ? from_parent_at : from_others_at;
+  if (of_class.compare_exchange_strong(first_at, now)) return;
+  if (sender == getpid() || now - first_at >= kEchoNanoseconds) DieBy(signal);
+}
+
+}  // namespace
+
+StopSignals::StopSignals(SignalOptions options) : options_(options) {
+  Registry& registry = TheRegistry();
+  const std::lock_guard lock(registry.mutex);
+  registry.live.push_back(&options_);
+  immediate = options_.immediate;
+  if (registry.live.size() > 1) return;
+
+  first_signal = 0;
+  from_parent_at = 0;
+  from_others_at = 0;
+  struct sigaction action = {};
+  action.sa_sigaction = Handle;
+  action.sa_flags = SA_SIGINFO | SA_RESTART;
+  sigemptyset(&action.sa_mask);
+  for (const int signal : kSignals) sigaddset(&action.sa_mask, signal);
+  for (size_t i = 0; i < kSignals.size(); ++i) {
+    sigaction(kSignals[i], &action, &registry.earlier[i]);
+  }
+}
+
+StopSignals::~StopSignals() {
+  Registry& registry = TheRegistry();
+  const std::lock_guard lock(registry.mutex);
+  std::erase(registry.live, &options_);
+  if (!registry.live.empty()) {
+    immediate = registry.live.back()->immediate;
+    return;
+  }
+  for (size_t i = 0; i < kSignals.size(); ++i) {
+    sigaction(kSignals[i], &registry.earlier[i], nullptr);
+  }
+}
+
+int StopSignals::requested() const { return first_signal.load(std::memory_order_relaxed); }
+
+}  // namespace baton::loop
