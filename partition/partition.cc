@@ -169,6 +169,47 @@ absl::StatusOr<Partition> Uniform(int layers, int stages) {
   return FromSizes(sizes, layers);
 }
 
+absl::StatusOr<std::vector<int>> StageRanks(int ranks, int chunks, Placement placement) {
+  if (ranks < 1 || chunks < 1 || int64_t{ranks} * chunks > (1 << 24)) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("cannot place ", chunks, " chunks on each of ", ranks,
+                     " ranks: both must be positive, and their product at most 2^24"));
+  }
+  std::vector<int> stage_ranks;
+  for (int round = 0; round < chunks; ++round) {
+    const bool backward = placement == Placement::kV && round % 2 == 1;
+    for (int i = 0; i < ranks; ++i) stage_ranks.push_back(backward ? ranks - 1 - i : i);
+  }
+  return stage_ranks;
+}
+
+absl::StatusOr<std::vector<std::vector<Range>>> ByRank(const Partition& partition, int ranks,
+                                                       Placement placement) {
+  const int stages = static_cast<int>(partition.size());
+  if (ranks < 1 || stages % ranks != 0) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(stages, " stages cannot be shared evenly by ", ranks, " ranks"));
+  }
+  ABSL_ASSIGN_OR_RETURN(const auto stage_ranks, StageRanks(ranks, stages / ranks, placement));
+  std::vector<std::vector<Range>> parts(ranks);
+  for (int stage = 0; stage < stages; ++stage)
+    parts[stage_ranks[stage]].push_back(partition[stage]);
+  return parts;
+}
+
+absl::StatusOr<Partition> Uniform(int layers, int ranks, int chunks, Placement placement) {
+  ABSL_ASSIGN_OR_RETURN(const auto stage_ranks, StageRanks(ranks, chunks, placement));
+  ABSL_RETURN_IF_ERROR(CheckCounts(layers, std::ssize(stage_ranks)));
+  const auto share = [](int total, int parts, int index) {
+    return total / parts + (index >= parts - total % parts ? 1 : 0);
+  };
+  std::vector<int> sizes;
+  for (int stage = 0; stage < ranks * chunks; ++stage) {
+    sizes.push_back(share(share(layers, chunks, stage / ranks), ranks, stage_ranks[stage]));
+  }
+  return FromSizes(sizes, layers);
+}
+
 absl::StatusOr<Partition> Balanced(absl::Span<const double> costs, int stages) {
   ABSL_RETURN_IF_ERROR(CheckCounts(std::ssize(costs), stages));
   double total = 0;
@@ -223,6 +264,22 @@ absl::StatusOr<Partition> FromSizes(absl::Span<const int> sizes, int layers) {
   for (const int size : sizes) {
     partition.push_back({begin, begin + size});
     begin += size;
+  }
+  return partition;
+}
+
+absl::StatusOr<Partition> AtMarks(absl::Span<const int> marks, int layers) {
+  ABSL_RETURN_IF_ERROR(CheckCounts(layers, 1));
+  if (!marks.empty() && marks.front() == 0) marks.remove_prefix(1);
+  Partition partition = {{0, layers}};
+  for (const int mark : marks) {
+    if (mark <= partition.back().begin || mark >= layers) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("the split mark at layer ", mark,
+                       " leaves a stage empty: marks must increase and stay below ", layers));
+    }
+    partition.back().end = mark;
+    partition.push_back({mark, layers});
   }
   return partition;
 }

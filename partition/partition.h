@@ -35,6 +35,25 @@ using Partition = std::vector<Range>;
 // Stages whose sizes differ by one at most. The later stages take the remainder.
 absl::StatusOr<Partition> Uniform(int layers, int stages);
 
+// How a rank's several stages, its chunks, are dealt out in rounds of one stage for each rank.
+enum class Placement {
+  kRoundRobin,  // 0, 1, 2, 0, 1, 2
+  kV,           // 0, 1, 2, 2, 1, 0: every other round runs backward.
+};
+
+// The rank of each of `ranks * chunks` stages. Both must be positive, their product at most 2^24.
+absl::StatusOr<std::vector<int>> StageRanks(int ranks, int chunks,
+                                            Placement placement = Placement::kRoundRobin);
+
+// Each rank's ranges, in layer order. An error unless the ranks divide the number of stages.
+absl::StatusOr<std::vector<std::vector<Range>>> ByRank(
+    const Partition& partition, int ranks, Placement placement = Placement::kRoundRobin);
+
+// `ranks * chunks` stages whose sizes differ by one at most. The rounds share the layers evenly,
+// and within each round the later ranks take the remainder.
+absl::StatusOr<Partition> Uniform(int layers, int ranks, int chunks,
+                                  Placement placement = Placement::kRoundRobin);
+
 // A partition whose costliest stage is as cheap as any partition's can be, given each layer's cost.
 //
 // Among those it takes the evenest: the least sum of squared stage costs, then of squared sizes.
@@ -46,6 +65,9 @@ absl::StatusOr<Partition> Balanced(absl::Span<const int64_t> costs, int stages);
 
 // Stages of the given sizes, which must be positive and add up to `layers`.
 absl::StatusOr<Partition> FromSizes(absl::Span<const int> sizes, int layers);
+
+// Stages that begin at the layers `marks`, which must increase. The mark at 0 may be left out.
+absl::StatusOr<Partition> AtMarks(absl::Span<const int> marks, int layers);
 
 }  // namespace baton::partition
 

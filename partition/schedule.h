@@ -7,9 +7,11 @@
 
 #include <iosfwd>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "baton/partition/partition.h"
 
 namespace baton::partition {
 
@@ -48,6 +50,42 @@ struct Schedule {
   int stages() const { return static_cast<int>(stage_ranks.size()); }
   friend bool operator==(const Schedule&, const Schedule&) = default;
 };
+
+enum class ScheduleKind {
+  kGPipe,        // "gpipe": every forward pass, then every backward pass. Any chunks.
+  kOneFOneB,     // "1f1b": see `OneFOneB`.
+  kInterleaved,  // "interleaved": 1F1B over any chunks, placed round-robin.
+  kZbH1,         // "zb_h1": 1F1B with W put off to fill bubbles, in the same peak memory.
+  kZbH2,         // "zb_h2": more forward passes up front as well, in twice the memory.
+  kZbV,          // "zb_v": two chunks placed in a V, with split backward, in 1F1B's peak memory.
+};
+
+// The names above.
+std::string ToString(ScheduleKind kind);
+std::ostream& operator<<(std::ostream& out, ScheduleKind kind);
+absl::StatusOr<ScheduleKind> ParseScheduleKind(std::string_view name);
+
+template <typename Sink>
+void AbslStringify(Sink& sink, ScheduleKind kind) {
+  sink.Append(ToString(kind));
+}
+
+// How `kind` places its stages, whatever the number of microbatches.
+Placement PlacementOf(ScheduleKind kind);
+
+// The stages that `kind` gives each rank when asked for `chunks`: `kZbV` takes 1 to mean its 2. An
+// error if it cannot have that many.
+absl::StatusOr<int> ChunksOf(ScheduleKind kind, int chunks = 1);
+
+// A schedule for any number of microbatches, whether or not the ranks divide it. All counts must be
+// positive, and their product at most 2^24. Each stage runs each pass in microbatch order.
+absl::StatusOr<Schedule> MakeSchedule(ScheduleKind kind, int ranks, int microbatches,
+                                      int chunks = 1);
+
+// For each stage, the most microbatches whose activations it holds at once: from F until B, or
+// until W under split backward. That is 1 in a forward-only schedule.
+// Precondition: `schedule` passes `Validate` (validator.h).
+std::vector<int> PeakInFlight(const Schedule& schedule);
 
 // One stage on each rank, which alternates forward and backward passes once the pipeline is full,
 // so that rank r holds the activations of at most `ranks - r` microbatches. Both counts must be

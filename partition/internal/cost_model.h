@@ -1,0 +1,65 @@
+// What a profile's layers cost once they are cut into stages and placed on ranks.
+#ifndef BATON_PARTITION_INTERNAL_COST_MODEL_H_
+#define BATON_PARTITION_INTERNAL_COST_MODEL_H_
+
+#include <cstdint>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "baton/partition/partition.h"
+#include "baton/partition/profile.h"
+#include "baton/partition/schedule.h"
+#include "baton/partition/stage_cost.h"
+
+namespace baton::partition::internal {
+
+// Sizes are doubles here, so that they can be multiplied without overflow. Exact to 8 PiB.
+int64_t ToBytes(double bytes);
+
+// OK if the stages of `partition` hold the layers below `layers` in order, and none is empty.
+absl::Status CheckCovers(const Partition& partition, int layers);
+
+class CostModel {
+ public:
+  // `profile` must pass `Validate`, and outlive the model.
+  explicit CostModel(const Profile& profile);
+
+  int layers() const { return static_cast<int>(profile_.layers.size()); }
+
+  // F, I and W together.
+  double Seconds(Range range) const {
+    return Sum(&LayerProfile::forward, range) + Sum(&LayerProfile::input, range) +
+           Sum(&LayerProfile::weight, range);
+  }
+  double ActivationBytes(Range range) const {
+    return static_cast<double>(Sum(&LayerProfile::activation_bytes, range));
+  }
+  // The state of a rank that holds `range` alone.
+  double StateBytes(Range range) const;
+
+  // A tied weight's state goes to the first of its stages on each rank.
+  std::vector<StageCost> Stages(const Partition& partition,
+                                const std::vector<int>& stage_ranks) const;
+
+  // What follows the schedule in a step: the all-reduces of ties, then the slowest update.
+  double TailSeconds(const Partition& partition, const Schedule& schedule) const;
+
+  // `Balanced` by time, and by parameter bytes.
+  absl::StatusOr<Partition> ByTime(int stages) const;
+  absl::StatusOr<Partition> ByParameters(int stages) const;
+
+ private:
+  template <typename T>
+  T Sum(T LayerProfile::* field, Range range) const {
+    return sums_[range.end].*field - sums_[range.begin].*field;
+  }
+
+  const Profile& profile_;
+  // Entry i sums the layers before i.
+  std::vector<LayerProfile> sums_;
+};
+
+}  // namespace baton::partition::internal
+
+#endif  // BATON_PARTITION_INTERNAL_COST_MODEL_H_

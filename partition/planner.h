@@ -1,0 +1,79 @@
+// Choosing a partition, chunks and a schedule for a model by simulating them.
+//
+//   absl::StatusOr<Plan> plan = MakePlan(profile, {.ranks = 4, .microbatches = 16});
+//   absl::StatusOr<Schedule> schedule = MakeSchedule(plan->kind, 4, 16, plan->chunks);
+//   std::cout << Explain(*plan);
+#ifndef BATON_PARTITION_PLANNER_H_
+#define BATON_PARTITION_PLANNER_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "baton/partition/partition.h"
+#include "baton/partition/profile.h"
+#include "baton/partition/schedule.h"
+
+namespace baton::partition {
+
+enum class Method {
+  kTime,        // The least simulated step time.
+  kUniform,     // The same number of layers in each stage.
+  kParameters,  // `Balanced` by parameter bytes, a tied weight counting in each of its layers.
+};
+
+struct PlanOptions {
+  int ranks = 1;
+  int microbatches = 1;
+  // The most bytes of state and activations on any rank. Default: no cap.
+  std::optional<int64_t> memory_cap;
+  // Default: every kind.
+  std::optional<ScheduleKind> kind;
+  // Default: what the kind or the partition implies, and 2 to 4 for interleaved.
+  std::optional<int> chunks;
+  // A multiple of `ranks` stages. Default: chosen by `method`.
+  std::optional<Partition> partition;
+  Method method = Method::kTime;
+};
+
+// One way to run the model, and what the simulator predicts for it.
+struct Candidate {
+  ScheduleKind kind = ScheduleKind::kOneFOneB;
+  int chunks = 1;
+  Partition partition;
+  // The makespan, then the all-reduces of tied weights, then the slowest rank's update.
+  double step_seconds = 0;
+  // State and activations together, and activations alone, on the rank that has the most.
+  int64_t peak_bytes = 0;
+  int64_t activation_bytes = 0;
+  // Whether `peak_bytes` is within the cap. If not, this is the leanest partition that was found.
+  bool fits = true;
+
+  friend bool operator==(const Candidate&, const Candidate&) = default;
+};
+
+struct Plan : Candidate {
+  // The best of every other kind and chunk count that was tried: those that fit, fastest first, and
+  // then the others.
+  std::vector<Candidate> alternatives;
+
+  friend bool operator==(const Plan&, const Plan&) = default;
+};
+
+// The plan with the least step time. Among those within 1% of it, the one with the least activation
+// memory wins, and then the simplest. The result depends on the arguments alone, so every rank gets
+// the same one, and `MakeSchedule` rebuilds its schedule.
+//
+// Small problems try every partition. Larger ones improve the balanced partition by a fixed amount
+// of local search. Errors: resource-exhausted if nothing fits the cap, with the least that would
+// do; invalid-argument for a bad profile, or options that no schedule meets.
+absl::StatusOr<Plan> MakePlan(const Profile& profile, const PlanOptions& options);
+
+// A table of the plan and its alternatives, with their predicted times and memory.
+std::string Explain(const Plan& plan);
+
+}  // namespace baton::partition
+
+#endif  // BATON_PARTITION_PLANNER_H_

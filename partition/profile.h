@@ -1,0 +1,79 @@
+// What a model's layers cost, as the planner needs it, and its JSON file.
+//
+//   Profile profile;
+//   profile.layers.push_back({.name = "h.0", .forward = 0.010, .input = 0.011, .weight = 0.009});
+//   absl::Status status = base::WriteFile("profile.json", ToJson(profile));
+#ifndef BATON_PARTITION_PROFILE_H_
+#define BATON_PARTITION_PROFILE_H_
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+
+namespace baton::partition {
+
+// A weight that several layers share is left out of their `update`, `parameter_bytes` and
+// `state_bytes`: its `Tie` counts it.
+struct LayerProfile {
+  std::string name;
+  // Seconds for one microbatch: F, I and W.
+  double forward = 0;
+  double input = 0;
+  double weight = 0;
+  // The optimizer's seconds per step, spent after the ranks synchronize.
+  double update = 0;
+  // Held for each microbatch in flight.
+  int64_t activation_bytes = 0;
+  // Sent on for each microbatch when a stage ends here. As much comes back as a gradient.
+  int64_t output_bytes = 0;
+  int64_t parameter_bytes = 0;
+  // Parameters, gradients and optimizer state.
+  int64_t state_bytes = 0;
+
+  friend bool operator==(const LayerProfile&, const LayerProfile&) = default;
+};
+
+// A shared weight. It counts once on each rank that holds any of its layers, and if those are
+// several, costs an all-reduce of `parameter_bytes` at the end of the step.
+struct Tie {
+  // Indices into `Profile::layers`.
+  std::vector<int> layers;
+  int64_t parameter_bytes = 0;
+  int64_t state_bytes = 0;
+  double update = 0;
+
+  friend bool operator==(const Tie&, const Tie&) = default;
+};
+
+struct Profile {
+  std::vector<LayerProfile> layers;
+  std::vector<Tie> ties;
+  // Seconds for any message between ranks.
+  double transfer_latency = 0;
+  // A rate of 0 is unknown, and then size costs nothing.
+  double transfer_bytes_per_second = 0;
+  double all_reduce_bytes_per_second = 0;
+  // The seconds by which I plus W exceed B, for one layer and one microbatch.
+  double split_overhead = 0;
+
+  friend bool operator==(const Profile&, const Profile&) = default;
+};
+
+// An invalid-argument error that names the layer and field, unless there is a layer, every number
+// is finite and not negative, the sums do not overflow, and every tie names layers that exist.
+absl::Status Validate(const Profile& profile);
+
+// The keys are the fields' names, and "version". Numbers read back exactly.
+std::string ToJson(const Profile& profile);
+
+// Reads and validates a profile. Unknown keys are ignored, and missing ones keep their defaults. A
+// layer with `"repeat": N` stands for N in a row, which a tie's indices count one by one.
+absl::StatusOr<Profile> ProfileFromJson(std::string_view json);
+
+}  // namespace baton::partition
+
+#endif  // BATON_PARTITION_PROFILE_H_

@@ -1,0 +1,35 @@
+// Building a zero-bubble schedule for measured times, under a memory cap.
+//
+//   absl::StatusOr<Schedule> schedule = SearchSchedule(costs, {.microbatches = 32, .memory_cap =
+//   cap});
+#ifndef BATON_PARTITION_SEARCH_H_
+#define BATON_PARTITION_SEARCH_H_
+
+#include <cstdint>
+#include <optional>
+
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "baton/partition/schedule.h"
+#include "baton/partition/simulator.h"
+
+namespace baton::partition {
+
+struct SearchOptions {
+  int microbatches = 1;
+  // The most bytes on any rank, as `Simulate` counts them. Default: no cap.
+  std::optional<int64_t> memory_cap;
+  // Whether to minimize `Simulation::span` instead of the makespan.
+  bool by_span = false;
+};
+
+// A schedule with split backward and one stage on each rank, given each stage's cost. It is a
+// heuristic with a fixed amount of work, so the result depends on the arguments alone, and it is no
+// slower than ZB-H1 or ZB-H2 where those fit. A cap too small for one microbatch is a
+// resource-exhausted error that gives the least that would do.
+absl::StatusOr<Schedule> SearchSchedule(absl::Span<const StageCost> costs,
+                                        const SearchOptions& options);
+
+}  // namespace baton::partition
+
+#endif  // BATON_PARTITION_SEARCH_H_

@@ -1,0 +1,46 @@
+// Predicting how long a schedule takes and how much memory it holds.
+//
+//   const std::vector<StageCost> costs(4, {.forward = 1, .input = 1, .weight = 1});
+//   absl::StatusOr<Simulation> run = Simulate(*OneFOneB(4, 8), costs);  // makespan 33
+//
+// Every action starts once its rank is free and its input has arrived. Transfers overlap with
+// computing and with each other. timeline.h draws the result.
+#ifndef BATON_PARTITION_SIMULATOR_H_
+#define BATON_PARTITION_SIMULATOR_H_
+
+#include <cstdint>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "baton/partition/schedule.h"
+#include "baton/partition/stage_cost.h"
+
+namespace baton::partition {
+
+struct Event {
+  Action action;
+  double start = 0;
+  double end = 0;
+};
+
+struct Simulation {
+  // When the last action ends.
+  double makespan = 0;
+  // The longest time from a rank's first action to the end of its last. This is the step time only
+  // if the ranks need not synchronize between steps.
+  double span = 0;
+  // The share of the makespan that the average rank is idle.
+  double bubble = 0;
+  // For each rank.
+  std::vector<int64_t> peak_bytes;
+  std::vector<std::vector<Event>> events;
+};
+
+// Takes a cost for each stage. An invalid-argument error if the schedule fails `Validate`, a cost
+// is negative or not finite, or a sum overflows.
+absl::StatusOr<Simulation> Simulate(const Schedule& schedule, absl::Span<const StageCost> costs);
+
+}  // namespace baton::partition
+
+#endif  // BATON_PARTITION_SIMULATOR_H_
