@@ -1,5 +1,11 @@
 #include "baton/kernels/adamw.h"
 
+#include <ATen/MemoryOverlap.h>
+#include <ATen/ops/_fused_adamw.h>
+#include <ATen/ops/full.h>
+#include <ATen/ops/zeros_like.h>
+#include <c10/core/GradMode.h>
+
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
@@ -8,12 +14,9 @@
 #include <utility>
 #include <vector>
 
-#include "ATen/MemoryOverlap.h"
-#include "ATen/ops/_fused_adamw.h"
-#include "ATen/ops/full.h"
-#include "ATen/ops/zeros_like.h"
 #include "absl/cleanup/cleanup.h"
-#include "c10/core/GradMode.h"
+#include "baton/kernels/internal/parallel.h"
+#include "baton/kernels/internal/rows.h"
 
 namespace baton::kernels {
 namespace {
@@ -66,6 +69,35 @@ struct Batch {
   std::vector<at::Tensor> parameters, gradients, averages, squares, max_squares;
 
   void Run(const AdamWOptions& options, std::optional<float> divisor) const {
+    const at::Tensor& first = parameters.front();
+    if (first.is_cpu() && first.scalar_type() == at::kFloat && !options.amsgrad() &&
+        internal::CanRunRows()) {
+      RunRows(options, 1.0 / divisor.value_or(1));
+    } else {
+      RunFused(options, divisor);
+    }
+    // Lets autograd notice a graph that saved the old values, as after any other in-place update.
+    for (const at::Tensor& parameter : parameters) parameter.unsafeGetTensorImpl()->bump_version();
+  }
+
+  // Unlike LibTorch's kernel, this does not write the scaled gradients back.
+  void RunRows(const AdamWOptions& options, double factor) const {
+    const auto [beta1, beta2] = options.betas();
+    const internal::AdamWStep settings = {options.lr(),           beta1,  beta2, options.eps(),
+                                          options.weight_decay(), factor, step};
+    for (size_t i = 0; i < parameters.size(); ++i) {
+      const float* gradient = gradients[i].const_data_ptr<float>();
+      float* parameter = parameters[i].mutable_data_ptr<float>();
+      float* average = averages[i].mutable_data_ptr<float>();
+      float* square = squares[i].mutable_data_ptr<float>();
+      internal::ParallelFor(parameters[i].numel(), 1, [&](int64_t begin, int64_t end) {
+        internal::AdamWRow(settings, gradient + begin, parameter + begin, average + begin,
+                           square + begin, end - begin);
+      });
+    }
+  }
+
+  void RunFused(const AdamWOptions& options, std::optional<float> divisor) const {
     const auto scalar = parameters.front().options().dtype(at::kFloat);
     const std::vector<at::Tensor> steps(parameters.size(), at::full({}, step, scalar));
     std::optional<at::Tensor> scale;
@@ -74,8 +106,6 @@ struct Batch {
     at::_fused_adamw_(parameters, gradients, averages, squares, max_squares, steps, options.lr(),
                       beta1, beta2, options.weight_decay(), options.eps(), options.amsgrad(),
                       /*maximize=*/false, scale);
-    // Lets autograd notice a graph that saved the old values, as after any other in-place update.
-    for (const at::Tensor& parameter : parameters) parameter.unsafeGetTensorImpl()->bump_version();
   }
 };
 

@@ -1,13 +1,14 @@
 #include "baton/kernels/adamw.h"
 
+#include <ATen/Context.h>
+#include <ATen/ops/randn.h>
+#include <torch/serialize.h>
+
 #include <memory>
 #include <sstream>
 #include <vector>
 
-#include "ATen/Context.h"
-#include "ATen/ops/randn.h"
 #include "gtest/gtest.h"
-#include "torch/serialize.h"
 
 namespace baton::kernels {
 namespace {

@@ -1,5 +1,9 @@
 #include "baton/kernels/allocator.h"
 
+#include <c10/core/Allocator.h>
+#include <c10/core/CPUAllocator.h>
+#include <c10/core/impl/alloc_cpu.h>
+#include <c10/util/Exception.h>
 #include <pthread.h>
 
 #include <algorithm>
@@ -7,10 +11,6 @@
 #include <mutex>
 
 #include "baton/kernels/arena.h"
-#include "c10/core/Allocator.h"
-#include "c10/core/CPUAllocator.h"
-#include "c10/core/impl/alloc_cpu.h"
-#include "c10/util/Exception.h"
 
 namespace baton::kernels {
 namespace {

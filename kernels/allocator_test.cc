@@ -1,15 +1,15 @@
 #include "baton/kernels/allocator.h"
 
+#include <ATen/core/Tensor.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/full.h>
+#include <ATen/ops/ones.h>
+#include <c10/core/CPUAllocator.h>
 #include <sys/resource.h>
 
 #include <thread>
 #include <vector>
 
-#include "ATen/core/Tensor.h"
-#include "ATen/ops/empty.h"
-#include "ATen/ops/full.h"
-#include "ATen/ops/ones.h"
-#include "c10/core/CPUAllocator.h"
 #include "gtest/gtest.h"
 
 namespace baton::kernels {

@@ -1,5 +1,6 @@
 #include "baton/kernels/threads.h"
 
+#include <ATen/Parallel.h>
 #include <sched.h>
 
 #include <algorithm>
@@ -10,7 +11,6 @@
 #include <thread>
 #include <vector>
 
-#include "ATen/Parallel.h"
 #include "absl/strings/str_split.h"
 #include "baton/base/files.h"
 

@@ -1,11 +1,11 @@
 #include "baton/kernels/threads.h"
 
+#include <ATen/Parallel.h>
 #include <sched.h>
 
 #include <algorithm>
 #include <thread>
 
-#include "ATen/Parallel.h"
 #include "baton/base/files.h"
 #include "baton/base/testing/testing.h"
 

@@ -1,0 +1,23 @@
+// Causal self-attention straight on the output of a joint query, key and value projection.
+//
+//   at::Tensor qkv = kernels::Linear(x, project->weight, project->bias);
+//   at::Tensor y = kernels::Linear(kernels::CausalAttention(qkv, heads), mix->weight, mix->bias);
+//
+// It copies no head apart, and keeps only `qkv` for backward. Anything but fp32 on a CPU with
+// AVX-512, without autocast or dropout, is left to `at::scaled_dot_product_attention`.
+#ifndef BATON_KERNELS_ATTENTION_H_
+#define BATON_KERNELS_ATTENTION_H_
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+
+namespace baton::kernels {
+
+// Takes qkv[sequences, length, 3 * width]: the queries, then the keys, then the values, each head
+// after head. Returns [sequences, length, width]. Pass a `dropout` of 0 when not training.
+at::Tensor CausalAttention(const at::Tensor& qkv, int64_t heads, double dropout = 0);
+
+}  // namespace baton::kernels
+
+#endif  // BATON_KERNELS_ATTENTION_H_

@@ -1,0 +1,37 @@
+// A classifier's last linear layer and its cross-entropy in one, for when the logits are large, as
+// a language model's are.
+//
+//   at::Tensor loss = kernels::LinearCrossEntropy(x, head->weight, target);
+//
+// Few tokens keep one array the size of their logits for backward, where ATen has three at its
+// peak. Many tokens go in chunks, and keep the finished gradients instead. No product is computed
+// twice either way. Anything but fp32 on a CPU with AVX2, without autocast, is left to ATen.
+#ifndef BATON_KERNELS_CROSS_ENTROPY_H_
+#define BATON_KERNELS_CROSS_ENTROPY_H_
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+
+namespace baton::kernels {
+
+struct CrossEntropyOptions {
+  // Of shape [classes]. Default: none.
+  at::Tensor bias;
+  // Tokens with this target add nothing. Default: -100.
+  int64_t ignore_index = -100;
+  // Divides the sum by the number of tokens that are not ignored. Default: true.
+  bool mean = true;
+  // The tokens in a chunk. Chunks are used once they take less memory than whole logits, which is
+  // from `width + chunk` tokens. Default: 0, for 32 MiB of logits but at least 256 tokens.
+  int64_t chunk = 0;
+};
+
+// `cross_entropy(linear(x, weight, bias), target)` for x[..., width], weight[classes, width] and
+// int64 target[...]. Throws if a target is neither a class nor `ignore_index`.
+at::Tensor LinearCrossEntropy(const at::Tensor& x, const at::Tensor& weight,
+                              const at::Tensor& target, const CrossEntropyOptions& options = {});
+
+}  // namespace baton::kernels
+
+#endif  // BATON_KERNELS_CROSS_ENTROPY_H_

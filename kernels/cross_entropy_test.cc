@@ -1,0 +1,75 @@
+#include "baton/kernels/cross_entropy.h"
+
+#include <ATen/ops/cross_entropy_loss.h>
+#include <ATen/ops/full.h>
+#include <ATen/ops/linear.h>
+#include <ATen/ops/randint.h>
+#include <ATen/ops/randn.h>
+
+#include <cmath>
+
+#include "baton/kernels/internal/parity.h"
+#include "gtest/gtest.h"
+
+namespace baton::kernels {
+namespace {
+
+using internal::ExpectParity;
+using internal::Tensors;
+
+void ExpectMatch(const Tensors& inputs, const at::Tensor& target, CrossEntropyOptions options) {
+  const auto bias = [](const Tensors& in) { return in.size() > 2 ? in[2] : at::Tensor(); };
+  ExpectParity(
+      [&](const Tensors& in) {
+        options.bias = bias(in);
+        return LinearCrossEntropy(in[0], in[1], target, options);
+      },
+      [&](const Tensors& in) {
+        return at::cross_entropy_loss(
+            at::linear(in[0], in[1], bias(in)).flatten(0, -2), target.flatten(), {},
+            options.mean ? at::Reduction::Mean : at::Reduction::Sum, options.ignore_index);
+      },
+      inputs);
+}
+
+TEST(LinearCrossEntropy, MatchesATenWholeAndInChunks) {
+  const Tensors inputs = {at::randn({3, 37, 19}), at::randn({1031, 19}).mul(0.3),
+                          at::randn({1031})};
+  const at::Tensor target = at::randint(1031, {37, 3}, at::kLong).t();
+  for (const int64_t chunk : {0, 1, 50}) {
+    SCOPED_TRACE(chunk);
+    target.select(1, 4).fill_(7);
+    ExpectMatch(inputs, target, {.ignore_index = 7, .chunk = chunk});
+    target.select(1, 4).fill_(-100);
+    ExpectMatch({inputs[0], inputs[1]}, target, {.mean = false, .chunk = chunk});
+  }
+}
+
+TEST(LinearCrossEntropy, SurvivesLargeLogits) {
+  const at::Tensor x = at::randn({9, 8}).mul(300);
+  const at::Tensor weight = at::randn({21, 8});
+  const at::Tensor target = at::randint(21, {9}, at::kLong);
+  internal::ExpectClose(LinearCrossEntropy(x, weight, target),
+                        at::cross_entropy_loss(at::linear(x, weight), target));
+  weight[20][0].fill_(NAN);
+  EXPECT_TRUE(std::isnan(LinearCrossEntropy(x, weight, target).item<float>()));
+}
+
+TEST(LinearCrossEntropy, TheMeanOfNothingIsNanWithZeroGradients) {
+  const at::Tensor weight = at::randn({21, 8}).requires_grad_();
+  const at::Tensor loss =
+      LinearCrossEntropy(at::randn({9, 8}), weight, at::full({9}, -100, at::kLong));
+  loss.backward();
+  EXPECT_TRUE(std::isnan(loss.item<float>()));
+  EXPECT_FALSE(weight.grad().any().item<bool>());
+}
+
+TEST(LinearCrossEntropy, RefusesBadTargets) {
+  for (const at::Tensor& target : {at::full({9}, 21, at::kLong), at::full({9}, -1, at::kLong),
+                                   at::full({8}, 0, at::kLong), at::full({9}, 0, at::kFloat)}) {
+    EXPECT_THROW(LinearCrossEntropy(at::randn({9, 8}), at::randn({21, 8}), target), c10::Error);
+  }
+}
+
+}  // namespace
+}  // namespace baton::kernels

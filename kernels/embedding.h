@@ -1,0 +1,20 @@
+// `at::embedding`, whose backward adds to the rows that were read. ATen's builds a gradient the
+// size of the whole table for every microbatch.
+//
+//   at::Tensor x = kernels::Embedding(table->weight, tokens);
+//
+// The gain needs a `module::GradientSink` on the weight. Anything but fp32 on the CPU, without
+// autocast, is left to ATen.
+#ifndef BATON_KERNELS_EMBEDDING_H_
+#define BATON_KERNELS_EMBEDDING_H_
+
+#include <ATen/core/Tensor.h>
+
+namespace baton::kernels {
+
+// Takes weight[rows, width] and integer indices of any shape. Throws if one is out of range.
+at::Tensor Embedding(const at::Tensor& weight, const at::Tensor& indices);
+
+}  // namespace baton::kernels
+
+#endif  // BATON_KERNELS_EMBEDDING_H_

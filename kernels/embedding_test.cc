@@ -1,0 +1,39 @@
+#include "baton/kernels/embedding.h"
+
+#include <ATen/ops/embedding.h>
+#include <ATen/ops/full.h>
+#include <ATen/ops/randint.h>
+#include <ATen/ops/randn.h>
+
+#include "baton/kernels/internal/parity.h"
+#include "gtest/gtest.h"
+
+namespace baton::kernels {
+namespace {
+
+using internal::ExpectParity;
+using internal::Tensors;
+
+TEST(Embedding, MatchesATen) {
+  for (const at::Tensor& indices : {at::randint(11, {7, 5}, at::kLong).t(),
+                                    at::randint(11, {40}, at::kInt), at::full({}, 3, at::kLong)}) {
+    ExpectParity([&](const Tensors& in) { return Embedding(in[0], indices); },
+                 [&](const Tensors& in) { return at::embedding(in[0], indices); },
+                 {at::randn({13, 19})}, /*first_parameter=*/0);
+  }
+}
+
+TEST(Embedding, NoIndicesGiveZeroGradients) {
+  const at::Tensor weight = at::randn({13, 19}).requires_grad_();
+  Embedding(weight, at::full({0}, 0, at::kLong)).sum().backward();
+  EXPECT_TRUE(weight.grad().equal(at::full({13, 19}, 0.0)));
+}
+
+TEST(Embedding, RefusesAnIndexOutOfRange) {
+  for (const int index : {-1, 13}) {
+    EXPECT_THROW(Embedding(at::randn({13, 19}), at::full({2}, index, at::kLong)), c10::Error);
+  }
+}
+
+}  // namespace
+}  // namespace baton::kernels

@@ -1,0 +1,48 @@
+// What the kernels' autograd functions share: when to step aside for ATen, and how a parameter's
+// gradient is delivered.
+#ifndef BATON_KERNELS_INTERNAL_FUNCTION_H_
+#define BATON_KERNELS_INTERNAL_FUNCTION_H_
+
+#include <ATen/core/Tensor.h>
+#include <c10/util/FunctionRef.h>
+#include <torch/csrc/autograd/custom_function.h>
+
+#include <cstddef>
+#include <initializer_list>
+#include <optional>
+
+#include "baton/module/gradient_sink.h"
+
+namespace baton::kernels::internal {
+
+using ::torch::autograd::AutogradContext;
+using ::torch::autograd::variable_list;
+
+// Whether the first is defined, all that are defined are ordinary fp32 CPU tensors with elements,
+// and autocast is off.
+bool ArePlainFloats(std::initializer_list<at::Tensor> tensors);
+
+// An autograd function takes an absent tensor as an empty optional, not as an undefined tensor.
+inline std::optional<at::Tensor> IfDefined(const at::Tensor& tensor) {
+  return tensor.defined() ? std::optional(tensor) : std::nullopt;
+}
+
+// For backward: gives `work` to the parameter's sink, or else does it if this pass needs the
+// gradient, and returns what backward should. `input` counts the function's defined tensor
+// arguments. The parameter may be undefined.
+at::Tensor ParameterGradient(AutogradContext* context, size_t input, const at::Tensor& parameter,
+                             module::GradientWork work);
+
+// Work that adds `scale` times a gradient that is already computed.
+module::GradientWork AddScaled(at::Tensor value, float scale = 1);
+
+// For backward under `create_graph`: differentiable gradients, by way of `reference`, which
+// computes the function's result from `inputs` in ATen. Those are its first arguments, of which
+// there are `arguments` in all.
+variable_list DifferentiableGradients(
+    variable_list inputs, size_t arguments, const at::Tensor& gradient,
+    c10::function_ref<at::Tensor(const variable_list&)> reference);
+
+}  // namespace baton::kernels::internal
+
+#endif  // BATON_KERNELS_INTERNAL_FUNCTION_H_

@@ -1,0 +1,26 @@
+// The test that every kernel passes: against a plain function, in double precision, in each of the
+// ways that backward can be run.
+#ifndef BATON_KERNELS_INTERNAL_PARITY_H_
+#define BATON_KERNELS_INTERNAL_PARITY_H_
+
+#include <ATen/core/Tensor.h>
+
+#include <functional>
+#include <vector>
+
+namespace baton::kernels::internal {
+
+using Tensors = std::vector<at::Tensor>;
+using TensorFunction = std::function<at::Tensor(const Tensors&)>;
+
+// Within `tolerance` times the largest expected magnitude.
+void ExpectClose(const at::Tensor& actual, const at::Tensor& expected, double tolerance = 2e-5);
+
+// Differentiates with respect to all of `inputs`, which are fp32. Those from `first_parameter` on
+// must send their gradients through a sink if they have one.
+void ExpectParity(const TensorFunction& kernel, const TensorFunction& plain, const Tensors& inputs,
+                  size_t first_parameter = 1);
+
+}  // namespace baton::kernels::internal
+
+#endif  // BATON_KERNELS_INTERNAL_PARITY_H_

@@ -1,0 +1,237 @@
+#include "baton/kernels/internal/rows.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <limits>
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#define BATON_AVX2 __attribute__((target("avx2,fma")))
+#else
+#define BATON_AVX2
+#endif
+#define BATON_INLINE BATON_AVX2 __attribute__((always_inline)) inline
+
+namespace baton::kernels::internal {
+namespace {
+
+constexpr int kLanes = 8;
+using Floats = float __attribute__((vector_size(kLanes * sizeof(float))));
+using Words = uint32_t __attribute__((vector_size(sizeof(Floats))));
+using Integers = int32_t __attribute__((vector_size(sizeof(Floats))));
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+BATON_INLINE Floats All(float x) { return Floats{x, x, x, x, x, x, x, x}; }
+
+BATON_INLINE Integers FirstLanes(int64_t count) {
+  return Integers{0, 1, 2, 3, 4, 5, 6, 7} < static_cast<int32_t>(count);
+}
+
+// The vector at x[i], with `fill` in place of x[n] and beyond.
+BATON_INLINE Floats Load(const float* x, int64_t i, int64_t n, float fill = 0) {
+  Floats value = {};
+  if (n - i >= kLanes) [[likely]] {
+    std::memcpy(&value, x + i, sizeof(value));
+    return value;
+  }
+#if defined(__x86_64__)
+  value = _mm256_maskload_ps(x + i, reinterpret_cast<__m256i>(FirstLanes(n - i)));
+#else
+  std::memcpy(&value, x + i, (n - i) * sizeof(float));
+#endif
+  return FirstLanes(n - i) ? value : All(fill);
+}
+
+BATON_INLINE void Store(float* x, int64_t i, int64_t n, Floats value) {
+  if (n - i >= kLanes) [[likely]] {
+    std::memcpy(x + i, &value, sizeof(value));
+    return;
+  }
+  // A masked store is slower than this on AMD's cores.
+#pragma GCC unroll 7
+  for (int lane = 0; lane < kLanes - 1; ++lane) {
+    if (lane < n - i) x[i + lane] = value[lane];
+  }
+}
+
+BATON_INLINE float Sum(Floats x) {
+  return ((x[0] + x[4]) + (x[2] + x[6])) + ((x[1] + x[5]) + (x[3] + x[7]));
+}
+
+BATON_INLINE Floats Sqrt(Floats x) {
+#if defined(__x86_64__)
+  return _mm256_sqrt_ps(x);
+#else
+  for (int lane = 0; lane < kLanes; ++lane) x[lane] = std::sqrt(x[lane]);
+  return x;
+#endif
+}
+
+// Beyond this, exp(-x) is negligible beside 1. Zero in its place keeps subnormal numbers, which
+// are slow, out of the products that follow.
+constexpr float kNegligible = 60;
+
+// For x up to 88. NaN stays NaN.
+BATON_INLINE Floats Exp(Floats x) {
+  // Adding 1.5 * 2^23 rounds to an integer, and leaves that in the low bits.
+  constexpr float kRound = 12582912;
+  const Floats rounded = x * 1.44269504F + kRound;
+  const Floats whole = rounded - kRound;
+  const Floats r = x - whole * 0.693359375F + whole * 2.12194440e-4F;  // log(2), in two parts.
+  Floats series = r * (1.0F / 5040) + 1.0F / 720;
+  series = series * r + 1.0F / 120;
+  series = series * r + 1.0F / 24;
+  series = series * r + 1.0F / 6;
+  series = series * r + 0.5F;
+  series = series * r + 1;
+  series = series * r + 1;
+  const auto power = reinterpret_cast<Floats>((reinterpret_cast<Words>(rounded) + 127) << 23);
+  return x < -kNegligible ? Floats{} : series * power;
+}
+
+// GELU is x * sigmoid(kLinear * x + kCubic * x^3).
+constexpr float kLinear = 1.59576912F;
+constexpr float kCubic = kLinear * 0.044715F;
+
+BATON_INLINE Floats GeluGate(Floats x) {
+  const Floats exponent = x * (x * x * -kCubic - kLinear);
+  return exponent > kNegligible ? Floats{} : 1 / (1 + Exp(exponent));
+}
+
+struct Moments {
+  float mean, inverse_deviation;
+};
+
+BATON_INLINE Moments MomentsOf(const float* x, float epsilon, int64_t n) {
+  // Summing differences from one element keeps a large common offset from swamping the spread.
+  Floats sum = {};
+  for (int64_t i = 0; i < n; i += kLanes) sum += Load(x, i, n, x[0]) - x[0];
+  const float mean = x[0] + Sum(sum) / static_cast<float>(n);
+  Floats squares = {};
+  for (int64_t i = 0; i < n; i += kLanes) {
+    const Floats centered = Load(x, i, n, mean) - mean;
+    squares += centered * centered;
+  }
+  return {mean, 1 / std::sqrt(Sum(squares) / static_cast<float>(n) + epsilon)};
+}
+
+}  // namespace
+
+bool CanRunRows() {
+#if defined(__x86_64__)
+  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+#else
+  return false;
+#endif
+}
+
+BATON_AVX2 void AddRow(const float* x, float* sum, int64_t n) {
+  for (int64_t i = 0; i < n; i += kLanes) Store(sum, i, n, Load(sum, i, n) + Load(x, i, n));
+}
+
+BATON_AVX2 void GeluRow(const float* x, float* y, int64_t n) {
+  for (int64_t i = 0; i < n; i += kLanes) {
+    const Floats value = Load(x, i, n);
+    Store(y, i, n, value * GeluGate(value));
+  }
+}
+
+BATON_AVX2 void GeluRowBackward(const float* x, float* gradient, int64_t n) {
+  for (int64_t i = 0; i < n; i += kLanes) {
+    const Floats value = Load(x, i, n);
+    const Floats gate = GeluGate(value);
+    const Floats inner = value * (value * value * (3 * kCubic) + kLinear);
+    Store(gradient, i, n, Load(gradient, i, n) * gate * (inner * (1 - gate) + 1));
+  }
+}
+
+BATON_AVX2 double SoftmaxRow(float* x, float scale, int64_t n) {
+  Floats highest = All(-kInfinity);
+  for (int64_t i = 0; i < n; i += kLanes) {
+    const Floats value = Load(x, i, n, -kInfinity);
+    highest = value > highest ? value : highest;
+  }
+  float top = highest[0];
+  for (int lane = 1; lane < kLanes; ++lane) top = highest[lane] > top ? highest[lane] : top;
+
+  // Summed in blocks, since one float would lose the small terms of a large vocabulary.
+  constexpr int64_t kBlock = 512;
+  double total = 0;
+  for (int64_t first = 0; first < n; first += kBlock) {
+    Floats sum = {};
+    for (int64_t i = first, end = std::min(n, first + kBlock); i < end; i += kLanes) {
+      const Floats value = Exp((Load(x, i, n, -kInfinity) - top) * scale);
+      Store(x, i, n, value);
+      sum += value;
+    }
+    total += Sum(sum);
+  }
+  const float inverse = 1 / static_cast<float>(total);
+  for (int64_t i = 0; i < n; i += kLanes) Store(x, i, n, Load(x, i, n) * inverse);
+  return static_cast<double>(top) * scale + std::log(static_cast<float>(total));
+}
+
+BATON_AVX2 void SoftmaxRowBackward(const float* y, float* gradient, float scale, int64_t n) {
+  Floats products = {};
+  for (int64_t i = 0; i < n; i += kLanes) products += Load(y, i, n) * Load(gradient, i, n);
+  const float expected = Sum(products);
+  for (int64_t i = 0; i < n; i += kLanes) {
+    Store(gradient, i, n, Load(y, i, n) * scale * (Load(gradient, i, n) - expected));
+  }
+}
+
+BATON_AVX2 void NormalizeRow(const float* x, const float* weight, const float* bias, float epsilon,
+                             float* y, int64_t n) {
+  const auto [mean, inverse] = MomentsOf(x, epsilon, n);
+  for (int64_t i = 0; i < n; i += kLanes) {
+    const Floats shift = bias == nullptr ? Floats{} : Load(bias, i, n);
+    Store(y, i, n, (Load(x, i, n) - mean) * inverse * Load(weight, i, n) + shift);
+  }
+}
+
+BATON_AVX2 void NormalizeRowBackward(const float* x, const float* weight, const float* dy,
+                                     float epsilon, float* dx, float* dweight, float* dbias,
+                                     int64_t n) {
+  const auto [mean, inverse] = MomentsOf(x, epsilon, n);
+  Floats sum = {};
+  Floats products = {};
+  for (int64_t i = 0; i < n; i += kLanes) {
+    const Floats normal = (Load(x, i, n, mean) - mean) * inverse;
+    const Floats incoming = Load(dy, i, n);
+    const Floats weighted = incoming * Load(weight, i, n);
+    sum += weighted;
+    products += weighted * normal;
+    Store(dweight, i, n, Load(dweight, i, n) + incoming * normal);
+    Store(dbias, i, n, Load(dbias, i, n) + incoming);
+  }
+  const float offset = Sum(sum) / static_cast<float>(n);
+  const float slope = Sum(products) / static_cast<float>(n);
+  for (int64_t i = 0; i < n; i += kLanes) {
+    const Floats normal = (Load(x, i, n) - mean) * inverse;
+    Store(dx, i, n, (Load(dy, i, n) * Load(weight, i, n) - offset - normal * slope) * inverse);
+  }
+}
+
+BATON_AVX2 void AdamWRow(const AdamWStep& step, const float* gradient, float* parameter,
+                         float* average, float* square, int64_t n) {
+  const auto factor = static_cast<float>(step.gradient_factor);
+  const auto decay = static_cast<float>(1 - step.rate * step.weight_decay);
+  const auto blend1 = static_cast<float>(1 - step.beta1);
+  const auto blend2 = static_cast<float>(1 - step.beta2);
+  const auto beta2 = static_cast<float>(step.beta2);
+  const auto epsilon = static_cast<float>(step.epsilon);
+  const auto rate = static_cast<float>(step.rate / (1 - std::pow(step.beta1, step.step)));
+  const auto unbias = static_cast<float>(1 / std::sqrt(1 - std::pow(step.beta2, step.step)));
+  for (int64_t i = 0; i < n; i += kLanes) {
+    const Floats g = Load(gradient, i, n) * factor;
+    const Floats old = Load(average, i, n);
+    const Floats m = old + (g - old) * blend1;
+    const Floats v = Load(square, i, n) * beta2 + g * blend2 * g;
+    Store(average, i, n, m);
+    Store(square, i, n, v);
+    Store(parameter, i, n, Load(parameter, i, n) * decay - m * rate / (Sqrt(v) * unbias + epsilon));
+  }
+}
+
+}  // namespace baton::kernels::internal

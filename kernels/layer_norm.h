@@ -1,0 +1,20 @@
+// `at::layer_norm` over the last dimension, with a backward of one pass, which a split backward
+// need not repeat for the parameters.
+//
+//   at::Tensor y = kernels::LayerNorm(x, norm->weight, norm->bias);
+//
+// Anything but fp32 on a CPU with AVX2, without autocast, is left to ATen.
+#ifndef BATON_KERNELS_LAYER_NORM_H_
+#define BATON_KERNELS_LAYER_NORM_H_
+
+#include <ATen/core/Tensor.h>
+
+namespace baton::kernels {
+
+// Takes x[..., width], and weight[width] and bias[width], either of which may be undefined.
+at::Tensor LayerNorm(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
+                     double epsilon = 1e-5);
+
+}  // namespace baton::kernels
+
+#endif  // BATON_KERNELS_LAYER_NORM_H_

@@ -1,0 +1,44 @@
+#include "baton/kernels/layer_norm.h"
+
+#include <ATen/ops/layer_norm.h>
+#include <ATen/ops/ones.h>
+#include <ATen/ops/randn.h>
+
+#include "baton/kernels/internal/parity.h"
+#include "gtest/gtest.h"
+
+namespace baton::kernels {
+namespace {
+
+using internal::ExpectParity;
+using internal::Tensors;
+
+at::Tensor Bias(const Tensors& in) { return in.size() > 2 ? in[2] : at::Tensor(); }
+
+at::Tensor Kernel(const Tensors& in) { return LayerNorm(in[0], in[1], Bias(in), 1e-3); }
+
+at::Tensor Plain(const Tensors& in) {
+  return at::layer_norm(in[0], in[1].sizes(), in[1], Bias(in), 1e-3);
+}
+
+TEST(LayerNorm, MatchesATen) {
+  ExpectParity(Kernel, Plain, {at::randn({5}), at::randn({5}), at::randn({5})});
+  ExpectParity(Kernel, Plain, {at::randn({3, 111, 203}), at::randn({203}), at::randn({203})});
+  ExpectParity(Kernel, Plain, {at::randn({64, 9}).t(), at::randn({64})});
+}
+
+TEST(LayerNorm, SurvivesALargeOffset) {
+  const at::Tensor x = at::randn({4, 1001}).add(1e4);
+  const at::Tensor weight = at::ones({1001});
+  internal::ExpectClose(Kernel({x, weight}), Plain({x.to(at::kDouble), weight.to(at::kDouble)}),
+                        5e-4);
+}
+
+TEST(LayerNorm, LeavesOtherShapesToATen) {
+  const at::Tensor x = at::randn({3, 9});
+  EXPECT_TRUE(LayerNorm(x, {}, {}).equal(at::layer_norm(x, {9})));
+  EXPECT_THROW(LayerNorm(x, at::ones({8}), {}), c10::Error);
+}
+
+}  // namespace
+}  // namespace baton::kernels

@@ -1,0 +1,23 @@
+// `at::linear`, with a faster product, and with gradients that accumulate in place.
+//
+//   at::Tensor hidden = kernels::Linear(x, up->weight, up->bias);
+//   at::Tensor y = kernels::GeluLinear(hidden, down->weight, down->bias);
+//
+// Where a parameter has a `module::GradientSink`, its gradient goes straight there, and a split
+// backward can put that work off. Anything but fp32 on the CPU, without autocast, is left to ATen.
+#ifndef BATON_KERNELS_LINEAR_H_
+#define BATON_KERNELS_LINEAR_H_
+
+#include <ATen/core/Tensor.h>
+
+namespace baton::kernels {
+
+// Takes x[..., in], weight[out, in] and, optionally, bias[out].
+at::Tensor Linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias = {});
+
+// `Linear(at::gelu(x, "tanh"), weight, bias)`, which keeps only x for backward: half as much.
+at::Tensor GeluLinear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias = {});
+
+}  // namespace baton::kernels
+
+#endif  // BATON_KERNELS_LINEAR_H_
