@@ -1,16 +1,21 @@
 #include "baton/module/layers.h"
 
-#include <algorithm>
 #include <set>
 
 #include "absl/algorithm/container.h"
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 
 namespace baton::module {
 
 Layers& Layers::Append(Entry entry) {
-  if (entry.factory) modules_.push_back(static_cast<int>(entries_.size()));
+  const int index = static_cast<int>(entries_.size());
+  if (entry.factory) {
+    if (std::exchange(split_next_, false) && size() > 0) splits_.push_back(size());
+    layer_by_name_.emplace(entry.name, size());
+    modules_.push_back(index);
+  }
+  for (const std::string& name : entry.options.reads) uses_[name].reads.push_back(index);
+  for (const std::string& name : entry.options.writes) uses_[name].writes.push_back(index);
   entries_.push_back(std::move(entry));
   return *this;
 }
@@ -24,7 +29,7 @@ Layers& Layers::AddFunction(std::string name, std::function<void(Values&)> funct
 }
 
 Layers& Layers::Split() {
-  splits_.push_back(size());
+  split_next_ = true;
   return *this;
 }
 
@@ -46,7 +51,7 @@ Layers& Layers::Tie(std::string first, std::string second) {
 }
 
 Layers& Layers::Keep(std::string name) {
-  kept_.push_back(std::move(name));
+  uses_[std::move(name)].kept = true;
   return *this;
 }
 
@@ -59,6 +64,13 @@ absl::Status Layers::Validate() const {
     }
     if (!entry.factory && !entry.function) {
       return absl::InvalidArgumentError(absl::StrCat("function '", entry.name, "' is null"));
+    }
+    std::set<std::string_view> writes;
+    for (const std::string& value : entry.options.writes) {
+      if (!writes.insert(value).second && value != kAuxiliaryLoss) {
+        return absl::InvalidArgumentError(
+            absl::StrCat("layer '", entry.name, "' writes '", value, "' twice"));
+      }
     }
   }
   for (const auto& tie : ties_) {
@@ -73,12 +85,14 @@ absl::Status Layers::Validate() const {
 }
 
 int Layers::LayerOf(std::string_view parameter) const {
-  int longest = -1;
-  for (int layer = 0; layer < size(); ++layer) {
-    const bool begins = name(layer).empty() || absl::StartsWith(parameter, name(layer) + ".");
-    if (begins && (longest < 0 || name(layer).size() > name(longest).size())) longest = layer;
-  }
-  return longest;
+  std::string_view prefix = parameter;
+  do {
+    const size_t dot = prefix.rfind('.');
+    prefix = prefix.substr(0, dot == std::string_view::npos ? 0 : dot);
+    const auto found = layer_by_name_.find(prefix);
+    if (found != layer_by_name_.end()) return found->second;
+  } while (!prefix.empty());
+  return -1;
 }
 
 int Layers::FirstEntry(int layer) const {
@@ -87,24 +101,21 @@ int Layers::FirstEntry(int layer) const {
 }
 
 bool Layers::WrittenBefore(int layer, const std::string& name) const {
-  return std::any_of(entries_.begin(), entries_.begin() + FirstEntry(layer),
-                     [&](const Entry& e) { return absl::c_linear_search(e.options.writes, name); });
+  const auto uses = uses_.find(name);
+  return uses != uses_.end() && !uses->second.writes.empty() &&
+         uses->second.writes.front() < FirstEntry(layer);
 }
 
 bool Layers::NeededAt(int layer, const std::string& name) const {
-  if (name == kAuxiliaryLoss) return true;
-  const auto first = entries_.begin() + FirstEntry(layer);
-  for (auto entry = first; entry != entries_.end(); ++entry) {
-    if (absl::c_linear_search(entry->options.reads, name)) return true;
-    if (absl::c_linear_search(entry->options.writes, name)) return false;
-  }
-  if (absl::c_linear_search(kept_, name)) return true;
-  // A value that was written and that nothing has read can only be meant for the loss.
-  for (auto entry = std::reverse_iterator(first); entry != entries_.rend(); ++entry) {
-    if (absl::c_linear_search(entry->options.writes, name)) return true;
-    if (absl::c_linear_search(entry->options.reads, name)) return !WrittenBefore(layer, name);
-  }
-  return true;
+  const auto uses = uses_.find(name);
+  if (name == kAuxiliaryLoss || uses == uses_.end()) return true;
+  const auto& [reads, writes, kept] = uses->second;
+  const auto read = absl::c_lower_bound(reads, FirstEntry(layer));
+  const auto write = absl::c_lower_bound(writes, FirstEntry(layer));
+  if (write != writes.end()) return read != reads.end() && *read <= *write;
+  if (read != reads.end() || kept) return true;
+  // An input, or a value that nothing has read since it was written, may be meant for the loss.
+  return writes.empty() || reads.empty() || writes.back() >= reads.back();
 }
 
 }  // namespace baton::module

@@ -11,6 +11,7 @@
 #define BATON_MODULE_LAYERS_H_
 
 #include <functional>
+#include <map>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -48,7 +49,8 @@ class Layers {
   Layers& AddFunction(std::string name, std::function<void(Values&)> function,
                       LayerOptions options = {});
 
-  // Marks that a pipeline stage should begin with the next layer.
+  // Marks that a pipeline stage should begin with the next layer. A mark that has no layer on one
+  // side, or that repeats another, is ignored.
   Layers& Split();
 
   // Makes two parameters one, with the name and the initial value of `first`.
@@ -87,6 +89,13 @@ class Layers {
     std::function<void(Values&)> function;
   };
 
+  // The entries that read and that write a named value, in order.
+  struct Uses {
+    std::vector<int> reads;
+    std::vector<int> writes;
+    bool kept = false;
+  };
+
   Layers& Append(Entry entry);
   // The first entry that runs as part of `layer`.
   int FirstEntry(int layer) const;
@@ -95,7 +104,9 @@ class Layers {
   std::vector<int> modules_;  // For each layer, its entry.
   std::vector<int> splits_;
   std::vector<std::vector<std::string>> ties_;
-  std::vector<std::string> kept_;
+  bool split_next_ = false;
+  std::map<std::string, Uses> uses_;
+  std::map<std::string, int, std::less<>> layer_by_name_;
 };
 
 }  // namespace baton::module

@@ -24,10 +24,10 @@ std::string FullName(const std::string& layer, const std::string& name) {
   return layer.empty() ? name : absl::StrCat(layer, ".", name);
 }
 
-const std::string* NameOf(const NamedTensors& tensors, const at::Tensor& tensor) {
-  const auto found =
-      absl::c_find_if(tensors, [&](const auto& item) { return item->is_same(tensor); });
-  return found == tensors.end() ? nullptr : &found->key();
+std::vector<std::string> LayerNames(const Layers& layers) {
+  std::vector<std::string> names;
+  for (int layer = 0; layer < layers.size(); ++layer) names.push_back(layers.name(layer));
+  return names;
 }
 
 const at::Tensor& Read(const Values& values, const std::string& name) {
@@ -38,9 +38,17 @@ const at::Tensor& Read(const Values& values, const std::string& name) {
                                            absl::StrJoin(values.named, ", ", key), ")"));
 }
 
-void Write(Values& values, const std::string& name, const at::Tensor& value) {
+void Write(Values& values, const LayerOptions& options, const std::string& name, at::Tensor value) {
   at::Tensor& slot = values.named[name];
-  slot = name == kAuxiliaryLoss && slot.defined() ? slot + value : value;
+  if (name == kAuxiliaryLoss) {
+    if (!value.defined() || value.numel() != 1) {
+      throw std::invalid_argument(absl::StrCat("its '", name, "' is not a scalar"));
+    }
+    if (value.dim() > 0) value = value.squeeze();
+    // One that reads the sum so far gives the new sum.
+    if (slot.defined() && !absl::c_linear_search(options.reads, name)) value = slot + value;
+  }
+  slot = std::move(value);
 }
 
 void RunModule(const internal::ErasedModule& erased, const LayerOptions& options, Values& values) {
@@ -70,7 +78,7 @@ void RunModule(const internal::ErasedModule& erased, const LayerOptions& options
   }
   const size_t unnamed = outputs.size() - options.writes.size();
   for (size_t i = 0; i < options.writes.size(); ++i) {
-    Write(values, options.writes[i], outputs[unnamed + i]);
+    Write(values, options, options.writes[i], outputs[unnamed + i]);
   }
   outputs.resize(unnamed);
   outputs.insert(outputs.end(), rest, values.positional.end());
@@ -91,10 +99,13 @@ void RunFunction(const std::function<void(Values&)>& function, const LayerOption
     }
   }
   values.positional = std::move(seen.positional);
-  for (const std::string& name : options.writes) Write(values, name, Read(seen, name));
+  for (const std::string& name : options.writes) Write(values, options, name, Read(seen, name));
 }
 
 }  // namespace
+
+Stack::Stack(Layers layers, c10::Device device)
+    : layers_(std::move(layers)), device_(device), hooks_(LayerNames(layers_)) {}
 
 absl::StatusOr<Stack> Stack::Build(const Layers& layers, const StackOptions& options) {
   ABSL_RETURN_IF_ERROR(layers.Validate());
@@ -107,8 +118,10 @@ absl::StatusOr<Stack> Stack::Build(const Layers& layers, const StackOptions& opt
     }
     ABSL_ASSIGN_OR_RETURN(stack.modules_[layer], stack.Make(layer, options.seed));
   }
+  std::unordered_map<const void*, std::string> names;
   for (const auto& [layer, unused] : stack.modules_) {
-    ABSL_RETURN_IF_ERROR(base::Catching([&] { return stack.Register(layer, options.seed); }));
+    ABSL_RETURN_IF_ERROR(
+        base::Catching([&] { return stack.Register(layer, options.seed, names); }));
   }
   return stack;
 }
@@ -125,7 +138,8 @@ absl::StatusOr<internal::ErasedModule> Stack::Make(int layer, uint64_t seed) con
   return erased;
 }
 
-absl::Status Stack::Register(int layer, uint64_t seed) {
+absl::Status Stack::Register(int layer, uint64_t seed,
+                             std::unordered_map<const void*, std::string>& names) {
   const torch::nn::Module& module = *modules_.at(layer).module;
   NamedTensors own;
   for (const auto& item : module.named_parameters()) {
@@ -140,17 +154,18 @@ absl::Status Stack::Register(int layer, uint64_t seed) {
     }
   }
   for (const auto& item : own) {
-    const auto tie = absl::c_find_if(layers_.ties(), [&](const auto& names) {
-      return absl::c_linear_search(names, item.key());
-    });
+    const auto tie = absl::c_find_if(
+        layers_.ties(), [&](const auto& tied) { return absl::c_linear_search(tied, item.key()); });
+    const auto [twin, is_new] = names.emplace(item->unsafeGetTensorImpl(), item.key());
     if (tie != layers_.ties().end()) {
       ABSL_RETURN_IF_ERROR(TieParameter(*tie, item.key(), item.value(), seed));
-    } else if (const std::string* twin = NameOf(parameters_, item.value()); twin == nullptr) {
+    } else if (is_new) {
       parameters_.insert(item.key(), item.value());
-    } else if (!own.contains(*twin)) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          "'", *twin, "' and '", item.key(), "' are one tensor, which they cannot be on separate ",
-          "ranks; let each factory make its own, and Tie them"));
+    } else if (!own.contains(twin->second)) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("'", twin->second, "' and '", item.key(),
+                       "' are one tensor, which they cannot be on separate ",
+                       "ranks; let each factory make its own, and Tie them"));
     }
   }
   for (const auto& item : module.named_buffers()) {
@@ -210,21 +225,36 @@ Values Stack::ForwardLayer(int layer, Values values, std::optional<uint64_t> see
   TORCH_CHECK(built != modules_.end(), "layer ", layer, " was not built");
   for (int index = layers_.FirstEntry(layer); index < layers_.FirstEntry(layer + 1); ++index) {
     const Layers::Entry& entry = layers_.entries_[index];
-    if (seed) SeedGenerators(DeriveSeed(*seed, entry.name), device_);
+    // After the hooks before it, so that one that draws does not change what the layer draws.
+    const auto reseed = [&] {
+      if (seed) SeedGenerators(DeriveSeed(*seed, entry.name), device_);
+    };
     try {
       if (entry.function) {
+        reseed();
         RunFunction(entry.function, entry.options, values);
       } else {
-        RunModule(built->second, entry.options, values);
+        hooks_.Run(entry.name, values, [&] {
+          reseed();
+          RunModule(built->second, entry.options, values);
+        });
       }
     } catch (const std::exception& error) {
       throw std::runtime_error(
           absl::StrCat("layer '", entry.name, "': ", base::FromException(error).message()));
     }
   }
-  std::erase_if(values.named, [&](const auto& item) {
-    return layers_.WrittenBefore(layer + 1, item.first) && !layers_.NeededAt(layer + 1, item.first);
-  });
+  // Only a value that was just read or written can have become unneeded.
+  for (int index = layers_.FirstEntry(layer); index < layers_.FirstEntry(layer + 1); ++index) {
+    const LayerOptions& options = layers_.entries_[index].options;
+    for (const auto* names : {&options.reads, &options.writes}) {
+      for (const std::string& name : *names) {
+        if (layers_.WrittenBefore(layer + 1, name) && !layers_.NeededAt(layer + 1, name)) {
+          values.named.erase(name);
+        }
+      }
+    }
+  }
   return values;
 }
 

@@ -11,9 +11,12 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "baton/module/hooks.h"
 #include "baton/module/layers.h"
 #include "baton/module/values.h"
 
@@ -40,6 +43,10 @@ class Stack {
   // The same for one layer, with the functions that stay with it.
   Values ForwardLayer(int layer, Values values, std::optional<uint64_t> seed = std::nullopt) const;
 
+  // A hook sees all the values that go into a layer or come out of it, passing ones included.
+  // Functions have no hooks. A hook on a layer that another rank holds never runs here.
+  Hooks& hooks() const { return hooks_; }
+
   // Puts every module in training or evaluation mode.
   void Train(bool on = true);
 
@@ -54,15 +61,18 @@ class Stack {
   c10::Device device() const { return device_; }
 
  private:
-  Stack(Layers layers, c10::Device device) : layers_(std::move(layers)), device_(device) {}
+  Stack(Layers layers, c10::Device device);
 
   absl::StatusOr<internal::ErasedModule> Make(int layer, uint64_t seed) const;
-  absl::Status Register(int layer, uint64_t seed);
+  // `names` has the name of each tensor that is registered so far.
+  absl::Status Register(int layer, uint64_t seed,
+                        std::unordered_map<const void*, std::string>& names);
   absl::Status TieParameter(const std::vector<std::string>& tie, const std::string& name,
                             const at::Tensor& parameter, uint64_t seed);
 
   Layers layers_;
   c10::Device device_;
+  mutable Hooks hooks_;
   std::map<int, internal::ErasedModule> modules_;
   NamedTensors parameters_;
   NamedTensors buffers_;

@@ -13,7 +13,9 @@
 #include <vector>
 
 namespace torch::nn {
+class AnyModule;
 class Module;
+class SequentialImpl;
 }  // namespace torch::nn
 
 namespace baton::module::internal {
@@ -53,11 +55,19 @@ void BindForward(ErasedModule& erased, Impl* impl, std::index_sequence<kIndex...
   }
 }
 
+// These two take any arguments at compile time, so what they accept is found out at run time.
+ErasedModule EraseAny(const torch::nn::AnyModule& module);
+ErasedModule EraseSequential(const std::shared_ptr<torch::nn::SequentialImpl>& sequential);
+
+inline ErasedModule Erase(ErasedModule erased) { return erased; }
+
 // `made` is a module holder such as `torch::nn::Linear`, or a shared pointer to a module.
 template <typename Made>
 ErasedModule Erase(Made made) {
   if constexpr (requires { made.ptr(); }) {
     return Erase(made.ptr());
+  } else if constexpr (std::is_same_v<Made, std::shared_ptr<torch::nn::SequentialImpl>>) {
+    return EraseSequential(made);
   } else {
     ErasedModule erased{.module = made, .forward = {}};
     [&]<size_t... kCount>(std::index_sequence<kCount...> /*unused*/) {

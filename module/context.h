@@ -1,0 +1,57 @@
+// What model code can ask about the pass that it runs in.
+//
+//   if (!module::IsRecomputing() && !module::IsProfiling()) tokens_seen_ += x.numel();
+//
+// Each answer belongs to the calling thread, and holds while the matching scope lives. Scopes nest.
+#ifndef BATON_MODULE_CONTEXT_H_
+#define BATON_MODULE_CONTEXT_H_
+
+#include <optional>
+
+namespace baton::module {
+
+// Whether this pass repeats an earlier one, to get back what it saved for backward.
+bool IsRecomputing();
+
+// Whether this pass only measures the model, and is no part of training.
+bool IsProfiling();
+
+// The pipeline stage that is running, if one is.
+std::optional<int> PipelineStage();
+
+class RecomputingScope {
+ public:
+  RecomputingScope();
+  RecomputingScope(const RecomputingScope&) = delete;
+  RecomputingScope& operator=(const RecomputingScope&) = delete;
+  ~RecomputingScope();
+
+ private:
+  bool before_;
+};
+
+class ProfilingScope {
+ public:
+  ProfilingScope();
+  ProfilingScope(const ProfilingScope&) = delete;
+  ProfilingScope& operator=(const ProfilingScope&) = delete;
+  ~ProfilingScope();
+
+ private:
+  bool before_;
+};
+
+class StageScope {
+ public:
+  explicit StageScope(std::optional<int> stage);
+  StageScope(const StageScope&) = delete;
+  StageScope& operator=(const StageScope&) = delete;
+  ~StageScope();
+
+ private:
+  std::optional<int> before_;
+};
+
+}  // namespace baton::module
+
+#endif  // BATON_MODULE_CONTEXT_H_
