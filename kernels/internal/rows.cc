@@ -1,6 +1,7 @@
 #include "baton/kernels/internal/rows.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -12,6 +13,7 @@
 #define BATON_AVX2
 #endif
 #define BATON_INLINE BATON_AVX2 __attribute__((always_inline)) inline
+#define BATON_EACH(j) _Pragma("GCC unroll 4") for (int64_t j = 0; j < kGroup; ++j)
 
 namespace baton::kernels::internal {
 namespace {
@@ -38,7 +40,7 @@ BATON_INLINE Floats Load(const float* x, int64_t i, int64_t n, float fill = 0) {
 #if defined(__x86_64__)
   value = _mm256_maskload_ps(x + i, reinterpret_cast<__m256i>(FirstLanes(n - i)));
 #else
-  std::memcpy(&value, x + i, (n - i) * sizeof(float));
+  std::memcpy(&value, x + i, std::max<int64_t>(0, n - i) * sizeof(float));
 #endif
   return FirstLanes(n - i) ? value : All(fill);
 }
@@ -68,35 +70,65 @@ BATON_INLINE Floats Sqrt(Floats x) {
 #endif
 }
 
+// Long chains of dependent operations are run on several vectors in step, since the processor does
+// not look far enough ahead to overlap them by itself.
+constexpr int64_t kGroup = 4;
+using Group = std::array<Floats, kGroup>;
+
+BATON_INLINE Group LoadGroup(const float* x, int64_t i, int64_t n, float fill = 0) {
+  Group group;
+  if (n - i >= kGroup * kLanes) [[likely]] {
+    BATON_EACH(j) group[j] = Load(x + i, j * kLanes, kGroup * kLanes);
+  } else {
+    BATON_EACH(j) group[j] = Load(x, i + j * kLanes, n, fill);
+  }
+  return group;
+}
+
+BATON_INLINE void StoreGroup(float* x, int64_t i, int64_t n, const Group& group) {
+  if (n - i >= kGroup * kLanes) [[likely]] {
+    BATON_EACH(j) Store(x + i, j * kLanes, kGroup * kLanes, group[j]);
+  } else {
+    BATON_EACH(j) if (i + j * kLanes < n) Store(x, i + j * kLanes, n, group[j]);
+  }
+}
+
+BATON_INLINE float Sum(const Group& x) { return Sum((x[0] + x[1]) + (x[2] + x[3])); }
+
 // Beyond this, exp(-x) is negligible beside 1. Zero in its place keeps subnormal numbers, which
 // are slow, out of the products that follow.
 constexpr float kNegligible = 60;
 
 // For x up to 88. NaN stays NaN.
-BATON_INLINE Floats Exp(Floats x) {
-  // Adding 1.5 * 2^23 rounds to an integer, and leaves that in the low bits.
-  constexpr float kRound = 12582912;
-  const Floats rounded = x * 1.44269504F + kRound;
-  const Floats whole = rounded - kRound;
-  const Floats r = x - whole * 0.693359375F + whole * 2.12194440e-4F;  // log(2), in two parts.
-  Floats series = r * (1.0F / 5040) + 1.0F / 720;
-  series = series * r + 1.0F / 120;
-  series = series * r + 1.0F / 24;
-  series = series * r + 1.0F / 6;
-  series = series * r + 0.5F;
-  series = series * r + 1;
-  series = series * r + 1;
-  const auto power = reinterpret_cast<Floats>((reinterpret_cast<Words>(rounded) + 127) << 23);
-  return x < -kNegligible ? Floats{} : series * power;
+BATON_INLINE Group Exp(const Group& x) {
+  // Adding 1.5 * 2^23 rounds to an integer, and leaves that in the low bits: here, an exponent.
+  constexpr float kRound = 12582912 + 127;
+  Group power, rest, series;
+  BATON_EACH(j) {
+    const Floats rounded = x[j] * 1.44269504F + kRound;
+    const Floats whole = rounded - kRound;
+    rest[j] = x[j] - whole * 0.693359375F + whole * 2.12194440e-4F;  // log(2), in two parts.
+    power[j] = reinterpret_cast<Floats>(reinterpret_cast<Words>(rounded) << 23);
+    series[j] = All(1.0F / 5040);
+  }
+#pragma GCC unroll 7
+  for (const float term : {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F}) {
+    BATON_EACH(j) series[j] = series[j] * rest[j] + term;
+  }
+  BATON_EACH(j) series[j] = x[j] < -kNegligible ? Floats{} : series[j] * power[j];
+  return series;
 }
 
 // GELU is x * sigmoid(kLinear * x + kCubic * x^3).
 constexpr float kLinear = 1.59576912F;
 constexpr float kCubic = kLinear * 0.044715F;
 
-BATON_INLINE Floats GeluGate(Floats x) {
-  const Floats exponent = x * (x * x * -kCubic - kLinear);
-  return exponent > kNegligible ? Floats{} : 1 / (1 + Exp(exponent));
+BATON_INLINE Group GeluGate(const Group& x) {
+  Group exponent;
+  BATON_EACH(j) exponent[j] = x[j] * (x[j] * x[j] * -kCubic - kLinear);
+  Group gate = Exp(exponent);
+  BATON_EACH(j) gate[j] = exponent[j] > kNegligible ? Floats{} : 1 / (1 + gate[j]);
+  return gate;
 }
 
 struct Moments {
@@ -105,13 +137,16 @@ struct Moments {
 
 BATON_INLINE Moments MomentsOf(const float* x, float epsilon, int64_t n) {
   // Summing differences from one element keeps a large common offset from swamping the spread.
-  Floats sum = {};
-  for (int64_t i = 0; i < n; i += kLanes) sum += Load(x, i, n, x[0]) - x[0];
+  Group sum = {};
+  for (int64_t i = 0; i < n; i += kGroup * kLanes) {
+    const Group values = LoadGroup(x, i, n, x[0]);
+    BATON_EACH(j) sum[j] += values[j] - x[0];
+  }
   const float mean = x[0] + Sum(sum) / static_cast<float>(n);
-  Floats squares = {};
-  for (int64_t i = 0; i < n; i += kLanes) {
-    const Floats centered = Load(x, i, n, mean) - mean;
-    squares += centered * centered;
+  Group squares = {};
+  for (int64_t i = 0; i < n; i += kGroup * kLanes) {
+    const Group values = LoadGroup(x, i, n, mean);
+    BATON_EACH(j) squares[j] += (values[j] - mean) * (values[j] - mean);
   }
   return {mean, 1 / std::sqrt(Sum(squares) / static_cast<float>(n) + epsilon)};
 }
@@ -131,18 +166,24 @@ BATON_AVX2 void AddRow(const float* x, float* sum, int64_t n) {
 }
 
 BATON_AVX2 void GeluRow(const float* x, float* y, int64_t n) {
-  for (int64_t i = 0; i < n; i += kLanes) {
-    const Floats value = Load(x, i, n);
-    Store(y, i, n, value * GeluGate(value));
+  for (int64_t i = 0; i < n; i += kGroup * kLanes) {
+    Group values = LoadGroup(x, i, n);
+    const Group gate = GeluGate(values);
+    BATON_EACH(j) values[j] *= gate[j];
+    StoreGroup(y, i, n, values);
   }
 }
 
 BATON_AVX2 void GeluRowBackward(const float* x, float* gradient, int64_t n) {
-  for (int64_t i = 0; i < n; i += kLanes) {
-    const Floats value = Load(x, i, n);
-    const Floats gate = GeluGate(value);
-    const Floats inner = value * (value * value * (3 * kCubic) + kLinear);
-    Store(gradient, i, n, Load(gradient, i, n) * gate * (inner * (1 - gate) + 1));
+  for (int64_t i = 0; i < n; i += kGroup * kLanes) {
+    const Group values = LoadGroup(x, i, n);
+    const Group gate = GeluGate(values);
+    Group result = LoadGroup(gradient, i, n);
+    BATON_EACH(j) {
+      const Floats inner = values[j] * (values[j] * values[j] * (3 * kCubic) + kLinear);
+      result[j] *= gate[j] * (inner * (1 - gate[j]) + 1);
+    }
+    StoreGroup(gradient, i, n, result);
   }
 }
 
@@ -160,10 +201,12 @@ BATON_AVX2 double SoftmaxRow(float* x, float scale, int64_t n) {
   double total = 0;
   for (int64_t first = 0; first < n; first += kBlock) {
     Floats sum = {};
-    for (int64_t i = first, end = std::min(n, first + kBlock); i < end; i += kLanes) {
-      const Floats value = Exp((Load(x, i, n, -kInfinity) - top) * scale);
-      Store(x, i, n, value);
-      sum += value;
+    for (int64_t i = first, end = std::min(n, first + kBlock); i < end; i += kGroup * kLanes) {
+      Group values = LoadGroup(x, i, n, -kInfinity);
+      BATON_EACH(j) values[j] = (values[j] - top) * scale;
+      values = Exp(values);
+      StoreGroup(x, i, n, values);
+      BATON_EACH(j) sum += values[j];
     }
     total += Sum(sum);
   }
