@@ -41,6 +41,7 @@ class ModuleHooks {
     internal::TensorSlots outputs;
     inputs.Add(arguments);
     Values values{.positional = inputs.Get(), .named = {}};
+    // NOLINTNEXTLINE(bugprone-use-after-move): `Lent` touches only those that were not moved.
     const auto forward = [&] {
       inputs.Set(name_, values);
       return std::apply(

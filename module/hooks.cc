@@ -67,6 +67,7 @@ HookHandle Hooks::Add(const std::string* layer, Entry entry) {
   if (!entry.before && !entry.after && !entry.around) throw std::invalid_argument("a null hook");
   if (layer != nullptr && !state_->on_layer.contains(*layer)) {
     std::vector<std::string> names;
+    names.reserve(state_->on_layer.size());
     for (const auto& [name, unused] : state_->on_layer) names.push_back(name);
     throw std::invalid_argument(
         absl::StrCat("no layer '", *layer, "' to hook", internal::SuggestNearest(*layer, names)));

@@ -38,7 +38,7 @@ struct Block : nn::Cloneable<Block> {
 };
 
 struct Fork : nn::Module {
-  std::tuple<Tensor, int> forward(Tensor x, std::optional<Tensor> y, int& calls) {
+  std::tuple<Tensor, int> forward(const Tensor& x, const std::optional<Tensor>& y, int& calls) {
     return {x + y.value_or(x), ++calls};
   }
 };
@@ -50,7 +50,7 @@ Stack TwoBlocks() {
   return Stack::Build(layers).value();
 }
 
-Hook Log(std::vector<std::string>& log, std::string what) {
+Hook Log(std::vector<std::string>& log, const std::string& what) {
   return [&log, what](const std::string& layer, Values&) { log.push_back(what + layer); };
 }
 

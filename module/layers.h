@@ -38,10 +38,11 @@ class Layers {
   // A parameter's full name is the layer's, a dot and its own. An empty `name` adds no prefix.
   template <typename Factory>
   Layers& Add(std::string name, Factory factory, LayerOptions options = {}) {
-    return Append({.name = std::move(name),
-                   .options = std::move(options),
-                   .factory = [factory = std::move(factory)] { return internal::Erase(factory()); },
-                   .function = nullptr});
+    Entry entry;
+    entry.name = std::move(name);
+    entry.options = std::move(options);
+    entry.factory = [factory = std::move(factory)] { return internal::Erase(factory()); };
+    return Append(std::move(entry));
   }
 
   // Appends a plain function, which sees every positional value and the named ones that it reads.

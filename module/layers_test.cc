@@ -54,6 +54,7 @@ Tensor Number(double value) { return at::full({}, value, at::kFloat); }
 
 std::vector<float> Numbers(const Values& values) {
   std::vector<float> numbers;
+  numbers.reserve(values.positional.size());
   for (const Tensor& tensor : values.positional) numbers.push_back(tensor.item<float>());
   return numbers;
 }

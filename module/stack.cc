@@ -26,6 +26,7 @@ std::string FullName(const std::string& layer, const std::string& name) {
 
 std::vector<std::string> LayerNames(const Layers& layers) {
   std::vector<std::string> names;
+  names.reserve(layers.size());
   for (int layer = 0; layer < layers.size(); ++layer) names.push_back(layers.name(layer));
   return names;
 }

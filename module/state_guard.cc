@@ -114,6 +114,7 @@ std::string StateGuard::Difference(const Snapshot& before, const at::Tensor& now
 absl::Status StateGuard::Check() const {
   // Counted first, since the walk below makes handles of its own.
   std::vector<bool> abandoned;
+  abandoned.reserve(snapshots_.size());
   for (const Snapshot& before : snapshots_) {
     abandoned.push_back(before.known_handles == before.entry.tensor.use_count());
   }

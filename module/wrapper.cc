@@ -45,8 +45,11 @@ torch::nn::Module& Unwrap(torch::nn::Module& module) {
 }
 
 const torch::nn::Module& Unwrap(const torch::nn::Module& module) {
-  const auto* wrapper = dynamic_cast<const WrapperBase*>(&module);
-  return wrapper == nullptr ? module : Unwrap(*wrapper->inner_module());
+  const torch::nn::Module* inner = &module;
+  while (const auto* wrapper = dynamic_cast<const WrapperBase*>(inner)) {
+    inner = wrapper->inner_module().get();
+  }
+  return *inner;
 }
 
 }  // namespace baton::module

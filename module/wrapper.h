@@ -104,6 +104,10 @@ struct Forwarding {
     auto& self = static_cast<Self&>(*this);
     return self.Call(self.inner(), std::forward<Args>(args)...);
   }
+
+ private:
+  friend Self;
+  Forwarding() = default;
 };
 template <typename Self, typename Impl, typename Result, typename... Args>
 struct Forwarding<Self, Impl, Result(Args...)> {
@@ -111,6 +115,10 @@ struct Forwarding<Self, Impl, Result(Args...)> {
     auto& self = static_cast<Self&>(*this);
     return self.Call(self.inner(), std::forward<Args>(args)...);
   }
+
+ private:
+  friend Self;
+  Forwarding() = default;
 };
 
 }  // namespace internal

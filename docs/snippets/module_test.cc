@@ -92,7 +92,7 @@ TEST(ModuleDocs, Wrappers) {
 
 TEST(ModuleDocs, Storage) {
   const torch::Tensor tensor = torch::arange(8, torch::kInt);
-  c10::Storage storage = tensor.storage();
+  const c10::Storage& storage = tensor.storage();
   torch::Tensor view = torch::empty({0}, torch::kInt).set_(storage, /*storage_offset=*/2, {2, 3});
   EXPECT_EQ(storage.nbytes(), 32);
   EXPECT_TRUE(view.is_alias_of(tensor));

@@ -63,7 +63,7 @@ inline ErasedModule Erase(ErasedModule erased) { return erased; }
 
 // `made` is a module holder such as `torch::nn::Linear`, or a shared pointer to a module.
 template <typename Made>
-ErasedModule Erase(Made made) {
+ErasedModule Erase(const Made& made) {
   if constexpr (requires { made.ptr(); }) {
     return Erase(made.ptr());
   } else if constexpr (std::is_same_v<Made, std::shared_ptr<torch::nn::SequentialImpl>>) {

@@ -54,6 +54,7 @@ class TensorSlots {
 
   std::vector<at::Tensor> Get() const {
     std::vector<at::Tensor> tensors;
+    tensors.reserve(slots_.size());
     for (const at::Tensor* slot : slots_) tensors.push_back(*slot);
     return tensors;
   }
