@@ -47,7 +47,7 @@ class Balancer {
     // Each cut is sought near a feasible guess. The radius covers every layer of a real model, and
     // bounds the work on huge inputs.
     const std::vector<int> guess = GuessCuts();
-    const int radius = std::max(2, 100'000 / stages_);
+    const int radius = layers_ <= 100'000 / stages_ ? layers_ : std::max(2, 20'000 / stages_);
     std::vector<Window> windows(stages_ + 1);
     windows[0].choices.resize(1);
     for (int cut = 1; cut <= stages_; ++cut) {
@@ -86,8 +86,13 @@ class Balancer {
   // The furthest end of a stage that starts at `begin` and costs at most `limit`.
   int LastEnd(int begin, int64_t limit) const {
     if (sums_.back() - sums_[begin] <= limit) return layers_;
-    const auto past = std::upper_bound(sums_.begin() + begin, sums_.end(), sums_[begin] + limit);
-    return static_cast<int>(past - sums_.begin()) - 1;
+    // Doubling first keeps the search near `begin`, where it misses the cache less.
+    const int64_t most = sums_[begin] + limit;
+    int64_t reach = layers_ / stages_;
+    while (begin + reach < layers_ && sums_[begin + reach] <= most) reach *= 2;
+    const auto last = sums_.begin() + std::min<int64_t>(begin + reach, layers_);
+    return static_cast<int>(std::upper_bound(sums_.begin() + begin, last, most) - sums_.begin()) -
+           1;
   }
 
   // The first place whose sum is at least `sum`.
@@ -104,12 +109,19 @@ class Balancer {
     int64_t high = mean + std::min(dearest, sums_.back() - mean);
     while (low < high) {
       const int64_t limit = low + (high - low) / 2;
+      // Every limit from `fullest` up to, but not including, `next` gives these same stages.
+      int64_t fullest = 0;
+      int64_t next = high;
       int end = 0;
-      for (int stage = 0; stage < stages_ && end < layers_; ++stage) end = LastEnd(end, limit);
+      for (int stage = 0; stage < stages_ && end < layers_; ++stage) {
+        const int begin = std::exchange(end, LastEnd(end, limit));
+        fullest = std::max(fullest, sums_[end] - sums_[begin]);
+        if (end < layers_) next = std::min(next, sums_[end + 1] - sums_[begin]);
+      }
       if (end == layers_) {
-        high = limit;
+        high = fullest;
       } else {
-        low = limit + 1;
+        low = next;
       }
     }
     return low;

@@ -139,6 +139,45 @@ TEST(Uniform, LaterStagesTakeTheRemainder) {
   EXPECT_THAT(Uniform(2, -1), Fails("at least one stage"));
 }
 
+TEST(Uniform, LaterRanksTakeTheRemainderOfEachRound) {
+  EXPECT_THAT(Sizes(Uniform(10, 4, 2).value(), 10), ElementsAre(1, 1, 1, 2, 1, 1, 1, 2));
+  EXPECT_THAT(Sizes(Uniform(11, 4, 2, Placement::kV).value(), 11),
+              ElementsAre(1, 1, 1, 2, 2, 2, 1, 1));
+  for (int ranks = 1; ranks <= 6; ++ranks) {
+    for (int chunks = 1; chunks <= 4; ++chunks) {
+      for (int layers = ranks * chunks; layers < 60; ++layers) {
+        const auto [least, most] =
+            std::ranges::minmax(Sizes(Uniform(layers, ranks, chunks).value(), layers));
+        EXPECT_LE(most - least, 1);
+      }
+    }
+  }
+  EXPECT_THAT(Uniform(7, 4, 2), Fails("fewer layers (7) than stages (8)"));
+  EXPECT_THAT(Uniform(7, 1 << 30, 1 << 30), Fails("at most 2^24"));
+  EXPECT_THAT(Uniform(7, 2, 0), Fails("must be positive"));
+}
+
+TEST(ByRank, PlacesRoundRobinOrInAV) {
+  const Partition stages = {{0, 1}, {1, 4}, {4, 7}, {7, 8}};
+  EXPECT_THAT(ByRank(stages, 2).value(),
+              ElementsAre(Partition{{0, 1}, {4, 7}}, Partition{{1, 4}, {7, 8}}));
+  EXPECT_THAT(ByRank(stages, 2, Placement::kV).value(),
+              ElementsAre(Partition{{0, 1}, {7, 8}}, Partition{{1, 4}, {4, 7}}));
+  EXPECT_THAT(StageRanks(2, 3, Placement::kV).value(), ElementsAre(0, 1, 1, 0, 0, 1));
+  EXPECT_THAT(ByRank(stages, 3), Fails("4 stages cannot be shared evenly by 3 ranks"));
+  EXPECT_THAT(ByRank(stages, 0), Fails("0 ranks"));
+}
+
+TEST(AtMarks, CutsBeforeEachMark) {
+  EXPECT_EQ(AtMarks({2, 3}, 5).value(), (Partition{{0, 2}, {2, 3}, {3, 5}}));
+  EXPECT_EQ(AtMarks({0, 2, 3}, 5).value(), AtMarks({2, 3}, 5).value());
+  EXPECT_EQ(AtMarks({}, 5).value(), (Partition{{0, 5}}));
+  EXPECT_THAT(AtMarks({2, 2}, 5), Fails("mark at layer 2"));
+  EXPECT_THAT(AtMarks({5}, 5), Fails("mark at layer 5"));
+  EXPECT_THAT(AtMarks({-1}, 5), Fails("mark at layer -1"));
+  EXPECT_THAT(AtMarks({}, 0), Fails("fewer layers"));
+}
+
 TEST(FromSizes, ChecksTheSizes) {
   EXPECT_EQ(FromSizes({3, 5}, 8).value(), (Partition{{0, 3}, {3, 8}}));
   EXPECT_THAT(FromSizes({3, 4}, 8), Fails("add up to 7, but there are 8 layers"));

@@ -29,7 +29,7 @@ namespace {
 using internal::Score;
 
 // For each kind and chunk count, in simulated actions: a few hundredths of a second.
-constexpr int64_t kBudget = 6'000'000;
+constexpr int64_t kBudget = 16'000'000;
 constexpr double kAsGood = 1.01;
 
 struct Shape {

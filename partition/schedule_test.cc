@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <map>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "baton/base/testing/testing.h"
+#include "baton/partition/validator.h"
 
 namespace baton::partition {
 namespace {
@@ -74,6 +76,57 @@ TEST(OneFOneB, RefusesBadCounts) {
   EXPECT_THAT(OneFOneB(0, 1), Fails("at least one rank"));
   EXPECT_THAT(OneFOneB(2, -1), Fails("one microbatch"));
   EXPECT_THAT(OneFOneB(1 << 30, 1 << 30), Fails("too long"));
+}
+
+TEST(MakeSchedule, IsValidForEveryCount) {
+  using enum ScheduleKind;
+  int tried = 0;
+  for (const ScheduleKind kind : {kGPipe, kOneFOneB, kInterleaved, kZbH1, kZbH2, kZbV}) {
+    for (int chunks = 1; chunks <= 4; ++chunks) {
+      if (ChunksOf(kind, chunks).value_or(0) != chunks) continue;
+      ++tried;
+      for (int ranks = 1; ranks <= 16; ++ranks) {
+        for (int microbatches = 1; microbatches <= 40; ++microbatches) {
+          SCOPED_TRACE(absl::StrCat(kind, " ", ranks, " ", microbatches, " ", chunks));
+          ASSERT_OK_AND_ASSIGN(const Schedule schedule,
+                               MakeSchedule(kind, ranks, microbatches, chunks));
+          ASSERT_OK(Validate(schedule));
+          ASSERT_EQ(schedule.microbatches, microbatches);
+          ASSERT_EQ(schedule.stage_ranks, StageRanks(ranks, chunks, PlacementOf(kind)).value());
+          ASSERT_OK(Validate(ForwardOnly(schedule.stage_ranks, microbatches)));
+        }
+      }
+    }
+  }
+  EXPECT_EQ(tried, 12);
+}
+
+TEST(MakeSchedule, RefusesChunksThatAKindCannotHave) {
+  EXPECT_EQ(MakeSchedule(ScheduleKind::kZbV, 3, 1)->stages(), 6);
+  EXPECT_THAT(MakeSchedule(ScheduleKind::kZbV, 3, 1, 3), Fails("two chunks, not 3"));
+  EXPECT_THAT(MakeSchedule(ScheduleKind::kZbH1, 3, 1, 2), Fails("zb_h1 gives each rank one chunk"));
+  EXPECT_THAT(MakeSchedule(ScheduleKind::kGPipe, 3, 1, 0), Fails("at least one chunk"));
+  EXPECT_THAT(MakeSchedule(ScheduleKind::kGPipe, 3, 9, 1 << 30), Fails("too long"));
+}
+
+TEST(ScheduleKind, ParsesAndPrints) {
+  for (const char* name : {"gpipe", "1f1b", "interleaved", "zb_h1", "zb_h2", "zb_v"}) {
+    EXPECT_EQ(ToString(ParseScheduleKind(name).value()), name);
+  }
+  EXPECT_EQ(ParseScheduleKind("zb_h2").value(), ScheduleKind::kZbH2);
+  EXPECT_THAT(ParseScheduleKind("zb"), Fails("'zb': use one of gpipe, 1f1b"));
+}
+
+TEST(PeakInFlight, HoldsActivationsUntilTheWeightPass) {
+  using ::testing::ElementsAre;
+  const auto peaks = [](ScheduleKind kind) {
+    return PeakInFlight(MakeSchedule(kind, 4, 12).value());
+  };
+  EXPECT_THAT(peaks(ScheduleKind::kGPipe), ElementsAre(12, 12, 12, 12));
+  EXPECT_THAT(peaks(ScheduleKind::kOneFOneB), ElementsAre(4, 3, 2, 1));
+  EXPECT_THAT(peaks(ScheduleKind::kZbH1), ElementsAre(4, 4, 4, 4));
+  EXPECT_THAT(peaks(ScheduleKind::kZbH2), ElementsAre(7, 7, 7, 7));
+  EXPECT_THAT(PeakInFlight(ForwardOnly({0, 1}, 5)), ElementsAre(1, 1));
 }
 
 TEST(ForwardOnly, RunsOnAnyPlacement) {
