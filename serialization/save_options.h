@@ -1,0 +1,42 @@
+// The formats that Baton writes, and what to do about values that one cannot hold.
+#ifndef BATON_SERIALIZATION_SAVE_OPTIONS_H_
+#define BATON_SERIALIZATION_SAVE_OPTIONS_H_
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "absl/status/status.h"
+
+namespace baton::serialization {
+
+enum class Format : uint8_t {
+  // A `torch.save` file. Holds every plain value and kind of tensor, and keeps shared storages.
+  kTorch,
+  // Holds dense tensors alone, under their dotted names.
+  kSafetensors,
+  // A `torch.distributed.checkpoint` folder. Holds what kTorch does, but keys become strings.
+  kDcp,
+};
+
+struct SaveOptions {
+  // Default: kSafetensors for a path that ends in ".safetensors", and otherwise kTorch.
+  std::optional<Format> format;
+  // safetensors' `__metadata__`, to which "format": "pt" is added unless that key is given.
+  std::map<std::string, std::string> metadata;
+  // Whether to go on when the format cannot hold a value, writing the nearest thing that it can
+  // (an object's attributes as a dict, a sparse tensor as a dense one) or else leaving it out.
+  // Otherwise such a value is an error, and nothing is written.
+  bool lossy = false;
+  // Told, before the writing starts, of each thing that will not read back as it was. Besides what
+  // `lossy` permits, that is changes of form, such as a NumPy array that becomes a tensor.
+  std::function<void(const std::string& change)> on_change;
+  // Told how many bytes of tensor data have been written so far. An error stops the save.
+  std::function<absl::Status(int64_t bytes)> on_progress;
+};
+
+}  // namespace baton::serialization
+
+#endif  // BATON_SERIALIZATION_SAVE_OPTIONS_H_

@@ -1,0 +1,23 @@
+// Joins the ranks' receipts into the `.metadata` of a `torch.distributed.checkpoint` folder.
+#ifndef BATON_SERIALIZATION_WRITE_DCP_METADATA_H_
+#define BATON_SERIALIZATION_WRITE_DCP_METADATA_H_
+
+#include <string>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "baton/serialization/write/dcp_receipt.h"
+
+namespace baton::serialization::internal {
+
+// Whether the chunk has its tensor's number of dimensions, and lies inside it.
+absl::Status CheckBounds(const WrittenItem& chunk);
+
+// The pickle. Replicas of an item count once. An invalid-argument error names the key and ranks
+// if chunks overlap, leave a gap or disagree about their tensor, or if two paths collide.
+absl::StatusOr<std::string> PickleMetadata(absl::Span<const DcpReceipt> receipts);
+
+}  // namespace baton::serialization::internal
+
+#endif  // BATON_SERIALIZATION_WRITE_DCP_METADATA_H_

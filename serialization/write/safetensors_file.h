@@ -1,0 +1,25 @@
+// Writes the safetensors format.
+#ifndef BATON_SERIALIZATION_WRITE_SAFETENSORS_FILE_H_
+#define BATON_SERIALIZATION_WRITE_SAFETENSORS_FILE_H_
+
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "baton/serialization/value.h"
+#include "baton/serialization/write/output.h"
+#include "baton/serialization/write/tensor_bytes.h"
+
+namespace baton::serialization::internal {
+
+// Such as "BF16". Empty if the format has no such dtype.
+std::string_view SafetensorsDtype(const LazyTensor& tensor);
+
+// `tensors` has been through `Fit`.
+absl::Status WriteSafetensors(const Value& tensors, std::map<std::string, std::string> metadata,
+                              Output& output, Tally& tally);
+
+}  // namespace baton::serialization::internal
+
+#endif  // BATON_SERIALIZATION_WRITE_SAFETENSORS_FILE_H_
