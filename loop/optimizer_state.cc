@@ -14,6 +14,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -178,6 +179,39 @@ absl::Status SetOptimizerState(optim::Optimizer& optimizer, const at::Tensor& pa
     optimizer.state()[parameter.unsafeGetTensorImpl()] = std::move(fields.state);
     return absl::OkStatus();
   });
+}
+
+absl::StatusOr<module::NamedTensors> OptimizerStates(const optim::Optimizer& optimizer,
+                                                     const module::NamedTensors& parameters) {
+  module::NamedTensors states;
+  for (const auto& parameter : parameters) {
+    const auto state = OptimizerState(optimizer, *parameter);
+    if (absl::IsNotFound(state.status())) continue;
+    ABSL_RETURN_IF_ERROR(base::Within(parameter.key(), state.status()));
+    for (const auto& field : *state) states.insert(parameter.key() + "." + field.key(), *field);
+  }
+  return states;
+}
+
+absl::Status SetOptimizerStates(optim::Optimizer& optimizer, const module::NamedTensors& parameters,
+                                const module::NamedTensors& states) {
+  std::map<std::string, module::NamedTensors> by_parameter;
+  for (const auto& field : states) {
+    const size_t dot = field.key().rfind('.');
+    const std::string owner = field.key().substr(0, dot);
+    if (dot == std::string::npos || !parameters.contains(owner)) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("the optimizer state ", field.key(), " is of no parameter of this model"));
+    }
+    by_parameter[owner].insert(field.key().substr(dot + 1), *field);
+  }
+  for (const auto& parameter : parameters) {
+    const module::NamedTensors& state = by_parameter[parameter.key()];
+    const absl::Status status = SetOptimizerState(optimizer, *parameter, state);
+    if (absl::IsNotFound(status) && state.is_empty()) continue;
+    ABSL_RETURN_IF_ERROR(base::Within(parameter.key(), status));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace baton::loop

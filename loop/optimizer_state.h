@@ -29,6 +29,15 @@ absl::StatusOr<module::NamedTensors> OptimizerState(const torch::optim::Optimize
 absl::Status SetOptimizerState(torch::optim::Optimizer& optimizer, const at::Tensor& parameter,
                                const module::NamedTensors& state);
 
+// The same for all of `parameters` that the optimizer holds, with keys such as "fc.weight.exp_avg".
+absl::StatusOr<module::NamedTensors> OptimizerStates(const torch::optim::Optimizer& optimizer,
+                                                     const module::NamedTensors& parameters);
+
+// An error names the parameter or key at fault, and may leave the earlier parameters set.
+absl::Status SetOptimizerStates(torch::optim::Optimizer& optimizer,
+                                const module::NamedTensors& parameters,
+                                const module::NamedTensors& states);
+
 }  // namespace baton::loop
 
 #endif  // BATON_LOOP_OPTIMIZER_STATE_H_

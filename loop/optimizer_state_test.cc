@@ -93,5 +93,18 @@ TEST(OptimizerState, RefusesWhatDoesNotFit) {
   EXPECT_EQ((*OptimizerState(adam, parameter))["step"].item<int64_t>(), (1 << 24) + 1);
 }
 
+TEST(OptimizerStates, CoverTheParametersThatAreHeld) {
+  const at::Tensor weight = torch::ones({2}).requires_grad_();
+  module::NamedTensors parameters{{"fc.weight", weight}, {"frozen", torch::ones({1})}};
+  optim::Adam first({weight});
+  optim::Adam second({weight});
+  Train(first, weight, 2);
+  ASSERT_OK_AND_ASSIGN(auto states, OptimizerStates(first, parameters));
+  ASSERT_OK(SetOptimizerStates(second, parameters, states));
+  EXPECT_TRUE((*OptimizerState(second, weight))["exp_avg"].equal(states["fc.weight.exp_avg"]));
+  states.insert("other.step", torch::tensor(1));
+  EXPECT_THAT(SetOptimizerStates(second, parameters, states), Fails("other.step"));
+}
+
 }  // namespace
 }  // namespace baton::loop

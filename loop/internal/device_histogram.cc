@@ -18,9 +18,11 @@ DeviceHistogram::DeviceHistogram(const at::Tensor& values, int64_t buckets)
   const at::Tensor greatest = all.where(finite, -kInfinity).max();
   at::Tensor clean = all.where(finite, 0);
   const at::Tensor moments = at::stack({least, greatest, clean.sum(), clean.square().sum()});
-  clean.sub_(least).div_(greatest.sub(least)).mul_(buckets).nan_to_num_(0).clamp_(0, buckets - 1);
+  clean.sub_(least).div_(greatest.sub(least)).mul_(buckets);
+  // A range without width gives NaN, which this makes 0.
+  const at::Tensor bucket = clean.where(clean.gt(0), 0).clamp_max(buckets - 1).to(at::kLong);
   at::Tensor counts = all.new_zeros({buckets});
-  counts.scatter_add_(0, clean.to(at::kLong), finite.to(at::kDouble));
+  counts.scatter_add_(0, bucket, finite.to(at::kDouble));
   packed_ = at::cat({moments, counts});
 }
 

@@ -1,0 +1,107 @@
+// Any source of batches, with a length.
+//
+//   Loader<torch::data::Example<>> train(torch::data::make_data_loader(dataset, 32));
+//   Loader<at::Tensor> valid(vector_of_tensors);
+#ifndef BATON_LOOP_LOADER_H_
+#define BATON_LOOP_LOADER_H_
+
+#include <cstdint>
+#include <iterator>
+#include <memory>
+#include <optional>
+#include <type_traits>
+#include <utility>
+
+namespace baton::loop {
+
+template <typename Batch>
+class Trainer;
+
+namespace internal {
+
+// Passes over some batches, whatever their type.
+class Source {
+ public:
+  virtual ~Source() = default;
+  // Call between passes.
+  virtual int64_t Length() = 0;
+  virtual void Begin() = 0;
+  // Moves to the pass's first or next batch. False at its end.
+  virtual bool Next() = 0;
+};
+
+template <typename Batch>
+class SourceOf : public Source {
+ public:
+  virtual Batch Current() = 0;
+};
+
+// `Held` is a range or a pointer to one, or a reference to either.
+template <typename Batch, typename Held>
+class RangeSource final : public SourceOf<Batch> {
+ public:
+  RangeSource(Held&& held, std::optional<int64_t> length)
+      : held_(std::forward<Held>(held)), length_(length) {}
+
+  int64_t Length() override {
+    if (length_) return *length_;
+    if constexpr (requires { std::size(RangeOf(held_)); }) {
+      return static_cast<int64_t>(std::size(RangeOf(held_)));
+    } else {
+      int64_t count = 0;
+      for (Begin(); Next();) ++count;
+      return *(length_ = count);
+    }
+  }
+
+  void Begin() override {
+    position_.emplace(std::begin(RangeOf(held_)));
+    started_ = false;
+  }
+
+  bool Next() override {
+    if (std::exchange(started_, true)) ++*position_;
+    return *position_ != std::end(RangeOf(held_));
+  }
+
+  Batch Current() override { return **position_; }
+
+ private:
+  static auto& RangeOf(std::remove_reference_t<Held>& held) {
+    if constexpr (requires { std::begin(held); }) {
+      return held;
+    } else {
+      return *held;
+    }
+  }
+
+  Held held_;
+  std::optional<int64_t> length_;
+  std::optional<decltype(std::begin(RangeOf(std::declval<Held&>())))> position_;
+  bool started_ = false;
+};
+
+}  // namespace internal
+
+template <typename Batch>
+class Loader {
+ public:
+  // `range` is anything that a range-for can walk again and again, or a pointer to that. An lvalue
+  // is borrowed, and an rvalue is kept. Without `length` or a `size()`, as for LibTorch's loaders,
+  // one extra pass counts the batches.
+  template <typename Range>
+    requires(!std::is_same_v<std::remove_cvref_t<Range>, Loader>)
+  Loader(Range&& range,  // NOLINT(google-explicit-constructor): stands in for its range.
+         std::optional<int64_t> length = std::nullopt)
+      : source_(std::make_unique<internal::RangeSource<Batch, Range>>(std::forward<Range>(range),
+                                                                      length)) {}
+
+ private:
+  friend class Trainer<Batch>;
+
+  std::unique_ptr<internal::SourceOf<Batch>> source_;
+};
+
+}  // namespace baton::loop
+
+#endif  // BATON_LOOP_LOADER_H_

@@ -1,0 +1,237 @@
+#include "baton/loop/supervised.h"
+
+#include <ATen/ops/linalg_vector_norm.h>
+#include <ATen/ops/stack.h>
+#include <c10/core/GradMode.h>
+#include <c10/util/Type.h>
+#include <torch/cuda.h>
+#include <torch/optim/adam.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <numeric>
+#include <string>
+#include <typeinfo>
+
+#include "absl/memory/memory.h"
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "baton/base/errors.h"
+#include "baton/loop/histograms.h"
+#include "baton/loop/modes.h"
+
+namespace baton::loop {
+namespace {
+
+std::vector<at::Tensor> Gradients(const torch::optim::Optimizer& optimizer) {
+  std::vector<at::Tensor> gradients;
+  for (const auto& group : optimizer.param_groups()) {
+    for (const at::Tensor& parameter : group.params()) {
+      if (parameter.grad().defined()) gradients.push_back(parameter.grad());
+    }
+  }
+  return gradients;
+}
+
+at::Tensor NormOf(const at::Tensor& gradient) {
+  const at::Tensor values = gradient.is_sparse() ? gradient.coalesce().values() : gradient;
+  // A norm overflows float16 long before the elements do.
+  return at::linalg_vector_norm(values.element_size() < 4 ? values.to(at::kFloat) : values)
+      .to(at::kDouble);
+}
+
+absl::Status NotFinite(const std::string& what, int64_t step) {
+  return absl::OutOfRangeError(
+      absl::StrCat(what, " is not finite at step ", step,
+                   ", so no update was made; check the data, or lower the learning rate"));
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Supervised>> Supervised::CreateErased(Tracker& tracker,
+                                                                     torch::nn::Module& model,
+                                                                     Forward forward,
+                                                                     SupervisedOptions options) {
+  if (options.accumulate < 1) return absl::InvalidArgumentError("accumulate must be at least 1");
+  if (!(options.clip >= 0)) return absl::InvalidArgumentError("clip must be at least 0");
+  if (!options.device) options.device = torch::cuda::is_available() ? c10::kCUDA : c10::kCPU;
+  auto step = absl::WrapUnique(new Supervised(tracker, model, std::move(forward), options));
+  ABSL_RETURN_IF_ERROR(base::Within(absl::StrCat("moving the model to ", options.device->str()),
+                                    base::Catching([&] { model.to(*options.device); })));
+  const auto make_optimizer = [&] {
+    step->optimizer_ = options.optimizer ? options.optimizer(model.parameters())
+                                         : std::make_unique<torch::optim::Adam>(model.parameters());
+  };
+  ABSL_RETURN_IF_ERROR(base::Within("making the optimizer", base::Catching(make_optimizer)));
+  if (step->optimizer_ == nullptr || step->optimizer_->param_groups().empty()) {
+    return absl::InvalidArgumentError("the optimizer is null, or has no parameter groups");
+  }
+  ABSL_RETURN_IF_ERROR(base::Catching([&] { return step->Record(); }));
+  if (options.hooks) step->activation_hook_ = LogActivations(tracker, *options.hooks);
+  step->optimizer_->zero_grad();
+  return step;
+}
+
+Supervised::Supervised(Tracker& tracker, torch::nn::Module& model, Forward forward,
+                       SupervisedOptions options)
+    : tracker_(tracker),
+      model_(model),
+      forward_(std::move(forward)),
+      options_(std::move(options)) {}
+
+absl::Status Supervised::Record() const {
+  const torch::optim::Optimizer& optimizer = *optimizer_;
+  return tracker_.Record("supervised", {{"model", model_.name()},
+                                        {"device", device().str()},
+                                        {"optimizer", c10::demangle(typeid(optimizer).name())},
+                                        {"lr", optimizer.param_groups()[0].options().get_lr()},
+                                        {"rate", static_cast<bool>(options_.rate)},
+                                        {"accumulate", options_.accumulate},
+                                        {"clip", options_.clip},
+                                        {"check_finite", options_.check_finite},
+                                        {"write_interval", options_.write_interval},
+                                        {"activation_interval", options_.activation_interval},
+                                        {"parameter_interval", options_.parameter_interval}});
+}
+
+TrainerOptions Supervised::Adapt(TrainerOptions options) {
+  if (options.stop_interval > 0) {
+    options.stop_interval = std::lcm(options.stop_interval, options_.accumulate);
+  }
+  if (!options.reduce) options.reduce = options_.reduce;
+  options.metrics.push_back(&epoch_loss_);
+  if (options.sample) {
+    options.sample = [this, sample = std::move(options.sample)] {
+      model_.eval();
+      return sample();
+    };
+  }
+  return options;
+}
+
+absl::Status Supervised::Step(const at::Tensor& input, const at::Tensor& target,
+                              const BatchIndex& index) {
+  if (!input.defined() || input.dim() == 0 || input.size(0) == 0) {
+    return absl::InvalidArgumentError("the batch's input has no samples along a first dimension");
+  }
+  return base::Catching([&] {
+    const bool train = CurrentModes().train;
+    if (model_.is_training() != train) model_.train(train);
+    if (train) return Train(input, target, index);
+    Evaluate(input, target);
+    return absl::OkStatus();
+  });
+}
+
+at::Tensor Supervised::Evaluate(const at::Tensor& input, const at::Tensor& target) {
+  // Only a copy towards a GPU may be left running.
+  const auto moved = [&](const at::Tensor& tensor) {
+    return tensor.defined() ? tensor.to(device(), /*non_blocking=*/device().is_cuda()) : tensor;
+  };
+  std::vector<at::Tensor> outputs;
+  at::Tensor loss =
+      forward_(moved(input), moved(target), CurrentModes().log_activations ? &outputs : nullptr);
+  TORCH_CHECK(loss.defined() && loss.numel() == 1,
+              "the loss must be one number, the mean over the batch");
+  AddActivations(tracker_, "model", outputs);
+  const auto samples = static_cast<double>(input.size(0));
+  tracker_.Add("loss", loss, samples);
+  epoch_loss_.Add(loss, samples);
+  return loss;
+}
+
+absl::Status Supervised::Train(const at::Tensor& input, const at::Tensor& target,
+                               const BatchIndex& index) {
+  const Modes outer = CurrentModes();
+  group_.log_parameters |= outer.log_parameters || index.is_interval(options_.parameter_interval);
+  const ModeScope modes(
+      {.train = true,
+       .optimize = outer.optimize && index.is_interval(options_.accumulate),
+       .log_activations = outer.log_activations || index.is_interval(options_.activation_interval),
+       .log_parameters = group_.log_parameters});
+  const int64_t samples = input.size(0);
+  if (!options_.reduce) tracker_.Advance(samples);
+  const at::Tensor loss = Evaluate(input, target);
+  if (options_.check_finite) {
+    const at::Tensor term = loss.detach().to(at::kDouble);
+    group_.loss_sum = group_.loss_sum.defined() ? group_.loss_sum.add(term) : term;
+  }
+
+  if (CurrentModes().optimize) {
+    absl::Status status = FinishGroup(loss, samples);
+    if (status.ok()) status = CheckAndClip();
+    if (status.ok()) Update();
+    optimizer_->zero_grad();
+    group_ = {};
+    ABSL_RETURN_IF_ERROR(status);
+  } else {
+    // A guess at the group's samples, which is right if its batches are all alike.
+    if (group_.samples == 0) {
+      const int64_t batches =
+          std::clamp<int64_t>(index.total - index.position, 1, options_.accumulate);
+      group_.divisor = static_cast<double>(samples * batches);
+    }
+    loss.mul(static_cast<double>(samples) / group_.divisor).backward();
+    group_.samples += samples;
+  }
+  return index.is_interval(options_.write_interval) ? tracker_.Write() : absl::OkStatus();
+}
+
+absl::Status Supervised::FinishGroup(const at::Tensor& loss, int64_t samples) {
+  std::array<double, 2> sums = {static_cast<double>(group_.samples + samples), 1};
+  ABSL_RETURN_IF_ERROR(SumOverRanks(options_.reduce, absl::MakeSpan(sums)));
+  const auto [all_samples, replicas] = sums;
+  if (options_.reduce) tracker_.Advance(static_cast<int64_t>(all_samples));
+  // Averaging over the replicas divides by the rest.
+  const double divisor = all_samples / replicas;
+  if (group_.samples > 0 && group_.divisor != divisor) {
+    const c10::AutoGradMode no_grad(false);
+    for (const at::Tensor& gradient : Gradients(*optimizer_))
+      gradient.mul_(group_.divisor / divisor);
+  }
+  const at::Tensor share = loss.mul(static_cast<double>(samples) / divisor);
+  if (options_.backward) return options_.backward(share);
+  share.backward();
+  return absl::OkStatus();
+}
+
+absl::Status Supervised::CheckAndClip() {
+  const c10::AutoGradMode no_grad(false);
+  if (group_.log_parameters) AddParameters(tracker_, model_.named_parameters());
+  if (options_.check_finite && !std::isfinite(group_.loss_sum.item<double>())) {
+    return NotFinite("the loss", tracker_.step());
+  }
+  if (!options_.check_finite && options_.clip == 0) return absl::OkStatus();
+  const std::vector<at::Tensor> gradients = Gradients(*optimizer_);
+  if (gradients.empty()) return absl::OkStatus();
+
+  std::vector<at::Tensor> norms(gradients.size());
+  std::ranges::transform(gradients, norms.begin(), NormOf);
+  const at::Tensor norm = at::linalg_vector_norm(at::stack(norms));
+  tracker_.Add("grad_norm", norm);
+  if (options_.check_finite && !std::isfinite(norm.item<double>())) {
+    for (const auto& parameter : model_.named_parameters()) {
+      if (parameter->grad().defined() && !std::isfinite(NormOf(parameter->grad()).item<double>())) {
+        return NotFinite("the gradient of " + parameter.key(), tracker_.step());
+      }
+    }
+    return NotFinite("the gradient", tracker_.step());
+  }
+  if (options_.clip > 0) {
+    const at::Tensor factor = norm.add(1e-6).reciprocal().mul(options_.clip).clamp_max(1);
+    for (const at::Tensor& gradient : gradients) gradient.mul_(factor);
+  }
+  return absl::OkStatus();
+}
+
+void Supervised::Update() {
+  if (options_.rate) {
+    const double rate = options_.rate(tracker_.step());
+    for (auto& group : optimizer_->param_groups()) group.options().set_lr(rate);
+  }
+  tracker_.Add("lr", optimizer_->param_groups()[0].options().get_lr());
+  optimizer_->step();
+}
+
+}  // namespace baton::loop

@@ -1,0 +1,161 @@
+// A ready step for a model, a loss and an optimizer.
+//
+//   auto step = Supervised::Create(tracker, model, torch::nn::CrossEntropyLoss(), {.accumulate =
+//   4}); if (!step.ok()) return step.status(); auto trainer = (*step)->MakeTrainer({.epochs = 10});
+//   trainer.SetTrainingData(*loader);
+//   return trainer.Run();
+#ifndef BATON_LOOP_SUPERVISED_H_
+#define BATON_LOOP_SUPERVISED_H_
+
+#include <ATen/core/Tensor.h>
+#include <torch/data/example.h>
+#include <torch/nn/module.h>
+#include <torch/optim/optimizer.h>
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <ranges>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "baton/loop/metrics.h"
+#include "baton/loop/rate.h"
+#include "baton/loop/reduce.h"
+#include "baton/loop/tracker.h"
+#include "baton/loop/trainer.h"
+#include "baton/module/hooks.h"
+
+namespace baton::loop {
+
+// Intervals count training batches, as `BatchIndex::is_interval` does.
+struct SupervisedOptions {
+  // Default: CUDA if there is a GPU. The model and each batch are moved there.
+  std::optional<c10::Device> device;
+  // Gets the model's parameters. Default: Adam with its own defaults, so at a rate of 1e-3.
+  std::function<std::unique_ptr<torch::optim::Optimizer>(std::vector<at::Tensor>)> optimizer;
+  // Of the global step, which counts samples, for all parameter groups. Default: the optimizer's.
+  Rate rate;
+  // Batches for each update. The gradient is that of the mean over all their samples.
+  int64_t accumulate = 1;
+  // The greatest norm of all gradients together. Default: no limit.
+  double clip = 0;
+  // Makes a loss or gradient that is not finite an error, before it reaches the parameters. On a
+  // GPU this waits for the device once in each update.
+  bool check_finite = true;
+
+  int64_t write_interval = 10;
+  // For histograms of the model's outputs and, with `hooks`, of its layers'. Default: never.
+  int64_t activation_interval = 0;
+  // For histograms of parameters and gradients, taken at the next update. Default: never.
+  int64_t parameter_interval = 0;
+  // Default: `model->hooks()`, if it has those.
+  std::optional<module::Hooks> hooks;
+
+  // With several replicas, give both. `backward` replaces `loss.backward()` for an update's last
+  // batch, and must leave the gradients averaged over the replicas.
+  std::function<absl::Status(const at::Tensor& loss)> backward;
+  Reduce reduce;
+};
+
+// Tracks "loss" on this rank, "epoch_loss" over all ranks, "lr", and with `clip` or `check_finite`
+// "grad_norm", before clipping.
+class Supervised {
+ public:
+  // `model` is a module holder or a shared pointer, whose `forward` takes a tensor and returns a
+  // tensor, or a tuple or range of them. `loss(output, target)` is the mean over the batch, and is
+  // the place to feed metrics. `tracker` must outlive the result.
+  template <typename Model, typename Loss>
+  static absl::StatusOr<std::unique_ptr<Supervised>> Create(Tracker& tracker, Model model,
+                                                            Loss loss,
+                                                            SupervisedOptions options = {}) {
+    if constexpr (requires { module::Hooks(model->hooks()); }) {
+      if (!options.hooks) options.hooks = model->hooks();
+    }
+    auto forward = [model, loss](const at::Tensor& input, const at::Tensor& target,
+                                 std::vector<at::Tensor>* outputs) mutable -> at::Tensor {
+      const auto output = model->forward(input);
+      if (outputs != nullptr) Collect(output, *outputs);
+      return loss(output, target);
+    };
+    return CreateErased(tracker, *model, std::move(forward), std::move(options));
+  }
+
+  // One batch, whose first dimension is its samples. With the mode `train`, it runs backward and
+  // advances the global step, and with `optimize` too it updates at the interval `accumulate`.
+  // Otherwise it only evaluates. With `reduce`, the step advances at updates, by all ranks'
+  // samples.
+  absl::Status Step(const at::Tensor& input, const at::Tensor& target, const BatchIndex& index);
+
+  // A trainer of this step, which must outlive it. It stops only between updates, samples in
+  // evaluation mode, and by default has this step's `reduce`. A `Batch` is a struct, pair or tuple
+  // of input and target.
+  template <typename Batch = torch::data::Example<>>
+  Trainer<Batch> MakeTrainer(TrainerOptions options = {}) {
+    const auto step = [this](const Batch& batch, const BatchIndex& index) {
+      const auto& [input, target] = batch;
+      return Step(input, target, index);
+    };
+    return Trainer<Batch>(tracker_, step, Adapt(std::move(options)));
+  }
+
+  torch::optim::Optimizer& optimizer() { return *optimizer_; }
+  c10::Device device() const { return *options_.device; }
+
+ private:
+  // Returns the loss. It keeps the model alive.
+  using Forward = std::function<at::Tensor(const at::Tensor& input, const at::Tensor& target,
+                                           std::vector<at::Tensor>* outputs)>;
+
+  // The batches since the last update. Each one's loss was scaled by its samples over `divisor`.
+  struct Group {
+    int64_t samples = 0;
+    double divisor = 0;
+    at::Tensor loss_sum;
+    bool log_parameters = false;
+  };
+
+  template <typename Output>
+  static void Collect(const Output& output, std::vector<at::Tensor>& tensors) {
+    if constexpr (std::is_convertible_v<Output, at::Tensor>) {
+      tensors.push_back(output);
+    } else if constexpr (std::ranges::range<Output>) {
+      for (const auto& part : output) Collect(part, tensors);
+    } else if constexpr (requires { std::tuple_size<Output>::value; }) {
+      std::apply([&](const auto&... parts) { (Collect(parts, tensors), ...); }, output);
+    }
+  }
+
+  static absl::StatusOr<std::unique_ptr<Supervised>> CreateErased(Tracker& tracker,
+                                                                  torch::nn::Module& model,
+                                                                  Forward forward,
+                                                                  SupervisedOptions options);
+  Supervised(Tracker& tracker, torch::nn::Module& model, Forward forward,
+             SupervisedOptions options);
+
+  TrainerOptions Adapt(TrainerOptions options);
+  absl::Status Record() const;
+  absl::Status Train(const at::Tensor& input, const at::Tensor& target, const BatchIndex& index);
+  at::Tensor Evaluate(const at::Tensor& input, const at::Tensor& target);
+  absl::Status FinishGroup(const at::Tensor& loss, int64_t samples);
+  absl::Status CheckAndClip();
+  void Update();
+
+  Tracker& tracker_;
+  torch::nn::Module& model_;
+  Forward forward_;
+  SupervisedOptions options_;
+  std::unique_ptr<torch::optim::Optimizer> optimizer_;
+  module::HookHandle activation_hook_;
+  Mean epoch_loss_{"epoch_loss"};
+  Group group_;
+};
+
+}  // namespace baton::loop
+
+#endif  // BATON_LOOP_SUPERVISED_H_

@@ -1,0 +1,173 @@
+#include "baton/loop/supervised.h"
+
+#include <torch/torch.h>
+
+#include <cmath>
+#include <csignal>
+
+#include "baton/base/command_line.h"
+#include "baton/base/files.h"
+#include "baton/base/testing/testing.h"
+#include "baton/loop/modes.h"
+#include "baton/module/hooked.h"
+
+namespace baton::loop {
+namespace {
+
+namespace nn = torch::nn;
+using ::baton::testing::Fails;
+using ::testing::HasSubstr;
+using ::testing::Not;
+using Batch = torch::data::Example<>;
+
+std::unique_ptr<torch::optim::Optimizer> Sgd(const std::vector<at::Tensor>& parameters) {
+  return std::make_unique<torch::optim::SGD>(parameters, 0.1);
+}
+
+class Supervising : public ::testing::Test {
+ protected:
+  std::vector<Batch> Split(const std::vector<int64_t>& sizes) const {
+    std::vector<Batch> batches;
+    for (size_t i = 0; i < sizes.size(); ++i) {
+      batches.emplace_back(x_.split_with_sizes(sizes)[i], y_.split_with_sizes(sizes)[i]);
+    }
+    return batches;
+  }
+
+  // The same update, written out by hand on the whole of `batch`.
+  void UpdateReference(const Batch& batch, double rate, double clip = INFINITY) {
+    reference_->zero_grad();
+    torch::mse_loss(reference_(batch.data), batch.target).backward();
+    nn::utils::clip_grad_norm_(reference_->parameters(), clip);
+    for (const at::Tensor& p : reference_->parameters()) p.detach().sub_(p.grad(), rate);
+  }
+
+  bool MatchesReference() const {
+    return model_->weight.allclose(reference_->weight, 1e-5, 1e-6) &&
+           model_->bias.allclose(reference_->bias, 1e-5, 1e-6);
+  }
+
+  std::string Read(const char* name) const { return *base::ReadFile(folder_ / name); }
+
+  const std::filesystem::path folder_ = testing::NewFolder();
+  std::unique_ptr<Tracker> tracker_ = *Tracker::Create({.folder = folder_, .console = false});
+  const at::Tensor x_ = torch::randn({17, 3});
+  const at::Tensor y_ = torch::randn({17, 2});
+  nn::Linear model_{3, 2};
+  nn::Linear reference_{std::dynamic_pointer_cast<nn::LinearImpl>(model_->clone())};
+};
+
+TEST_F(Supervising, AccumulatesAsOneLargeBatchWouldAlsoInAShortLastGroup) {
+  const Rate rate = [](int64_t step) { return 0.01 * static_cast<double>(step); };
+  ASSERT_OK_AND_ASSIGN(
+      auto step,
+      Supervised::Create(*tracker_, model_, nn::MSELoss(),
+                         {.device = c10::kCPU, .optimizer = Sgd, .rate = rate, .accumulate = 3}));
+  auto trainer = step->MakeTrainer({.inner_iterations = 2});
+  trainer.SetTrainingData(Split({4, 4, 4, 4, 1}));
+  trainer.SetValidationData(Split({10, 7}));
+  ASSERT_OK(trainer.Run());
+  UpdateReference(Split({12, 5})[0], 0.12);
+  UpdateReference(Split({12, 5})[1], 0.17);
+  EXPECT_TRUE(MatchesReference());
+  EXPECT_EQ(tracker_->step(), 17);
+  EXPECT_THAT(Read("options.json"), HasSubstr(R"("accumulate": 3)"));
+  EXPECT_THAT(Read("metrics.jsonl"), HasSubstr("valid/epoch_loss"));
+}
+
+TEST_F(Supervising, WeighsReplicasByTheirSamplesAndClips) {
+  const std::vector<Batch> batches = Split({3, 2, 12});
+  // The other replica has the 12 samples.
+  const Reduce reduce = [](const at::Tensor& samples_and_ranks) {
+    samples_and_ranks.add_(torch::tensor({12, 1}));
+    return absl::OkStatus();
+  };
+  const auto backward = [&](const at::Tensor& loss) {
+    (loss + torch::mse_loss(model_(batches[2].data), batches[2].target) * 12 / 8.5).backward();
+    for (const at::Tensor& p : model_->parameters()) p.grad().div_(2);
+    return absl::OkStatus();
+  };
+  for (const double clip : {1e9, 0.01}) {
+    const SupervisedOptions options{.device = c10::kCPU,
+                                    .optimizer = Sgd,
+                                    .accumulate = 2,
+                                    .clip = clip,
+                                    .backward = backward,
+                                    .reduce = reduce};
+    ASSERT_OK_AND_ASSIGN(auto step, Supervised::Create(*tracker_, model_, nn::MSELoss(), options));
+    for (const int i : {0, 1}) ASSERT_OK(step->Step(batches[i].data, batches[i].target, {i, 2}));
+    UpdateReference({x_, y_}, 0.1, clip);
+    EXPECT_TRUE(MatchesReference());
+  }
+  EXPECT_EQ(tracker_->step(), 34);
+}
+
+TEST_F(Supervising, SwitchesTheModelAndStopsOnlyBetweenUpdates) {
+  nn::BatchNorm1d norm(3);
+  const auto loss = [&](const at::Tensor& output, const at::Tensor& /*target*/) {
+    EXPECT_EQ(norm->is_training(), CurrentModes().train);
+    if (tracker_->step() == 4) raise(SIGINT);
+    return output.square().mean();
+  };
+  ASSERT_OK_AND_ASSIGN(auto step, Supervised::Create(*tracker_, norm, loss, {.accumulate = 2}));
+  EXPECT_NE(dynamic_cast<torch::optim::Adam*>(&step->optimizer()), nullptr);
+  auto trainer = step->MakeTrainer({.sample = [&] {
+    EXPECT_FALSE(norm->is_training());
+    return absl::OkStatus();
+  }});
+  trainer.SetTrainingData(Split({4, 4, 9}));
+  trainer.SetValidationData(Split({17}));
+  EXPECT_EQ(base::ExitCode(trainer.Run()), 130);
+  EXPECT_EQ(tracker_->step(), 8);
+  ASSERT_OK(trainer.Run());
+  EXPECT_EQ(norm->num_batches_tracked.item<int64_t>(), 3);
+}
+
+TEST_F(Supervising, NeverAppliesWhatIsNotFinite) {
+  const auto root = [](const at::Tensor& output, const at::Tensor& target) {
+    return (output * target).sqrt().mean();
+  };
+  ASSERT_OK_AND_ASSIGN(auto step,
+                       Supervised::Create(*tracker_, model_, root, {.device = c10::kCPU}));
+  EXPECT_THAT(step->Step(x_, y_ * NAN, {}), Fails("the loss is not finite at step 17"));
+  EXPECT_THAT(step->Step(x_, y_ * 0, {}), Fails("gradient of weight is not finite at step 34"));
+  EXPECT_THAT(step->Step(x_.slice(0, 0, 0), y_, {}), Fails("no samples"));
+  EXPECT_THAT(step->Step(y_, y_, {}), Fails("shapes"));
+  EXPECT_TRUE(model_->weight.equal(reference_->weight));
+  EXPECT_THAT(Supervised::Create(*tracker_, model_, root, {.accumulate = 0}), Fails("accumulate"));
+}
+
+struct TwoHeads : nn::Module {
+  std::tuple<at::Tensor, at::Tensor> forward(const at::Tensor& x) {
+    const at::Tensor y = body->forward(x);
+    return {y, y.exp()};
+  }
+  module::Hooks& hooks() { return body->hooks(); }
+
+  std::shared_ptr<module::HookedSequential> body =
+      register_module("body", module::WithLayerHooks(nn::Sequential(nn::Linear(3, 2), nn::Tanh())));
+};
+
+TEST_F(Supervising, LogsActivationsAndParametersAtTheirIntervals) {
+  const auto loss = [](const auto& heads, const at::Tensor&) { return std::get<1>(heads).mean(); };
+  ASSERT_OK_AND_ASSIGN(auto step, Supervised::Create(*tracker_, std::make_shared<TwoHeads>(), loss,
+                                                     {.accumulate = 4,
+                                                      .write_interval = 1,
+                                                      .activation_interval = 2,
+                                                      .parameter_interval = 3}));
+  const auto lines_after = [&](int64_t position) {
+    EXPECT_OK(step->Step(x_, y_, {position, 100}));
+    return Read("metrics.jsonl");
+  };
+  EXPECT_THAT(lines_after(0), Not(HasSubstr("activations")));
+  const std::string second = lines_after(1);
+  for (const char* name : {"0", "1", "model/0", "model/1"}) {
+    EXPECT_THAT(second, HasSubstr("activations/" + std::string(name) + ":mean"));
+  }
+  EXPECT_THAT(lines_after(2), Not(HasSubstr("parameters")));
+  EXPECT_THAT(lines_after(3), ::testing::AllOf(HasSubstr("parameters/body.0.bias:std"),
+                                               HasSubstr("gradients/body.0.bias:std")));
+}
+
+}  // namespace
+}  // namespace baton::loop
