@@ -83,16 +83,21 @@ class Balancer {
     int last() const { return first + static_cast<int>(choices.size()) - 1; }
   };
 
-  // The furthest end of a stage that starts at `begin` and costs at most `limit`.
-  int LastEnd(int begin, int64_t limit) const {
+  // The furthest end of a stage that starts at `begin` and costs at most `limit`. The search widens
+  // from a stage of `size` layers: on huge inputs, cache misses take all the time.
+  int LastEnd(int begin, int64_t limit, int size = 0) const {
     if (sums_.back() - sums_[begin] <= limit) return layers_;
-    // Doubling first keeps the search near `begin`, where it misses the cache less.
     const int64_t most = sums_[begin] + limit;
-    int64_t reach = layers_ / stages_;
-    while (begin + reach < layers_ && sums_[begin + reach] <= most) reach *= 2;
-    const auto last = sums_.begin() + std::min<int64_t>(begin + reach, layers_);
-    return static_cast<int>(std::upper_bound(sums_.begin() + begin, last, most) - sums_.begin()) -
-           1;
+    int64_t low = begin + std::min(size, layers_ - 1 - begin);
+    int64_t high = low + 1;
+    for (int64_t step = 1; sums_[low] > most; step *= 2) {
+      high = std::exchange(low, std::max<int64_t>(begin, low - step));
+    }
+    for (int64_t step = 1; sums_[high] <= most; step *= 2) {
+      low = std::exchange(high, std::min<int64_t>(layers_, high + step));
+    }
+    const auto past = std::upper_bound(sums_.begin() + low, sums_.begin() + high, most);
+    return static_cast<int>(past - sums_.begin()) - 1;
   }
 
   // The first place whose sum is at least `sum`.
@@ -107,6 +112,7 @@ class Balancer {
     int64_t low = std::max(dearest, mean);
     // Under this limit every full stage costs more than the mean, so the layers fit.
     int64_t high = mean + std::min(dearest, sums_.back() - mean);
+    std::vector<int> sizes(stages_, layers_ / stages_);  // Under the limit tried last.
     while (low < high) {
       const int64_t limit = low + (high - low) / 2;
       // Every limit from `fullest` up to, but not including, `next` gives these same stages.
@@ -114,7 +120,8 @@ class Balancer {
       int64_t next = high;
       int end = 0;
       for (int stage = 0; stage < stages_ && end < layers_; ++stage) {
-        const int begin = std::exchange(end, LastEnd(end, limit));
+        const int begin = std::exchange(end, LastEnd(end, limit, sizes[stage]));
+        sizes[stage] = end - begin;
         fullest = std::max(fullest, sums_[end] - sums_[begin]);
         if (end < layers_) next = std::min(next, sums_[end + 1] - sums_[begin]);
       }
