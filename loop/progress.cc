@@ -103,6 +103,7 @@ std::string ProgressBar::TerminalLine() const {
   const int columns = Columns(options_.fd) - 1;
   const std::string total = absl::StrCat(total_);
   std::string line = absl::StrFormat("%*d/%s ", static_cast<int>(total.size()), done_, total);
+  if (!options_.label.empty()) line = absl::StrCat(Printable(options_.label), " ", line);
   const std::string timing = Timing();
   const int64_t room = columns - std::ssize(line) - std::ssize(timing);
   // On a narrow terminal the bar gives way first, and then the text.
@@ -119,8 +120,9 @@ std::string ProgressBar::TerminalLine() const {
 }
 
 void ProgressBar::Show() {
+  const std::string label = options_.label.empty() ? "step" : Printable(options_.label);
   Emit(terminal_ ? TerminalLine()
-                 : absl::StrCat("step ", done_, "/", total_, "  ", text_, Timing(), "\n"));
+                 : absl::StrCat(label, " ", done_, "/", total_, "  ", text_, Timing(), "\n"));
   shown_ = updated_;
   pending_ = false;
 }

@@ -27,6 +27,8 @@ struct ProgressOptions {
   std::chrono::milliseconds line_interval{5000};
   // Default: the steady clock.
   std::function<std::chrono::steady_clock::time_point()> now = std::chrono::steady_clock::now;
+  // Stands before the count. Default: nothing on a terminal, and "step" elsewhere.
+  std::string label;
 };
 
 // Not thread-safe. Control characters in the caller's text are shown as spaces, and errors in

@@ -182,8 +182,9 @@ Section::Section(Tracker& tracker, std::string_view name, int64_t total)
       started_(tracker.options_.progress.now()),
       drawn_(started_) {
   if (total <= 0 || !tracker_.options_.console) return;
-  text_ = name;
-  bar_.emplace(total, 0, tracker_.options_.progress);
+  ProgressOptions options = tracker_.options_.progress;
+  options.label = name;
+  bar_.emplace(total, 0, std::move(options));
   tracker_.state_->bars.push_back(this);
 }
 

@@ -116,7 +116,7 @@ TEST_F(Tracked, TimesSectionsAndShowsProgress) {
   }
   ASSERT_OK(tracker_->Write());
   EXPECT_THAT(Column("sample/decode/seconds"), ElementsAre(2));
-  EXPECT_THAT(Read("console"), HasSubstr("1/4  decode  0:06 left"));
+  EXPECT_THAT(Read("console"), ::testing::ContainsRegex("decode 1/4 +0:06 left"));
 }
 
 TEST_F(Tracked, ResumesRecordsAndRefusesASecondWriter) {
