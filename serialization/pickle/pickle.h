@@ -1,0 +1,114 @@
+// Runs a pickle of protocol 0 to 5 into an inert graph. A class is only a name and a call is only
+// a record of its arguments: nothing is imported or run. Needs no LibTorch.
+//
+//   ABSL_ASSIGN_OR_RETURN(const pickle::Graph graph, pickle::Parse(bytes, /*max_objects=*/1000));
+//   for (pickle::Ref item : graph.items(graph.root())) std::cout << graph.text(item);
+//
+// The graph may be cyclic and of any depth, so whoever walks it sets limits.
+#ifndef BATON_SERIALIZATION_PICKLE_PICKLE_H_
+#define BATON_SERIALIZATION_PICKLE_PICKLE_H_
+
+#include <bit>
+#include <cstdint>
+#include <deque>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+namespace baton::serialization::pickle {
+
+// An object of a graph.
+using Ref = uint32_t;
+inline constexpr Ref kNoneRef = 0;
+
+enum class Type : uint8_t {
+  kNone,
+  kBool,
+  kInt,
+  kFloat,
+  kBigInt,     // Its text is little-endian two's complement.
+  kString,     // UTF-8, unchecked.
+  kOldString,  // Python 2's str, which may be text or bytes.
+  kBytes,
+  kGlobal,  // Its text is "module.name".
+  kTuple,
+  kFrozenSet,
+  kPersistent,  // Its one item is the id.
+  kList,
+  kSet,
+  kDict,
+  kCall,  // An object made by REDUCE, NEWOBJ, INST or OBJ.
+};
+
+// What opcodes can change after an object is made.
+struct Mutable {
+  Ref callable = kNoneRef;
+  Ref arguments = kNoneRef;  // A tuple, for a call. Keyword arguments are a last dict.
+  Ref state = kNoneRef;
+  std::vector<Ref> items;
+  std::vector<Ref> entries;  // Key, value, key, value.
+};
+
+// Every accessor takes any Ref of the graph, and gives zero or empty for one of another type.
+class Graph {
+ public:
+  Graph() = default;
+  Graph(Graph&&) = default;
+  Graph& operator=(Graph&&) = default;
+
+  Ref root() const { return root_; }
+  size_t size() const { return nodes_.size(); }
+  // How many bytes of the input the pickle took.
+  size_t length() const { return length_; }
+
+  Type type(Ref ref) const { return nodes_[ref].type; }
+  int64_t integer(Ref ref) const {
+    return Is(ref, Type::kBool, Type::kInt) ? nodes_[ref].number : 0;
+  }
+  double real(Ref ref) const {
+    return type(ref) == Type::kFloat ? std::bit_cast<double>(nodes_[ref].number) : 0;
+  }
+  std::string_view text(Ref ref) const {
+    if (!Is(ref, Type::kBigInt, Type::kGlobal)) return {};
+    return {nodes_[ref].text, nodes_[ref].size};
+  }
+  std::span<const Ref> items(Ref ref) const {
+    if (!Is(ref, Type::kTuple, Type::kPersistent)) return details(ref).items;
+    return std::span(links_).subspan(nodes_[ref].number, nodes_[ref].size);
+  }
+  const Mutable& details(Ref ref) const {
+    return mutables_[Is(ref, Type::kList, Type::kCall) ? nodes_[ref].number : 0];
+  }
+
+ private:
+  friend class Machine;
+
+  struct Node {
+    Type type;
+    uint32_t size;
+    union {
+      int64_t number;  // Or where the contents are in `links_` or `mutables_`.
+      const char* text;
+    };
+  };
+
+  bool Is(Ref ref, Type first, Type last) const { return type(ref) >= first && type(ref) <= last; }
+
+  std::vector<Node> nodes_;
+  std::vector<Ref> links_;
+  std::deque<Mutable> mutables_;  // The first stays empty.
+  std::deque<std::string> decoded_;
+  Ref root_ = kNoneRef;
+  size_t length_ = 0;
+};
+
+// Parses the pickle that `bytes` start with. They must outlive the graph. The error is out of
+// range if they end too early, resource exhausted past `max_objects`, and otherwise data loss.
+absl::StatusOr<Graph> Parse(std::string_view bytes, int64_t max_objects);
+
+}  // namespace baton::serialization::pickle
+
+#endif  // BATON_SERIALIZATION_PICKLE_PICKLE_H_

@@ -1,0 +1,42 @@
+// What the `.metadata` of a torch.distributed.checkpoint folder says, checked for consistency.
+#ifndef BATON_SERIALIZATION_READ_DCP_METADATA_H_
+#define BATON_SERIALIZATION_READ_DCP_METADATA_H_
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "baton/serialization/internal/source.h"
+#include "baton/serialization/internal/tensor_spec.h"
+#include "baton/serialization/read/context.h"
+#include "baton/serialization/value.h"
+
+namespace baton::serialization::internal {
+
+// A chunk of a tensor, or the whole of anything else, and where it is.
+struct DcpPiece {
+  at::DimVector offsets;
+  at::DimVector sizes;
+  std::string file;
+  int64_t start = 0;
+  int64_t length = 0;
+  bool zstd = false;
+};
+
+struct DcpItem {
+  std::string key;
+  std::vector<Value> path;  // Strings, and indices of lists.
+  bool is_tensor = false;
+  TensorSpec spec;  // Without data.
+  // A tensor's tile it exactly, and none is empty. Anything else has one.
+  std::vector<DcpPiece> pieces;
+};
+
+// Merges `files`: one `.metadata`, or one from each rank.
+absl::StatusOr<std::vector<DcpItem>> ReadDcpMetadata(std::span<const SourcePtr> files, Context& context);
+
+}  // namespace baton::serialization::internal
+
+#endif  // BATON_SERIALIZATION_READ_DCP_METADATA_H_

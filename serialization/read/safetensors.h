@@ -1,0 +1,17 @@
+// The safetensors format: a length, a JSON header, and the tensors' bytes with no holes.
+#ifndef BATON_SERIALIZATION_READ_SAFETENSORS_H_
+#define BATON_SERIALIZATION_READ_SAFETENSORS_H_
+
+#include "absl/status/statusor.h"
+#include "baton/serialization/internal/source.h"
+#include "baton/serialization/read/context.h"
+#include "baton/serialization/value.h"
+
+namespace baton::serialization::internal {
+
+// A dict of the tensors, in the header's order. `__metadata__` is left out.
+absl::StatusOr<Value> OpenSafetensors(const SourcePtr& file, Context& context);
+
+}  // namespace baton::serialization::internal
+
+#endif  // BATON_SERIALIZATION_READ_SAFETENSORS_H_

@@ -1,0 +1,60 @@
+// Reads zip archives: Zip64, stored and deflated records, and CRCs. Needs no LibTorch.
+//
+//   ABSL_ASSIGN_OR_RETURN(auto archive, zip::Archive::Open(file, options));
+//   if (const zip::Entry* entry = archive->Find("archive/data.pkl")) Use(archive->Record(*entry));
+//
+// Opening reads the central directory alone; a record's local header waits for its first read.
+#ifndef BATON_SERIALIZATION_ZIP_ZIP_H_
+#define BATON_SERIALIZATION_ZIP_ZIP_H_
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "baton/serialization/internal/source.h"
+#include "baton/serialization/open_options.h"
+
+namespace baton::serialization::zip {
+
+struct Entry {
+  std::string_view name;
+  int64_t header_offset;
+  int64_t stored_size;
+  int64_t size;
+  uint32_t crc;  // PyTorch writes 0 when it computed none.
+  bool deflated;
+};
+
+class Archive : public std::enable_shared_from_this<Archive> {
+ public:
+  static absl::StatusOr<std::shared_ptr<const Archive>> Open(internal::SourcePtr file,
+                                                             const OpenOptions& options);
+
+  std::span<const Entry> entries() const { return entries_; }
+  const Entry* Find(std::string_view name) const;
+
+  // The contents of one of `entries`. With `check_crc`, the read that completes the record, at
+  // once or front to back, fails if the CRC differs.
+  internal::SourcePtr Record(const Entry& entry) const;
+
+  const internal::SourcePtr& file() const { return file_; }
+
+ private:
+  absl::Status ParseDirectory(int64_t count, int64_t data_end, const OpenOptions& options);
+
+  internal::SourcePtr file_;
+  bool check_crc_ = true;
+  std::string directory_;
+  std::vector<Entry> entries_;
+  absl::flat_hash_map<std::string_view, const Entry*> by_name_;
+};
+
+}  // namespace baton::serialization::zip
+
+#endif  // BATON_SERIALIZATION_ZIP_ZIP_H_
