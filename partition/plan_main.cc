@@ -360,9 +360,12 @@ absl::Status Run(const std::vector<std::string>& operands) {
     return base::UsageError(
         absl::StrCat("unexpected '", absl::CHexEscape(operands[0]), "': see --help"));
   const bool has_profile = !absl::GetFlag(FLAGS_profile).empty();
-  if (!has_profile) ABSL_RETURN_IF_ERROR(Unused("without --profile", FLAGS_memory_cap));
-  if (absl::GetFlag(FLAGS_schedule) != "search")
+  if (!has_profile) {
+    ABSL_RETURN_IF_ERROR(Unused("without --profile", FLAGS_memory_cap));
+  }
+  if (absl::GetFlag(FLAGS_schedule) != "search") {
     ABSL_RETURN_IF_ERROR(Unused("without --schedule=search", FLAGS_max_in_flight, FLAGS_objective));
+  }
   if (!has_profile && absl::GetFlag(FLAGS_costs).empty()) return SimulateTimes();
   ABSL_RETURN_IF_ERROR(
       Unused("to --costs or --profile", FLAGS_times, FLAGS_csv, FLAGS_weight_memory));

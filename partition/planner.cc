@@ -218,8 +218,9 @@ std::string Sizes(const Partition& partition) {
 absl::StatusOr<Plan> MakePlan(const Profile& profile, const PlanOptions& options) {
   ABSL_RETURN_IF_ERROR(Validate(profile));
   const internal::CostModel model(profile);
-  if (options.partition)
+  if (options.partition) {
     ABSL_RETURN_IF_ERROR(internal::CheckCovers(*options.partition, model.layers()));
+  }
   ABSL_ASSIGN_OR_RETURN(const std::vector<Shape> shapes, Shapes(options));
   std::vector<Candidate> candidates;
   absl::Status refusal;  // Matters only if every shape is refused, as for too few layers.
