@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <map>
+#include <numeric>
 #include <set>
 #include <utility>
 
@@ -11,11 +12,15 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "baton/base/errors.h"
+#include "baton/base/trace.h"
 #include "baton/dist/coordination.h"
+#include "baton/dist/data_parallel/internal/replicate.h"
 #include "baton/dist/internal/group_access.h"
 #include "baton/dist/internal/session.h"
 #include "baton/dist/pipeline/internal/executor.h"
 #include "baton/module/seeds.h"
+#include "baton/module/state_guard.h"
+#include "baton/partition/validator.h"
 
 namespace baton::dist {
 namespace {
@@ -60,11 +65,6 @@ std::map<std::string, std::string> Layout(const module::Layers& layers,
   return layout;
 }
 
-std::string Shape(const at::Tensor& tensor) {
-  if (!tensor.defined()) return "undefined";
-  return c10::str(tensor.dtype(), tensor.sizes(), tensor.requires_grad() ? "" : " (frozen)");
-}
-
 class MeshPipeline final : public Pipeline {
  public:
   MeshPipeline(Mesh mesh, module::Stack stack, LossFunction loss, PipelineOptions options,
@@ -78,13 +78,13 @@ class MeshPipeline final : public Pipeline {
   absl::Status Connect() {
     ABSL_ASSIGN_OR_RETURN(
         gradients_, internal::Gradients::Create(mesh_, stack_, options_.partition, stage_ranks_));
-    std::map<std::string, std::string> shapes;
-    for (const auto& item : stack_.parameters()) shapes["'" + item.key() + "'"] = Shape(*item);
-    ABSL_RETURN_IF_ERROR(CheckAgreement(mesh_.data(), shapes));
+    ABSL_RETURN_IF_ERROR(
+        CheckAgreement(mesh_.data(), internal::DescribeTensors(stack_.parameters())));
     for (const auto& tie : stack_.layers().ties()) {
-      if (!stack_.parameters().contains(tie[0])) continue;
-      const std::string name = "'" + tie[0] + "'";
-      ABSL_RETURN_IF_ERROR(CheckAgreement(HoldersOf(tie[0]), {{name, shapes[name]}}));
+      const at::Tensor* tied = stack_.parameters().find(tie[0]);
+      if (tied == nullptr) continue;
+      ABSL_RETURN_IF_ERROR(
+          CheckAgreement(HoldersOf(tie[0]), internal::DescribeTensors({{tie[0], *tied}})));
     }
     std::set<int> peers;
     for (size_t stage = 1; stage < stage_ranks_.size(); ++stage) {
@@ -103,7 +103,13 @@ class MeshPipeline final : public Pipeline {
     return Guarded([&]() -> absl::StatusOr<StepResult> {
       const uint64_t seed = options.seed.value_or(module::DeriveSeed(options_.seed, ++steps_));
       gradients_->Clear();
+      // Gradient buffers and optimizers rely on tensors staying where they are.
+      std::optional<module::StateGuard> guard;
+      if (!std::exchange(state_checked_, true)) guard.emplace(stack_);
       ABSL_ASSIGN_OR_RETURN(StepResult result, Run(count, load, seed, &options));
+      if (guard) {
+        ABSL_RETURN_IF_ERROR(guard->Check());
+      }
       result.scale = result.weight > 0 ? 1 / result.weight : 0;
       result.grad_norm *= result.scale;
       // As `clip_grad_norm_` computes it.
@@ -156,6 +162,7 @@ class MeshPipeline final : public Pipeline {
   absl::StatusOr<const Schedule*> TrainingSchedule(int microbatches) {
     if (schedule_.microbatches == microbatches) return &schedule_;
     ABSL_ASSIGN_OR_RETURN(schedule_, options_.schedule(mesh_.pipeline().size(), microbatches));
+    ABSL_RETURN_IF_ERROR(partition::Validate(schedule_));
     if (schedule_.stage_ranks != stage_ranks_ || schedule_.microbatches != microbatches) {
       return absl::InvalidArgumentError(
           absl::StrCat("the schedule for ", microbatches,
@@ -193,6 +200,7 @@ class MeshPipeline final : public Pipeline {
       ABSL_RETURN_IF_ERROR(executor.Run());
       totals = {executor.loss_sum(), executor.weight(), 0, 0};
     }
+    const base::TraceScope trace("reduce");
     if (options != nullptr) {
       ABSL_ASSIGN_OR_RETURN(totals[2], gradients_->Finish());
       if (options->tally) totals[3] = options->tally();
@@ -215,6 +223,7 @@ class MeshPipeline final : public Pipeline {
   std::unique_ptr<internal::Mailbox> mailbox_;
   Schedule schedule_;
   bool training_ = true;
+  bool state_checked_ = false;
   int agreed_count_ = 0;
   uint64_t steps_ = 0;
   absl::Status failure_;
@@ -231,6 +240,7 @@ absl::StatusOr<std::unique_ptr<Pipeline>> Pipeline::Create(const Mesh& mesh,
   if (!options.schedule) options.schedule = partition::OneFOneB;
   const int ranks = mesh.pipeline().size();
   ABSL_ASSIGN_OR_RETURN(const Schedule sample, options.schedule(ranks, 2 * ranks));
+  ABSL_RETURN_IF_ERROR(partition::Validate(sample));
   if (sample.ranks() != ranks) {
     return absl::InvalidArgumentError(
         absl::StrCat("the schedule is for ", sample.ranks(), " ranks, not ", ranks));

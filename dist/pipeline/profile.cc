@@ -1,45 +1,147 @@
 #include "baton/dist/pipeline/profile.h"
 
-#include <ATen/ops/ones_like.h>
 #include <ATen/ops/tensor.h>
+#include <ATen/ops/zeros.h>
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <set>
 
 #include "absl/status/status_macros.h"
 #include "absl/time/clock.h"
-#include "baton/dist/pipeline/internal/envelope.h"
-#include "baton/dist/pipeline/internal/forward.h"
-#include "baton/dist/pipeline/internal/stage_graph.h"
-#include "baton/module/stack.h"
+#include "baton/dist/pipeline/internal/probe.h"
 
 namespace baton::dist {
+namespace {
 
-absl::StatusOr<std::vector<double>> TimeLayers(const World& world, const module::Layers& layers,
-                                               const LossFunction& loss,
-                                               const module::Values& microbatch) {
-  std::vector<double> seconds(layers.size(), INFINITY);
-  module::Values inputs = internal::AsInputs(microbatch, world.device());
-  for (int layer = 0; layer < layers.size(); ++layer) {
-    ABSL_ASSIGN_OR_RETURN(const auto stack, module::Stack::Build(layers, {.device = world.device(),
-                                                                          .only = {{layer}}}));
-    module::Values values;
-    for (int trial = 0; trial < 3; ++trial) {
-      const absl::Time start = absl::Now();
-      internal::StageGraph graph;
-      graph.Enter(values = inputs);
-      values = stack.Forward(values);
-      if (layer + 1 == layers.size()) values = {{internal::WholeLoss(loss, values).sum}, {}};
-      graph.Leave(values);
-      std::vector<at::Tensor> gradients;
-      for (const at::Tensor& output : internal::Contents(values)) {
-        if (output.requires_grad()) gradients.push_back(at::ones_like(output));
-      }
-      graph.Backward(gradients);
-      seconds[layer] = std::min(seconds[layer], absl::ToDoubleSeconds(absl::Now() - start));
-    }
-    inputs = values;
+using checkpoint::Mode;
+using internal::Probe;
+
+// Adam reads or writes each element seven times and the norm once, where `TimeStreaming` does
+// thrice.
+constexpr double kUpdatePasses = 8.0 / 3;
+// Above this, splitting costs too little of a layer's time to be worth more trials.
+constexpr double kCheapSeconds = 0.1;
+
+// `into` is a layer's profile or a tie's.
+template <typename Costs>
+void AddParameter(const Probe& probe, const at::Tensor& parameter, Costs& into) {
+  const auto bytes = static_cast<int64_t>(parameter.nbytes());
+  into.parameter_bytes += bytes;
+  into.state_bytes += parameter.requires_grad() ? 4 * bytes : bytes;
+  into.update += kUpdatePasses * probe.TimeStreaming(parameter);
+}
+
+// The least time of a few calls.
+absl::StatusOr<double> Time(c10::Device device, absl::FunctionRef<absl::Status()> call) {
+  double least = INFINITY;
+  for (int trial = 0; trial < 4; ++trial) {
+    const absl::Time start = absl::Now();
+    ABSL_RETURN_IF_ERROR(call());
+    internal::DeviceClock(device);
+    least = std::min(least, absl::ToDoubleSeconds(absl::Now() - start));
   }
-  const at::Tensor sums = at::tensor(seconds) / world.size();
-  ABSL_RETURN_IF_ERROR(world.group().AllReduce(sums));
-  return std::vector<double>(sums.data_ptr<double>(), sums.data_ptr<double>() + layers.size());
+  return least;
+}
+
+}  // namespace
+
+absl::StatusOr<partition::Profile> ProfileLayers(const module::Layers& layers,
+                                                 const LossFunction& loss,
+                                                 const module::Values& microbatch,
+                                                 const ProfileOptions& options) {
+  partition::Profile profile;
+  profile.layers.resize(layers.size());
+  std::map<std::string, size_t> tie_of;
+  for (const auto& names : layers.ties()) {
+    std::set<int> users;
+    for (const std::string& name : names) users.insert(layers.LayerOf(name));
+    tie_of[names.front()] = profile.ties.size();
+    profile.ties.push_back({.layers = {users.begin(), users.end()}});
+  }
+  std::vector<double> overheads;
+  const auto measure = [&](int layer, Probe& probe) {
+    const Probe::Trial split = probe.Measure(options.mode, /*split=*/true);
+    if (split.forward + split.input + split.weight < kCheapSeconds) {
+      overheads.push_back(split.input + split.weight - probe.Measure(options.mode, false).input);
+    }
+    partition::LayerProfile& own = profile.layers[layer];
+    own = {.name = layers.name(layer),
+           .forward = split.forward,
+           .input = split.input,
+           .weight = split.weight,
+           .activation_bytes = split.saved_bytes,
+           .output_bytes = probe.output_bytes()};
+    for (const auto& item : probe.stack().parameters()) {
+      const auto tie = tie_of.find(item.key());
+      if (tie == tie_of.end()) {
+        AddParameter(probe, item.value(), own);
+      } else if (profile.ties[tie->second].parameter_bytes == 0) {
+        AddParameter(probe, item.value(), profile.ties[tie->second]);
+      }
+    }
+  };
+  const auto copy = [&](int layer, int like) {
+    profile.layers[layer] = profile.layers[like];
+    profile.layers[layer].name = layers.name(layer);
+  };
+  ABSL_RETURN_IF_ERROR(
+      Probe::ForEach(layers, loss, microbatch, options.device, options.autocast, measure, copy));
+  std::ranges::sort(overheads);
+  if (!overheads.empty()) profile.split_overhead = std::max(overheads[overheads.size() / 2], 0.0);
+  return profile;
+}
+
+absl::StatusOr<std::vector<checkpoint::LayerCosts>> ProfileRecomputation(
+    const module::Layers& layers, const LossFunction& loss, const module::Values& microbatch,
+    const ProfileOptions& options) {
+  std::vector<checkpoint::LayerCosts> costs(layers.size());
+  const auto measure = [&](int layer, Probe& probe) {
+    const Probe::Trial keep = probe.Measure(Mode::kKeep, /*split=*/false);
+    costs[layer].name = layers.name(layer);
+    costs[layer].keep.bytes = keep.saved_bytes;
+    for (const Mode mode : {Mode::kSelective, Mode::kFull}) {
+      const Probe::Trial trial = probe.Measure(mode, /*split=*/false);
+      // Noise must not make recomputing look free.
+      const double added = trial.forward + trial.input - keep.forward - keep.input;
+      costs[layer][mode] = {std::max(added, keep.forward / 50), trial.saved_bytes};
+    }
+  };
+  const auto copy = [&](int layer, int like) {
+    costs[layer] = costs[like];
+    costs[layer].name = layers.name(layer);
+  };
+  ABSL_RETURN_IF_ERROR(
+      Probe::ForEach(layers, loss, microbatch, options.device, options.autocast, measure, copy));
+  return costs;
+}
+
+absl::Status ProfileLink(const Group& group, c10::Device device, partition::Profile& profile) {
+  if (group.size() == 1) return absl::OkStatus();
+  std::vector<double> figures(3);
+  if (group.rank() < 2) {
+    ABSL_ASSIGN_OR_RETURN(const Group pair, group.Subgroup({0, 1}));
+    const auto there_and_back = [&](const at::Tensor& tensor) {
+      return Time(device, [&]() -> absl::Status {
+        ABSL_RETURN_IF_ERROR(pair.rank() == 0 ? pair.Send(tensor, 1) : pair.Receive(tensor, 0));
+        return pair.rank() == 0 ? pair.Receive(tensor, 1) : pair.Send(tensor, 0);
+      });
+    };
+    const at::Tensor large = at::zeros(1 << 20, device);
+    const auto bytes = static_cast<double>(large.nbytes());
+    // A message is an envelope and then its tensors, which take as long as there and back.
+    ABSL_ASSIGN_OR_RETURN(const double latency, there_and_back(at::zeros(1, device)));
+    ABSL_ASSIGN_OR_RETURN(const double transfer, there_and_back(large));
+    ABSL_ASSIGN_OR_RETURN(const double reduce, Time(device, [&] { return pair.AllReduce(large); }));
+    figures = {latency, 2 * bytes / transfer, bytes / reduce};
+  }
+  const at::Tensor shared = at::tensor(figures);
+  ABSL_RETURN_IF_ERROR(group.Broadcast(shared, 0));
+  profile.transfer_latency = shared[0].item<double>();
+  profile.transfer_bytes_per_second = shared[1].item<double>();
+  profile.all_reduce_bytes_per_second = shared[2].item<double>();
+  return absl::OkStatus();
 }
 
 }  // namespace baton::dist

@@ -1,21 +1,49 @@
-// Timing a model's layers, one at a time, so that no rank ever holds them all.
+// Measuring what the planners need of a model. One layer is built at a time, so that the process
+// never holds them all.
+//
+//   ABSL_ASSIGN_OR_RETURN(auto profile, dist::ProfileLayers(layers, loss, microbatch));
+//   ABSL_ASSIGN_OR_RETURN(auto plan, partition::MakePlan(profile, {.ranks = 4, .microbatches =
+//   16}));
 #ifndef BATON_DIST_PIPELINE_PROFILE_H_
 #define BATON_DIST_PIPELINE_PROFILE_H_
 
+#include <optional>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "baton/checkpoint/mode.h"
+#include "baton/checkpoint/planner.h"
+#include "baton/dist/group.h"
 #include "baton/dist/pipeline/loss.h"
-#include "baton/dist/world.h"
 #include "baton/module/layers.h"
+#include "baton/partition/profile.h"
 
 namespace baton::dist {
 
-// The seconds that each layer's forward and backward passes take on `microbatch`, averaged over the
-// ranks. The last layer's include the loss.
-absl::StatusOr<std::vector<double>> TimeLayers(const World& world, const module::Layers& layers,
-                                               const LossFunction& loss,
-                                               const module::Values& microbatch);
+struct ProfileOptions {
+  c10::Device device = c10::kCPU;
+  // As in `PipelineOptions`.
+  std::optional<at::ScalarType> autocast;
+  // How every layer will be run.
+  checkpoint::Mode mode = checkpoint::Mode::kKeep;
+};
+
+// Each layer's times and sizes on `microbatch`. The last layer's include the loss, and the
+// optimizer is taken to be Adam. Layers that are alike in type, printed form, parameters and inputs
+// are measured once, and so come out equal.
+absl::StatusOr<partition::Profile> ProfileLayers(const module::Layers& layers,
+                                                 const LossFunction& loss,
+                                                 const module::Values& microbatch,
+                                                 const ProfileOptions& options = {});
+
+// What each mode of recomputation costs each layer, with one microbatch in flight.
+absl::StatusOr<std::vector<checkpoint::LayerCosts>> ProfileRecomputation(
+    const module::Layers& layers, const LossFunction& loss, const module::Values& microbatch,
+    const ProfileOptions& options = {});
+
+// Fills in the profile's transfer figures, from the first two ranks of `group`. Every rank calls
+// it, and gets the same.
+absl::Status ProfileLink(const Group& group, c10::Device device, partition::Profile& profile);
 
 }  // namespace baton::dist
 

@@ -1,109 +1,302 @@
 #include "baton/loop/job/job.h"
 
+#include <algorithm>
+#include <cmath>
+#include <csignal>
 #include <iostream>
-#include <nlohmann/json.hpp>
+#include <numeric>
+#include <utility>
 
 #include "absl/status/status_macros.h"
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_format.h"
-#include "absl/strings/str_split.h"
+#include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "baton/base/command_line.h"
-#include "baton/base/files.h"
-#include "baton/dist/pipeline/profile.h"
-#include "baton/kernels/adamw.h"
-#include "baton/loop/json_lines.h"
-#include "baton/loop/progress.h"
+#include "baton/base/errors.h"
+#include "baton/base/trace.h"
+#include "baton/dist/coordination.h"
+#include "baton/loop/job/internal/learner.h"
+#include "baton/loop/job/internal/planning.h"
+#include "baton/loop/job/internal/position.h"
+#include "baton/loop/job/internal/reporter.h"
+#include "baton/loop/job/internal/request.h"
+#include "baton/loop/job/internal/run_folder.h"
+#include "baton/loop/job/internal/saver.h"
+#include "baton/loop/signals.h"
+#include "baton/module/seeds.h"
+#include "baton/serialization/open.h"
 
 namespace baton::loop {
 namespace {
 
-dist::Microbatches Cut(const Batches& batches, int64_t step, int64_t samples, int64_t size) {
-  return [=](int index) {
-    auto named = batches(step, index * size, std::min(samples, (index + 1) * size));
-    const at::Tensor input = named.at("input");
-    return module::Values{{input}, std::move(named)};
-  };
-}
+using serialization::Value;
 
-int Count(int64_t samples, int64_t size) { return static_cast<int>((samples + size - 1) / size); }
+constexpr int kTracedSteps = 10;
+// Each rank adds this to the step's tally for SIGINT, and 1 for SIGTERM.
+constexpr double kInterruptVote = 1 << 24;
 
-absl::StatusOr<partition::Partition> Choose(const dist::World& world, const module::Layers& layers,
-                                            const dist::LossFunction& loss, const Batches& batches,
-                                            const JobOptions& options) {
-  auto uniform = partition::Uniform(layers.size(), options.pipeline);
-  if (!uniform.ok()) return base::UsageError(uniform.status().message());
-  if (options.partition == "uniform" || options.pipeline == 1) return uniform;
-  if (options.partition == "auto") {
-    const auto sample = Cut(batches, 1, options.batch, options.microbatch)(0);
-    ABSL_ASSIGN_OR_RETURN(const auto seconds, dist::TimeLayers(world, layers, loss, sample));
-    return partition::Balanced(seconds, options.pipeline);
-  }
-  std::vector<int> sizes;
-  for (const std::string_view size : absl::StrSplit(options.partition, ',')) {
-    if (!absl::SimpleAtoi(size, &sizes.emplace_back())) {
-      return base::UsageError("the partition must be auto, uniform, or sizes such as 3,5");
-    }
-  }
-  return partition::FromSizes(sizes, layers.size());
+// What every rank must have been told alike, or some would wait for ever.
+std::map<std::string, std::string> SharedOptions(const JobOptions& o) {
+  std::map<std::string, std::string> shared = o.settings;
+  shared.insert({
+      {"the layout", absl::StrCat(o.schedule, ", chunks ", o.chunks, ", partition ", o.partition,
+                                  ", recompute ", o.recompute, " within ", o.memory_budget, ", ",
+                                  o.precision, o.shard_optimizer ? ", sharded" : "")},
+      {"the batch", absl::StrCat(o.batch, " in microbatches of ", o.microbatch)},
+      {"the last step", absl::StrCat(o.steps)},
+      {"the rate", o.rate ? absl::StrCat(o.rate(1), " to ", o.rate(o.steps)) : "fixed"},
+      {"the clipping", absl::StrCat(o.clip)},
+      {"the seed", absl::StrCat(o.seed)},
+      {"the start", o.init.empty() ? "random" : "from a file"},
+      {"the validation", absl::StrCat(o.validation_samples, " samples every ", o.valid_every)},
+      {"the saving", absl::StrCat("every ", o.save_every, o.trace ? ", with a trace" : "")},
+  });
+  return shared;
 }
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<dist::Pipeline>> Train(
-    const dist::World& world, const module::Layers& layers, const dist::LossFunction& loss,
-    const OptimizerFactory& make_optimizer, const Batches& batches, const JobOptions& options) {
-  ABSL_ASSIGN_OR_RETURN(const auto mesh, dist::Mesh::Create(world, options.pipeline));
-  ABSL_ASSIGN_OR_RETURN(const auto stages, Choose(world, layers, loss, batches, options));
-  ABSL_ASSIGN_OR_RETURN(
-      auto pipeline,
-      dist::Pipeline::Create(mesh, layers, loss, {.partition = stages, .seed = options.seed}));
-  const auto optimizer = make_optimizer(pipeline->stack().parameters());
-  auto* fused = dynamic_cast<kernels::AdamW*>(optimizer.get());
-
-  std::optional<JsonLines> metrics;
-  std::optional<ProgressBar> bar;
-  if (world.rank() == 0) {
-    nlohmann::json plan = {{"schedule", "1f1b"}};
-    for (size_t i = 0; i < stages.size(); ++i) {
-      plan["partition"].push_back(stages[i].size());
-      std::cerr << absl::StrFormat("rank %d holds %s to %s\n", i, layers.name(stages[i].begin),
-                                   layers.name(stages[i].end - 1));
+class Job::Impl {
+ public:
+  absl::Status Run(const Batches& batches) {
+    if (pipeline != nullptr) return absl::FailedPreconditionError("a job runs only once");
+    const bool finished = position.step >= options.steps;
+    if (position.step > 0 && speaks()) {
+      std::cerr << absl::StrCat(
+          finished ? "This run has already finished, at step " : "Resuming after step ",
+          position.step, ".\n");
     }
-    ABSL_RETURN_IF_ERROR(base::CreateFolders(options.out));
-    ABSL_RETURN_IF_ERROR(base::WriteFile(options.out / "plan.json", plan.dump()));
-    ABSL_ASSIGN_OR_RETURN(auto opened, JsonLines::Open(options.out / "metrics.jsonl"));
-    metrics.emplace(std::move(opened));
-    bar.emplace(options.steps);
+    ABSL_RETURN_IF_ERROR(Build(batches));
+    if (finished) return options.validation_samples > 0 ? Evaluate() : absl::OkStatus();
+
+    const StopSignals signals;
+    ABSL_ASSIGN_OR_RETURN(dist::Group saving, world().Subgroup(AllRanks()));
+    saver.emplace(std::move(saving), folder, options.keep);
+    const absl::StatusOr<int> signal = base::Catching([&] { return Train(batches, signals); });
+    // Whatever went wrong since, a checkpoint of an earlier step is worth finishing.
+    const absl::Status saved = saver->Wait();
+    ABSL_RETURN_IF_ERROR(signal.status());
+    ABSL_RETURN_IF_ERROR(saved);
+    if (position.step >= options.steps) return absl::OkStatus();
+    return base::StoppedBySignal(*signal, absl::StrCat("stopped after step ", position.step,
+                                                       ", and saved in ", folder.path().string()));
   }
-  for (int64_t step = 1; step <= options.steps; ++step) {
+
+  const dist::Mesh mesh;
+  const module::Layers layers;
+  const dist::LossFunction loss;
+  const OptimizerFactory make_optimizer;
+  const JobOptions options;
+  const internal::RunFolder folder;
+  internal::Position position;
+  std::unique_ptr<dist::Pipeline> pipeline = nullptr;
+  std::unique_ptr<internal::Learner> learner = nullptr;
+  std::optional<internal::Saver> saver = std::nullopt;
+  std::optional<double> valid_loss = std::nullopt;
+
+ private:
+  const dist::Group& world() const { return mesh.world().group(); }
+  bool speaks() const { return options.verbose && world().rank() == 0; }
+
+  std::vector<int> AllRanks() const {
+    std::vector<int> all(world().size());
+    std::iota(all.begin(), all.end(), 0);
+    return all;
+  }
+
+  int Count(int64_t samples) const {
+    return static_cast<int>((samples + options.microbatch - 1) / options.microbatch);
+  }
+
+  // The microbatches of the next step, over `samples` from `first`.
+  dist::Microbatches Cut(const Batches& batches, int64_t step, int64_t first,
+                         int64_t samples) const {
+    return [=, this, &batches](int index) {
+      const int64_t begin = index * options.microbatch;
+      module::Values values;
+      values.named =
+          batches(step, first + begin, first + std::min(samples, begin + options.microbatch));
+      for (const std::string& name : options.inputs) {
+        TORCH_CHECK(values.named.contains(name), "the batch has no tensor named '", name, "'");
+        values.positional.push_back(values.named[name]);
+      }
+      return values;
+    };
+  }
+
+  absl::Status Build(const Batches& batches) {
+    ABSL_ASSIGN_OR_RETURN(
+        const internal::Layout layout,
+        internal::ChooseLayout({mesh, layers, loss, options, folder.path(), Count(options.batch),
+                                Cut(batches, position.step + 1, position.samples, options.batch),
+                                position.step > 0}));
+    ABSL_ASSIGN_OR_RETURN(const auto request, internal::Request::Parse(options));
+    dist::PipelineOptions how = layout.ToPipelineOptions(layers);
+    how.seed = options.seed;
+    how.autocast = request.autocast;
+    ABSL_ASSIGN_OR_RETURN(pipeline, dist::Pipeline::Create(mesh, layers, loss, std::move(how)));
+    if (speaks()) std::cerr << layout.Describe(mesh, layers, pipeline->stage_ranks());
+    // Reading may take longer on one rank than an operation is allowed to.
+    return dist::Rejoin(world(), base::Catching([&] { return Load(); }));
+  }
+
+  absl::Status Load() {
+    learner =
+        std::make_unique<internal::Learner>(*pipeline, make_optimizer, options.shard_optimizer);
+    if (position.step == 0) {
+      if (options.init.empty()) return absl::OkStatus();
+      ABSL_ASSIGN_OR_RETURN(const Value weights, serialization::Open(options.init));
+      return base::Within(options.init.string(), learner->Initialize(weights, options.init_keys));
+    }
+    const std::filesystem::path path = folder.Checkpoint(position.step);
+    const std::string context = absl::StrCat("cannot resume from ", path.string());
+    // Rank 0 has just checked all of it.
+    ABSL_ASSIGN_OR_RETURN(const Value checkpoint, serialization::Open(path, {.check_crc = false}));
+    ABSL_RETURN_IF_ERROR(base::Within(context, learner->Restore(checkpoint)));
+    for (const auto& [name, object] : options.state) {
+      const Value* saved = checkpoint.FindPath({"state", name});
+      ABSL_RETURN_IF_ERROR(base::Within(
+          absl::StrCat(context, ": the state '", name, "'"),
+          saved == nullptr ? absl::NotFoundError("it is not there") : object->LoadState(*saved)));
+    }
+    return absl::OkStatus();
+  }
+
+  // Returns the signal that stopped it, if any.
+  absl::StatusOr<int> Train(const Batches& batches, const StopSignals& signals) {
+    std::optional<internal::Reporter> reporter;
+    if (world().rank() == 0) {
+      ABSL_ASSIGN_OR_RETURN(auto opened, internal::Reporter::Open(folder.path(), position.step,
+                                                                  world().size(), options));
+      reporter.emplace(std::move(opened));
+    }
+    if (options.trace) base::StartTracing();
+    const int64_t last_traced = position.step + kTracedSteps;
+    for (int signal = 0;;) {
+      ABSL_ASSIGN_OR_RETURN(const StepReport report, Step(batches, signals, signal));
+      const bool last = signal != 0 || report.step == options.steps;
+      if (reporter) {
+        ABSL_RETURN_IF_ERROR(reporter->Add(report));
+      }
+      for (const auto& callback : options.callbacks) {
+        ABSL_RETURN_IF_ERROR(callback(report));
+      }
+      if (options.trace && (report.step == last_traced || (last && report.step < last_traced))) {
+        ABSL_RETURN_IF_ERROR(WriteTrace());
+      }
+      if (last || (options.save_every > 0 && report.step % options.save_every == 0)) {
+        ABSL_RETURN_IF_ERROR(Save(last));
+      }
+      if (last) return signal;
+    }
+  }
+
+  absl::StatusOr<StepReport> Step(const Batches& batches, const StopSignals& signals, int& signal) {
     const absl::Time start = absl::Now();
-    ABSL_ASSIGN_OR_RETURN(const auto result,
-                          pipeline->Step(Count(options.batch, options.microbatch),
-                                         Cut(batches, step, options.batch, options.microbatch),
-                                         {.clip = options.clip, .apply_scale = fused == nullptr}));
-    if (fused != nullptr) fused->ScaleNextGradients(result.scale);
-    for (auto& group : optimizer->param_groups()) group.options().set_lr(options.rate(step));
-    optimizer->step();
-    if (!metrics) continue;
-    const double seconds = absl::ToDoubleSeconds(absl::Now() - start);
-    ABSL_RETURN_IF_ERROR(metrics->Write(step, {{"loss", result.loss},
-                                               {"grad_norm", result.grad_norm},
-                                               {"lr", options.rate(step)},
-                                               {"tokens", result.weight},
-                                               {"seconds", seconds},
-                                               {"time", absl::ToUnixMicros(absl::Now()) / 1e6}}));
-    bar->Update(step,
-                absl::StrFormat("loss %.3f  %.0f tokens/s", result.loss, result.weight / seconds));
+    const int64_t step = position.step + 1;
+    const auto result = pipeline->Step(
+        Count(options.batch), Cut(batches, step, position.samples, options.batch),
+        {.seed = module::DeriveSeed(options.seed, step),
+         .clip = options.clip,
+         .apply_scale = !learner->scales(),
+         .tally = [&]() -> double {
+           return signals.requested() == SIGINT ? kInterruptVote : signals.requested() != 0;
+         }});
+    ABSL_RETURN_IF_ERROR(base::Within(absl::StrCat("step ", step), result.status()));
+    if (!std::isfinite(result->loss) || !std::isfinite(result->grad_norm)) {
+      return absl::InternalError(absl::StrCat(
+          "step ", step, " is not finite: its loss is ", result->loss, " and its gradient norm ",
+          result->grad_norm, ", so it was not applied or saved"));
+    }
+    if (result->tally > 0) signal = result->tally >= kInterruptVote ? SIGINT : SIGTERM;
+    ABSL_RETURN_IF_ERROR(saver->AwaitCopy());
+    {
+      const base::TraceScope trace("update");
+      const auto rate = options.rate ? std::optional(options.rate(step)) : std::nullopt;
+      ABSL_RETURN_IF_ERROR(learner->Update(learner->scales() ? result->scale : 1, rate));
+      position.lr = rate.value_or(learner->rate());
+    }
+    position.step = step;
+    position.samples += options.batch;
+
+    StepReport report = {step,        result->loss,   result->grad_norm,
+                         position.lr, result->weight, absl::ToDoubleSeconds(absl::Now() - start),
+                         std::nullopt};
+    if (options.validation_samples > 0 &&
+        (step == options.steps || (options.valid_every > 0 && step % options.valid_every == 0))) {
+      ABSL_RETURN_IF_ERROR(Evaluate());
+      report.valid_loss = valid_loss;
+    }
+    return report;
   }
-  return pipeline;
+
+  absl::Status Evaluate() {
+    const int64_t samples = options.validation_samples;
+    const auto result =
+        pipeline->Evaluate(Count(samples), Cut(options.validation, position.step, 0, samples));
+    if (result.ok()) valid_loss = result->loss;
+    return base::Within("validation", result.status());
+  }
+
+  absl::Status Save(bool last) {
+    const base::TraceScope trace("start saving");
+    Value extra = Value::Dict();
+    for (const auto& [name, object] : options.state) {
+      if (world().rank() != 0) break;
+      ABSL_ASSIGN_OR_RETURN(const Value state, object->SaveState());
+      extra.Set(name, state.MapTensors([](const serialization::LazyTensor& tensor) {
+        return tensor.in_memory() != nullptr ? Value(tensor.in_memory()->detach().clone()) : tensor;
+      }));
+    }
+    ABSL_ASSIGN_OR_RETURN(auto share, learner->ShareToSave());
+    return saver->Start(position, std::move(share), std::move(extra), last);
+  }
+
+  absl::Status WriteTrace() const {
+    ABSL_ASSIGN_OR_RETURN(const auto ranks,
+                          world().AllGatherBytes(base::StopTracing(world().rank())));
+    return world().rank() == 0 ? base::WriteTrace(folder.path() / "trace.json", ranks)
+                               : absl::OkStatus();
+  }
+};
+
+absl::StatusOr<Job> Job::Create(const dist::World& world, module::Layers layers,
+                                dist::LossFunction loss, OptimizerFactory make_optimizer,
+                                JobOptions options) {
+  ABSL_RETURN_IF_ERROR(Validate(options));
+  ABSL_RETURN_IF_ERROR(layers.Validate());
+  if (!loss || !make_optimizer) {
+    return absl::InvalidArgumentError("the loss function or the optimizer factory is null");
+  }
+  ABSL_RETURN_IF_ERROR(dist::CheckAgreement(world.group(), SharedOptions(options)));
+  ABSL_ASSIGN_OR_RETURN(dist::Mesh mesh, dist::Mesh::Create(world, options.pipeline));
+  ABSL_RETURN_IF_ERROR(internal::CheckFit(layers, options));
+  ABSL_ASSIGN_OR_RETURN(auto folder, internal::RunFolder::Claim(world.group(), options.out));
+  std::map<std::string, std::string> settings = options.settings;
+  settings.emplace("seed", absl::StrCat(options.seed));
+  ABSL_ASSIGN_OR_RETURN(auto position, internal::FindPosition(world.group(), folder, settings));
+  return Job(std::unique_ptr<Impl>(new Impl{std::move(mesh), std::move(layers), std::move(loss),
+                                            std::move(make_optimizer), std::move(options),
+                                            std::move(folder), std::move(position)}));
 }
 
-absl::StatusOr<double> Evaluate(dist::Pipeline& pipeline, const Batches& batches, int64_t samples,
-                                int64_t microbatch) {
-  ABSL_ASSIGN_OR_RETURN(const auto result, pipeline.Evaluate(Count(samples, microbatch),
-                                                             Cut(batches, 1, samples, microbatch)));
-  return result.loss;
+Job::Job(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
+Job::Job(Job&&) noexcept = default;
+Job& Job::operator=(Job&&) noexcept = default;
+Job::~Job() = default;
+
+absl::Status Job::Run(const Batches& batches) {
+  return base::Catching([&] { return impl_->Run(batches); });
+}
+
+dist::Pipeline* Job::pipeline() const { return impl_->pipeline.get(); }
+int64_t Job::step() const { return impl_->position.step; }
+std::optional<double> Job::valid_loss() const { return impl_->valid_loss; }
+const std::filesystem::path& Job::folder() const { return impl_->folder.path(); }
+
+std::filesystem::path Job::checkpoint() const {
+  const auto steps =
+      base::Catching([&] { return absl::StatusOr<std::vector<int64_t>>(impl_->folder.Steps()); });
+  return steps.ok() && !steps->empty() ? impl_->folder.Checkpoint(steps->front()) : "";
 }
 
 }  // namespace baton::loop

@@ -1,51 +1,64 @@
-// Training a list of layers over a job's ranks.
+// Training a list of layers over any layout of ranks: planned, logged, saved and resumed.
+//
+//   ABSL_ASSIGN_OR_RETURN(auto job, loop::Job::Create(world, layers, loss, make_optimizer,
+//                                                     {.pipeline = 2, .out = "runs/a"}));
+//   return job.Run(batches);
+//
+// Every rank makes the same calls. A plain module is a list of one layer with an empty name.
 #ifndef BATON_LOOP_JOB_JOB_H_
 #define BATON_LOOP_JOB_JOB_H_
 
-#include <torch/optim/optimizer.h>
-
+#include <cstdint>
 #include <filesystem>
-#include <functional>
-#include <map>
 #include <memory>
-#include <string>
+#include <optional>
 
 #include "absl/status/statusor.h"
 #include "baton/dist/pipeline/pipeline.h"
-#include "baton/loop/rate.h"
+#include "baton/dist/world.h"
+#include "baton/loop/job/data.h"
+#include "baton/loop/job/options.h"
+#include "baton/module/layers.h"
 
 namespace baton::loop {
 
-// Samples `begin` to `end` of the batch of `step`, which is counted from 1. The tensor named
-// "input" enters the first layer, and the others are named values. It must give the same on every
-// rank.
-using Batches =
-    std::function<std::map<std::string, at::Tensor>(int64_t step, int64_t begin, int64_t end)>;
+class Job {
+ public:
+  // Claims the run's folder, and finds its newest sound checkpoint. Fails if another job has the
+  // folder, or if the checkpoint was made with other settings.
+  static absl::StatusOr<Job> Create(const dist::World& world, module::Layers layers,
+                                    dist::LossFunction loss, OptimizerFactory make_optimizer,
+                                    JobOptions options);
+  Job(Job&&) noexcept;
+  Job& operator=(Job&&) noexcept;
+  ~Job();
 
-using OptimizerFactory =
-    std::function<std::unique_ptr<torch::optim::Optimizer>(const module::NamedTensors& parameters)>;
+  // Plans, builds and restores the model, and trains to the last step. Call it once. After SIGINT
+  // or SIGTERM on any rank, all stop after the same step, save, and return a cancelled status. A
+  // loss or gradient that is not finite is an error, and is never saved.
+  absl::Status Run(const Batches& batches);
 
-struct JobOptions {
-  int pipeline = 1;
-  // "auto", "uniform", or the layers of each stage, as in "3,5".
-  std::string partition = "auto";
-  int64_t steps = 1000;
-  int64_t batch = 32;
-  int64_t microbatch = 4;
-  Rate rate;
-  double clip = 0;
-  uint64_t seed = 0;
-  std::filesystem::path out;
+  // The trained model. Null before `Run`.
+  dist::Pipeline* pipeline() const;
+
+  // The last step done, counting those before a resume.
+  int64_t step() const;
+
+  // The latest that this process computed.
+  std::optional<double> valid_loss() const;
+
+  const std::filesystem::path& folder() const;
+
+  // The newest checkpoint, or empty: a `torch.distributed.checkpoint` folder whose "model" entry
+  // holds the parameters and buffers by name, and a tied parameter under its first name only.
+  std::filesystem::path checkpoint() const;
+
+ private:
+  class Impl;
+  explicit Job(std::unique_ptr<Impl> impl);
+
+  std::unique_ptr<Impl> impl_;
 };
-
-// Trains, logging to `metrics.jsonl` in `options.out`, and returns the trained pipeline.
-absl::StatusOr<std::unique_ptr<dist::Pipeline>> Train(
-    const dist::World& world, const module::Layers& layers, const dist::LossFunction& loss,
-    const OptimizerFactory& make_optimizer, const Batches& batches, const JobOptions& options);
-
-// The mean loss over the first `samples` of step 1.
-absl::StatusOr<double> Evaluate(dist::Pipeline& pipeline, const Batches& batches, int64_t samples,
-                                int64_t microbatch);
 
 }  // namespace baton::loop
 

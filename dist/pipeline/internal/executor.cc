@@ -6,7 +6,9 @@
 #include <algorithm>
 
 #include "absl/status/status_macros.h"
+#include "baton/base/trace.h"
 #include "baton/dist/pipeline/internal/forward.h"
+#include "baton/module/context.h"
 #include "baton/module/seeds.h"
 
 namespace baton::dist::internal {
@@ -22,10 +24,12 @@ absl::Status Executor::Run() {
     const bool is_last_of_stage =
         (action.pass == Pass::kBackward || action.pass == Pass::kWeight) &&
         ++weight_passes[action.stage] == task_.schedule.microbatches;
+    const module::StageScope stage(action.stage);
     if (is_last_of_stage) task_.gradients->Arm(action.stage);
     if (action.pass == Pass::kForward) {
       ABSL_RETURN_IF_ERROR(Forward(action.stage, action.microbatch));
     } else if (action.pass == Pass::kWeight) {
+      const base::TraceScope trace([&] { return ToString(action); });
       graphs_.extract({action.stage, action.microbatch}).mapped().BackwardWeights();
     } else {
       ABSL_RETURN_IF_ERROR(Backward(action));
@@ -75,12 +79,14 @@ absl::Status Executor::Forward(int stage, int microbatch) {
   for (auto& [name, value] : batch.named) {
     if (!layers.WrittenBefore(range.begin, name)) values.named[name] = std::move(value);
   }
+  const base::TraceScope trace([&] { return ToString(Action{Pass::kForward, stage, microbatch}); });
   if (training) graphs_[{stage, microbatch}].Enter(values);
 
   const Autocast autocast(task_.stack.device().type(), task_.options.autocast);
   const uint64_t seed = module::DeriveSeed(task_.seed, task_.first_microbatch + microbatch);
   for (int layer = range.begin; layer < range.end; ++layer) {
-    const auto forward = [stack = &task_.stack, layer, seed](module::Values inputs) {
+    const auto forward = [stack = &task_.stack, stage, layer, seed](module::Values inputs) {
+      const module::StageScope scope(stage);  // A recomputation may run on another thread.
       return stack->ForwardLayer(layer, std::move(inputs), seed);
     };
     values = training && task_.options.run_layer
@@ -118,6 +124,7 @@ absl::Status Executor::Backward(const Action& action) {
     ABSL_ASSIGN_OR_RETURN(gradients,
                           task_.mailbox.Take(RankOf(stage + 1), {true, stage, microbatch}));
   }
+  const base::TraceScope trace([&] { return ToString(action); });
   gradients.positional =
       pass == Pass::kInput
           ? graphs_.at({stage, microbatch})

@@ -89,7 +89,7 @@ Mailbox::~Mailbox() {
 }
 
 const Group* Mailbox::Lane(int from, int to) const {
-  return lanes_.empty() ? nullptr : &lanes_[from < to ? 0 : 1];
+  return lanes_.empty() ? nullptr : &lanes_[LaneOf(from, to)];
 }
 
 void Mailbox::Expect(int peer, int count) {

@@ -45,6 +45,9 @@ class Mailbox {
   // Waits until all that was sent has left.
   absl::Status Drain();
 
+  // The communicator that carries ordered transfers between two ranks: 0 or 1.
+  static int LaneOf(int from, int to) { return from < to ? 0 : 1; }
+
  private:
   struct Inbox;
 

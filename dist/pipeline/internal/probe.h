@@ -1,0 +1,70 @@
+// One layer, built alone with its inputs, to be measured.
+#ifndef BATON_DIST_PIPELINE_INTERNAL_PROBE_H_
+#define BATON_DIST_PIPELINE_INTERNAL_PROBE_H_
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "baton/checkpoint/mode.h"
+#include "baton/dist/pipeline/loss.h"
+#include "baton/module/gradient_sink.h"
+#include "baton/module/stack.h"
+
+namespace baton::dist::internal {
+
+// Seconds since some moment, once `device` is idle. A lone CPU thread counts its own time only,
+// which other processes do not disturb.
+double DeviceClock(c10::Device device);
+
+class Probe {
+ public:
+  struct Trial {
+    double forward = 0;
+    double input = 0;  // All of backward, unless it is split.
+    double weight = 0;
+    int64_t saved_bytes = 0;
+  };
+
+  // Calls `measure` for each layer in turn, but `copy` for one that is like an earlier one.
+  static absl::Status ForEach(const module::Layers& layers, const LossFunction& loss,
+                              const module::Values& microbatch, c10::Device device,
+                              std::optional<at::ScalarType> autocast,
+                              absl::FunctionRef<void(int layer, Probe&)> measure,
+                              absl::FunctionRef<void(int layer, int like)> copy);
+
+  // The least of a few trials: fewer for a dear layer.
+  Trial Measure(checkpoint::Mode mode, bool split);
+
+  // The seconds of one streaming pass over a parameter and its gradient.
+  double TimeStreaming(const at::Tensor& parameter) const;
+
+  const module::Stack& stack() const { return stack_; }
+  // Of the last trial.
+  int64_t output_bytes() const { return output_bytes_; }
+
+ private:
+  Probe(module::Stack stack, int layer, const LossFunction* loss, module::Values inputs,
+        std::optional<at::ScalarType> autocast);
+
+  Trial Run(checkpoint::Mode mode, bool split, bool count);
+  module::Values Forward(checkpoint::Mode mode, module::Values values) const;
+
+  module::Stack stack_;
+  int layer_;
+  const LossFunction* loss_;  // For the last layer.
+  module::Values inputs_;
+  std::optional<at::ScalarType> autocast_;
+  std::vector<std::unique_ptr<module::GradientSink>> sinks_;
+  module::Values outputs_;
+  int64_t output_bytes_ = 0;
+  int64_t saved_bytes_ = 0;
+  std::optional<checkpoint::Mode> warm_for_;
+};
+
+}  // namespace baton::dist::internal
+
+#endif  // BATON_DIST_PIPELINE_INTERNAL_PROBE_H_

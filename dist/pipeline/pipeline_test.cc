@@ -1,0 +1,245 @@
+#include "baton/dist/pipeline/pipeline.h"
+
+#include <torch/nn/modules/dropout.h>
+#include <torch/nn/modules/embedding.h>
+#include <torch/nn/modules/linear.h>
+
+#include "absl/strings/str_cat.h"
+#include "baton/base/testing/testing.h"
+#include "baton/checkpoint/layer.h"
+#include "baton/dist/testing/ranks.h"
+#include "baton/module/seeds.h"
+#include "baton/partition/schedule.h"
+
+namespace baton::dist {
+namespace {
+
+using ::baton::testing::Fails;
+using ::baton::testing::OnRanks;
+using module::Layers;
+using module::Values;
+using partition::ScheduleKind;
+
+constexpr int kWidth = 6;
+
+// A layer that is a function of one input, or of two, and of a square weight.
+template <typename... Inputs, typename Fn>
+auto With(Fn fn, bool frozen = false) {
+  struct Layer : torch::nn::Module {
+    Layer(Fn fn, bool frozen)
+        : fn(fn), w(register_parameter("w", at::randn({kWidth, kWidth}) / 2, !frozen)) {}
+    auto forward(Inputs... inputs) { return fn(inputs..., w); }
+    Fn fn;
+    at::Tensor w;
+  };
+  return [=] { return std::make_shared<Layer>(fn, frozen); };
+}
+using T = at::Tensor;
+
+// Every layer is a case that some pipeline has got wrong, whichever of them end up at a boundary.
+Layers Awkward() {
+  Layers layers;
+  layers.Add("embed", [] { return torch::nn::Embedding(11, kWidth); });
+  layers.Add("twice", With<T>([](T x, T w) { return x.matmul(w).matmul(w).tanh(); }));
+  layers.Add("drop", [] { return torch::nn::Dropout(0.3); });
+  layers.Add("outputs", With<T>([](T x, T w) {
+               const auto parts = at::native_layer_norm(x, {kWidth}, w[0], w[1], 1e-3);
+               const auto halves = (std::get<0>(parts) * w[2]).chunk(2, -1);
+               // Not contiguous, an integer, and one that nothing uses.
+               return std::tuple(at::cat({halves[1], 2 * halves[0]}, -1).transpose(0, 1),
+                                 x.argmax(-1), x.matmul(w));
+             }));
+  layers.Add("frozen", With<T, T, T>(
+                           [](T x, T index, T /*unused*/, T w) {
+                             return x.transpose(0, 1).matmul(w) + at::embedding(w, index * 0);
+                           },
+                           /*frozen=*/true));
+  layers.Add("rare", With<T, T>([](T x, T index, T w) {
+               return index.item<int64_t>() == 2 ? x + x.matmul(w) : x;
+             }),
+             {.reads = {"index"}});
+  layers.Add("auxiliary",
+             With<T>([](T x, T w) { return std::tuple(x.matmul(w).sin(), w.square().mean()); }),
+             {.writes = {module::kAuxiliaryLoss}});
+  layers.Add("head", [] { return torch::nn::Linear(kWidth, 11); });
+  layers.Tie("embed.weight", "head.weight");
+  return layers;
+}
+
+Layers UNet() {
+  const auto down =
+      With<T>([](T x, T w) { return std::tuple(x.matmul(w).tanh(), x.matmul(w.t())); });
+  const auto up = With<T, T>([](T x, T skip, T w) { return (x * skip).matmul(w); });
+  Layers layers;
+  layers.Add("embed", [] { return torch::nn::Embedding(11, kWidth); });
+  layers.Add("down.0", down, {.writes = {"outer"}}).Split();
+  layers.Add("down.1", down, {.writes = {"inner"}});
+  layers.AddFunction("halve",
+                     [](Values& values) { values.positional[0] = values.positional[0] / 2; });
+  layers.Add("up.1", up, {.reads = {"inner"}}).Split();
+  layers.Add("up.0", up, {.reads = {"outer"}});
+  layers.Add("head", [] { return torch::nn::Linear(kWidth, 11); });
+  return layers;
+}
+
+Loss CrossEntropy(const Values& outputs) {
+  const T target = outputs.named.at("target").flatten();
+  return {
+      at::cross_entropy_loss(outputs.positional[0].flatten(0, 1), target, {}, at::Reduction::Sum),
+      static_cast<double>(target.numel())};
+}
+
+// Microbatches of 3, 3, 2, 3, ... sequences, whose length depends on the step.
+Microbatches Data(int step, c10::Device device) {
+  return [=](int index) {
+    const T tokens = (at::arange((index % 3 == 2 ? 2 : 3) * (128 + step)) * (7 + index) % 11)
+                         .view({-1, 128 + step})
+                         .to(device);
+    return Values{{tokens}, {{"target", tokens.roll(1, 1)}, {"index", at::scalar_tensor(index)}}};
+  };
+}
+
+// Two steps of `pipeline` against plain autograd on the whole model.
+void ExpectOneProcessResults(Pipeline& pipeline, const Layers& layers, int count) {
+  const c10::Device device = pipeline.stack().device();
+  for (const int step : {0, 1}) {
+    ASSERT_OK_AND_ASSIGN(const auto whole, module::Stack::Build(layers, {.device = device}));
+    T sum = at::zeros({}, device);
+    double weight = 0;
+    for (int index = 0; index < count; ++index) {
+      Values outputs = whole.Forward(Data(step, device)(index), module::DeriveSeed(step, index));
+      const Loss loss = CrossEntropy(outputs);
+      const T auxiliary = outputs.named[module::kAuxiliaryLoss];
+      sum = sum + (auxiliary.defined() ? loss.sum + auxiliary * loss.weight : loss.sum);
+      weight += loss.weight;
+    }
+    (sum / weight).backward();
+    double squares = 0;
+    for (const auto& item : whole.parameters()) {
+      if (item->grad().defined()) squares += item->grad().square().sum().item<double>();
+    }
+
+    ASSERT_OK_AND_ASSIGN(const auto result,
+                         pipeline.Step(count, Data(step, device), {.seed = step}));
+    EXPECT_NEAR(result.loss / (sum.item<double>() / weight), 1, 1e-4);
+    EXPECT_NEAR(result.grad_norm / std::sqrt(squares), 1, 1e-4);
+    EXPECT_EQ(result.weight, weight);
+    for (const auto& item : pipeline.stack().parameters()) {
+      const T expected = whole.parameters()[item.key()].grad();
+      ASSERT_EQ(item->grad().defined(), expected.defined()) << item.key();
+      EXPECT_TRUE(!expected.defined() || item->grad().allclose(expected, 1e-3, 1e-5)) << item.key();
+    }
+  }
+}
+
+class LayoutTest : public ::testing::TestWithParam<std::pair<int, int>> {};
+INSTANTIATE_TEST_SUITE_P(PipelineByReplicas, LayoutTest,
+                         ::testing::Values(std::pair(1, 1), std::pair(4, 1), std::pair(3, 2),
+                                           std::pair(2, 4)));
+
+TEST_P(LayoutTest, EveryScheduleGivesOneProcessResults) {
+  const int ranks = GetParam().first;
+  OnRanks(ranks * GetParam().second, [ranks](const World& world) {
+    ASSERT_OK_AND_ASSIGN(const Mesh mesh, Mesh::Create(world, ranks));
+    for (const auto kind :
+         {ScheduleKind::kGPipe, ScheduleKind::kOneFOneB, ScheduleKind::kInterleaved,
+          ScheduleKind::kZbH1, ScheduleKind::kZbH2, ScheduleKind::kZbV}) {
+      const int chunks = kind == ScheduleKind::kInterleaved || kind == ScheduleKind::kZbV ? 2 : 1;
+      auto mode = checkpoint::Mode::kKeep;
+      PipelineOptions options;
+      options.schedule = [=](int r, int m) { return partition::MakeSchedule(kind, r, m, chunks); };
+      options.run_layer = [&](int /*layer*/, const auto& forward, Values values) {
+        return checkpoint::RunLayer(mode, forward, std::move(values));
+      };
+      ASSERT_OK_AND_ASSIGN(const auto pipeline,
+                           Pipeline::Create(mesh, Awkward(), CrossEntropy, options));
+      for (const auto [count, recompute] :
+           {std::pair(3, checkpoint::Mode::kKeep), std::pair(1, checkpoint::Mode::kSelective),
+            std::pair(9, checkpoint::Mode::kFull)}) {
+        SCOPED_TRACE(absl::StrCat("schedule ", static_cast<int>(kind), ", microbatches ", count));
+        mode = recompute;
+        ExpectOneProcessResults(*pipeline, Awkward(), count);
+      }
+    }
+  });
+}
+
+TEST(PipelineTest, AUNetOnThreeStagesAtItsSplitMarks) {
+  OnRanks(3, [](const World& world) {
+    ASSERT_OK_AND_ASSIGN(const Mesh mesh, Mesh::Create(world, 3));
+    for (const auto kind : {ScheduleKind::kOneFOneB, ScheduleKind::kZbH1}) {
+      const Scheduler schedule = [=](int r, int m) { return partition::MakeSchedule(kind, r, m); };
+      ASSERT_OK_AND_ASSIGN(const auto pipeline,
+                           Pipeline::Create(mesh, UNet(), CrossEntropy, {.schedule = schedule}));
+      EXPECT_EQ(pipeline->partition(), (partition::Partition{{0, 2}, {2, 4}, {4, 6}}));
+      ExpectOneProcessResults(*pipeline, UNet(), 4);
+    }
+  });
+}
+
+TEST(PipelineTest, EvaluatesAndPredictsWithoutDropout) {
+  OnRanks(4, [](const World& world) {
+    ASSERT_OK_AND_ASSIGN(const Mesh mesh, Mesh::Create(world, 2));
+    ASSERT_OK_AND_ASSIGN(const auto pipeline, Pipeline::Create(mesh, Awkward(), CrossEntropy));
+    ASSERT_OK_AND_ASSIGN(auto whole, module::Stack::Build(Awkward(), {.device = world.device()}));
+    whole.Train(false);
+    const Microbatches data = Data(0, world.device());
+    const Values expected = whole.Forward(data(0));
+    const Loss loss = CrossEntropy(expected);
+
+    ASSERT_OK_AND_ASSIGN(const Values outputs, pipeline->Predict(data(0)));
+    EXPECT_TRUE(outputs.positional[0].allclose(expected.positional[0], 1e-4, 1e-5));
+    ASSERT_OK_AND_ASSIGN(const StepResult result, pipeline->Evaluate(1, data));
+    EXPECT_NEAR(result.loss,
+                (loss.sum / loss.weight + expected.named.at(module::kAuxiliaryLoss)).item<double>(),
+                1e-4);
+    ExpectOneProcessResults(*pipeline, Awkward(), 3);
+  });
+}
+
+TEST(PipelineTest, RanksThatDisagreeAreToldAtTheStart) {
+  OnRanks(2, [](const World& world) {
+    ASSERT_OK_AND_ASSIGN(const Mesh line, Mesh::Create(world, 2));
+    ASSERT_OK_AND_ASSIGN(const Mesh replicas, Mesh::Create(world, 1));
+    const int cut = 2 + world.rank();
+    EXPECT_THAT(Mesh::Create(world, 1 + world.rank()), Fails("on rank 1 the pipeline is 2"));
+    EXPECT_THAT(
+        Pipeline::Create(line, Awkward(), CrossEntropy, {.partition = {{0, cut}, {cut, 8}}}),
+        Fails("on rank 1 the partition is [0, 3) [3, 8)"));
+    EXPECT_THAT(
+        Pipeline::Create(replicas, Layers().Add("a", [=] { return torch::nn::Linear(cut, 1); }),
+                         CrossEntropy),
+        Fails("on rank 1 'a.weight' is float[1, 3]"));
+    ASSERT_OK_AND_ASSIGN(const auto pipeline, Pipeline::Create(line, Awkward(), CrossEntropy));
+    EXPECT_THAT(pipeline->Step(cut, Data(0, world.device())), Fails("the microbatch count is 3"));
+  });
+}
+
+TEST(PipelineTest, ALayersErrorEndsTheJobByName) {
+  const auto outcome = testing::RunJob({.processes = 3}, [](const World& world) {
+    const Mesh mesh = Mesh::Create(world, 3).value();
+    const Layers layers = Awkward().Add("late", [] { return torch::nn::Linear(5, 5); });
+    return Pipeline::Create(mesh, layers, CrossEntropy)
+        .value()
+        ->Step(4, Data(0, world.device()))
+        .status();
+  });
+  EXPECT_EQ(outcome.exit_code, 1);
+  EXPECT_THAT(outcome.errors, ::testing::ContainsRegex("rank 2 failed first: .*'late'.*mat1"));
+}
+
+TEST(PipelineTest, AParameterThatMovesIsCaughtOnTheFirstStep) {
+  OnRanks(1, [](const World& world) {
+    const Layers layers = UNet().Add("moves", With<T>([](T x, T w) {
+                                       w.set_data(w.detach().clone());
+                                       return x;
+                                     }));
+    ASSERT_OK_AND_ASSIGN(
+        const auto pipeline,
+        Pipeline::Create(*Mesh::Create(world, 1), layers, CrossEntropy, {.partition = {{0, 7}}}));
+    EXPECT_THAT(pipeline->Step(1, Data(0, world.device())), Fails("moves.w"));
+  });
+}
+
+}  // namespace
+}  // namespace baton::dist

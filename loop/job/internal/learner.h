@@ -1,0 +1,64 @@
+// A rank's parameters and optimizer: updating them, and its share in saving and restoring them.
+#ifndef BATON_LOOP_JOB_INTERNAL_LEARNER_H_
+#define BATON_LOOP_JOB_INTERNAL_LEARNER_H_
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "baton/dist/data_parallel/optimizer_shards.h"
+#include "baton/dist/pipeline/pipeline.h"
+#include "baton/loop/job/options.h"
+#include "baton/serialization/sharded.h"
+
+namespace baton::loop::internal {
+
+// Methods may throw what LibTorch or the factory throws.
+class Learner {
+ public:
+  Learner(const dist::Pipeline& pipeline, const OptimizerFactory& make_optimizer, bool sharded);
+  ~Learner();
+
+  // Whether `Update` can scale the gradients at no cost.
+  bool scales() const;
+
+  // That of the optimizer's first group, or 0 on a rank with nothing to optimize.
+  double rate() const;
+
+  // `scale` must be 1 unless it `scales()`.
+  absl::Status Update(double scale, std::optional<double> rate);
+
+  // What this rank writes of a checkpoint. Over all ranks, each element stands once.
+  struct Share {
+    // Views of the tensors that only `Update` changes.
+    std::vector<serialization::Shard> trained;
+    // Copies of the buffers.
+    std::vector<serialization::Shard> buffers;
+  };
+  absl::StatusOr<Share> ShareToSave() const;
+
+  // Takes weights alone from any file.
+  absl::Status Initialize(const serialization::Value& weights, const serialization::KeyMap& keys);
+
+  // Takes everything from a checkpoint that any layout saved.
+  absl::Status Restore(const serialization::Value& checkpoint);
+
+ private:
+  module::NamedTensors ModelState() const;
+  absl::Status RestoreOptimizer(const std::string& name, const serialization::Value& saved);
+
+  const dist::Pipeline& pipeline_;
+  const bool sharded_;
+  // One for the untied parameters, then one for each tie. They divide the saving, sharded or not.
+  std::vector<dist::OptimizerShards> shards_;
+  module::NamedTensors optimized_;
+  std::map<std::string, int64_t> first_rows_;  // Of the `optimized_`, where they are shares.
+  std::unique_ptr<torch::optim::Optimizer> optimizer_;
+  std::vector<double> rate_ratios_;
+};
+
+}  // namespace baton::loop::internal
+
+#endif  // BATON_LOOP_JOB_INTERNAL_LEARNER_H_

@@ -1,0 +1,35 @@
+// How far a run has come and what it is a run of, as its checkpoints record it.
+#ifndef BATON_LOOP_JOB_INTERNAL_POSITION_H_
+#define BATON_LOOP_JOB_INTERNAL_POSITION_H_
+
+#include <cstdint>
+#include <map>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "baton/dist/group.h"
+#include "baton/loop/job/internal/run_folder.h"
+#include "baton/serialization/value.h"
+
+namespace baton::loop::internal {
+
+struct Position {
+  // The checkpoint's entry that holds this.
+  static constexpr char kEntry[] = "baton";
+
+  serialization::Value ToValue() const;
+
+  int64_t step = 0;
+  int64_t samples = 0;
+  double lr = 0;  // The last step's, for readers; a resume computes its own.
+  std::map<std::string, std::string> settings;
+};
+
+// That of the folder's newest sound checkpoint, or step 0 if it has no checkpoint. Newer, damaged
+// ones are set aside with a warning. Changes nothing if all are damaged or the `settings` differ.
+absl::StatusOr<Position> FindPosition(const dist::Group& world, const RunFolder& folder,
+                                      const std::map<std::string, std::string>& settings);
+
+}  // namespace baton::loop::internal
+
+#endif  // BATON_LOOP_JOB_INTERNAL_POSITION_H_

@@ -1,0 +1,83 @@
+#include "baton/loop/job/internal/reporter.h"
+
+#include <nlohmann/json.hpp>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_format.h"
+#include "absl/time/clock.h"
+#include "baton/base/files.h"
+#include "baton/base/units.h"
+
+namespace baton::loop::internal {
+namespace {
+
+std::string Describe(const JobOptions& options, int ranks) {
+  const nlohmann::ordered_json json = {
+      {"format_version", 1},
+      {"pipeline", options.pipeline},
+      {"data_parallel", ranks / options.pipeline},
+      {"schedule", options.schedule},
+      {"chunks", options.chunks},
+      {"partition", options.partition},
+      {"recompute", options.recompute},
+      {"memory_budget", options.memory_budget},
+      {"shard_optimizer", options.shard_optimizer},
+      {"precision", options.precision},
+      {"steps", options.steps},
+      {"batch", options.batch},
+      {"microbatch", options.microbatch},
+      {"clip", options.clip},
+      {"seed", options.seed},
+      {"init", options.init.string()},
+      {"valid_every", options.valid_every},
+      {"save_every", options.save_every},
+      {"keep", options.keep},
+      {"settings", options.settings},
+      {"notes", options.notes},
+  };
+  return json.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + "\n";
+}
+
+}  // namespace
+
+absl::StatusOr<Reporter> Reporter::Open(const std::filesystem::path& folder, int64_t done,
+                                        int ranks, const JobOptions& options) {
+  ABSL_RETURN_IF_ERROR(base::WriteFile(folder / "options.json", Describe(options, ranks)));
+  ABSL_ASSIGN_OR_RETURN(auto lines, JsonLines::Open(folder / "metrics.jsonl", done));
+  ABSL_ASSIGN_OR_RETURN(auto board, TensorBoard::Open(folder / "tensorboard", done + 1));
+  Reporter reporter(std::move(lines), std::move(board));
+  if (options.verbose) reporter.bar_ = std::make_unique<ProgressBar>(options.steps, done);
+  reporter.unit_ = options.unit;
+  reporter.last_step_ = options.steps;
+  return reporter;
+}
+
+absl::Status Reporter::Add(const StepReport& report) {
+  std::vector<std::pair<std::string, double>> values = {
+      {"loss", report.loss}, {"grad_norm", report.grad_norm}, {"lr", report.lr}};
+  for (const auto& [name, value] : values) board_.AddScalar(report.step, "train/" + name, value);
+  values.insert(values.end(), {{"tokens", report.weight},
+                               {"seconds", report.seconds},
+                               {"time", absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch())}});
+  if (report.valid_loss) {
+    values.emplace_back("valid_loss", *report.valid_loss);
+    board_.AddScalar(report.step, "valid/loss", *report.valid_loss);
+  }
+  ABSL_RETURN_IF_ERROR(lines_.Write(report.step, values));
+  ABSL_RETURN_IF_ERROR(board_.Flush());
+  if (bar_ == nullptr) return absl::OkStatus();
+
+  recent_weight_ = 0.9 * recent_weight_ + report.weight;
+  recent_seconds_ = 0.9 * recent_seconds_ + report.seconds;
+  const auto speed = static_cast<int64_t>(recent_weight_ / recent_seconds_);
+  bar_->Update(report.step,
+               absl::StrFormat("loss %.3f  %s %s/s", report.loss, base::FormatCount(speed), unit_));
+  if (report.valid_loss && report.step < last_step_) {
+    bar_->Print(absl::StrFormat("step %d: validation loss %.3f", report.step, *report.valid_loss));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace baton::loop::internal

@@ -1,0 +1,42 @@
+// Rank 0's record of a job: its options, its metrics, and its progress on the console.
+#ifndef BATON_LOOP_JOB_INTERNAL_REPORTER_H_
+#define BATON_LOOP_JOB_INTERNAL_REPORTER_H_
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "baton/loop/job/options.h"
+#include "baton/loop/json_lines.h"
+#include "baton/loop/progress.h"
+#include "baton/loop/tensorboard.h"
+
+namespace baton::loop::internal {
+
+class Reporter {
+ public:
+  // Drops what was logged after step `done`.
+  static absl::StatusOr<Reporter> Open(const std::filesystem::path& folder, int64_t done, int ranks,
+                                       const JobOptions& options);
+
+  absl::Status Add(const StepReport& report);
+
+ private:
+  Reporter(JsonLines lines, TensorBoard board)
+      : lines_(std::move(lines)), board_(std::move(board)) {}
+
+  JsonLines lines_;
+  TensorBoard board_;
+  std::unique_ptr<ProgressBar> bar_;
+  std::string unit_;
+  int64_t last_step_ = 0;
+  // Decaying sums, for a speed that does not flicker.
+  double recent_weight_ = 0;
+  double recent_seconds_ = 0;
+};
+
+}  // namespace baton::loop::internal
+
+#endif  // BATON_LOOP_JOB_INTERNAL_REPORTER_H_

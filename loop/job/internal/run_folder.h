@@ -1,0 +1,47 @@
+// The names in a run's folder, and the order of changes that keeps its checkpoints whole.
+#ifndef BATON_LOOP_JOB_INTERNAL_RUN_FOLDER_H_
+#define BATON_LOOP_JOB_INTERNAL_RUN_FOLDER_H_
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "baton/base/file_lock.h"
+#include "baton/dist/group.h"
+
+namespace baton::loop::internal {
+
+// Every rank has one, and only rank 0 changes the folder through it. Methods may throw
+// `std::filesystem::filesystem_error`.
+class RunFolder {
+ public:
+  // Creates and locks `path`, or a new folder under "runs" if it is empty, and removes what a
+  // killed job left half done.
+  static absl::StatusOr<RunFolder> Claim(const dist::Group& world, std::filesystem::path path);
+
+  const std::filesystem::path& path() const { return path_; }
+  std::filesystem::path Checkpoint(int64_t step) const;
+  // Where the checkpoint is written before it is published.
+  std::filesystem::path Partial(int64_t step) const;
+
+  // Those of the checkpoints, newest first.
+  std::vector<int64_t> Steps() const;
+
+  // Gives the checkpoint its name, durably, and only then removes all but the newest `keep`.
+  absl::Status Publish(int64_t step, int keep) const;
+
+  // Keeps a damaged checkpoint under a name that is never read, and returns it.
+  absl::StatusOr<std::filesystem::path> SetAside(int64_t step) const;
+
+ private:
+  absl::Status Take();
+
+  std::filesystem::path path_;
+  std::optional<base::FileLock> lock_;
+};
+
+}  // namespace baton::loop::internal
+
+#endif  // BATON_LOOP_JOB_INTERNAL_RUN_FOLDER_H_

@@ -1,0 +1,42 @@
+#include "baton/loop/job/options.h"
+
+#include <tuple>
+
+#include "absl/strings/str_cat.h"
+#include "baton/base/command_line.h"
+#include "baton/loop/job/internal/request.h"
+
+namespace baton::loop {
+
+absl::Status Validate(const JobOptions& options) {
+  constexpr int64_t kMost = int64_t{1} << 31;
+  using Bound = std::tuple<const char*, int64_t, int64_t>;
+  for (const auto& [name, value, least] : std::initializer_list<Bound>{
+           {"pipeline", options.pipeline, 1},
+           {"chunks", options.chunks, 0},
+           {"steps", options.steps, 1},
+           {"batch", options.batch, 1},
+           {"microbatch", options.microbatch, 1},
+           {"validation_samples", options.validation_samples, 0},
+           {"valid_every", options.valid_every, 0},
+           {"save_every", options.save_every, 0},
+           {"keep", options.keep, 1},
+       }) {
+    if (value < least || value >= kMost) {
+      return base::UsageError(
+          absl::StrCat(name, " is ", value, ", but must be from ", least, " to ", kMost - 1));
+    }
+  }
+  if (!(options.clip >= 0) || options.memory_budget < 0) {
+    return base::UsageError("clip and memory_budget must be numbers, and not negative");
+  }
+  if (options.validation_samples > 0 && !options.validation) {
+    return base::UsageError("there are validation_samples, but no validation data");
+  }
+  for (const auto& [name, object] : options.state) {
+    if (object == nullptr) return base::UsageError(absl::StrCat("the state '", name, "' is null"));
+  }
+  return internal::Request::Parse(options).status();
+}
+
+}  // namespace baton::loop

@@ -1,0 +1,114 @@
+// What a job is told, and what it tells its callbacks.
+#ifndef BATON_LOOP_JOB_OPTIONS_H_
+#define BATON_LOOP_JOB_OPTIONS_H_
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "baton/loop/job/data.h"
+#include "baton/loop/rate.h"
+#include "baton/module/values.h"
+#include "baton/serialization/load.h"
+#include "baton/serialization/stateful.h"
+
+namespace torch::optim {
+class Optimizer;
+}  // namespace torch::optim
+
+namespace baton::loop {
+
+// Makes a rank's optimizer: LibTorch's SGD, Adam, AdamW, RMSprop or Adagrad, or a subclass of one.
+// With a sharded optimizer a parameter may be some rows of the whole. Never called with none.
+using OptimizerFactory =
+    std::function<std::unique_ptr<torch::optim::Optimizer>(const module::NamedTensors& parameters)>;
+
+// The same on every rank, but for `seconds`.
+struct StepReport {
+  int64_t step = 0;
+  double loss = 0;       // Before the update.
+  double grad_norm = 0;  // Before clipping.
+  double lr = 0;
+  double weight = 0;  // The sum of the loss's weights: tokens, say.
+  double seconds = 0;
+  std::optional<double> valid_loss;
+};
+
+struct JobOptions {
+  // The layout, which never changes the result. The world's other ranks become replicas.
+  int pipeline = 1;
+  // "auto", "gpipe", "1f1b", "interleaved", "zb_h1", "zb_h2" or "zb_v".
+  std::string schedule = "auto";
+  // Stages on each rank. Default: 0, for what the schedule or the planner prefers.
+  int chunks = 0;
+  // "auto" (the list's split marks, or else by measured time), "uniform", "parameters", or the
+  // layers of each stage, as in "3,5".
+  std::string partition = "auto";
+  // "none", "selective", "full", or "auto": the fastest mix whose activations fit `memory_budget`
+  // bytes on each rank.
+  std::string recompute = "none";
+  int64_t memory_budget = 0;
+  bool shard_optimizer = false;
+  // "fp32", or "bf16" by autocast.
+  std::string precision = "fp32";
+
+  int64_t steps = 1000;
+  // Samples in a step over all replicas, and in a microbatch. The last may have fewer.
+  int64_t batch = 32;
+  int64_t microbatch = 4;
+  // The tensors of a batch that are the first layer's positional values. All are named values too.
+  std::vector<std::string> inputs = {"input"};
+  // The rate of the optimizer's first group; the others keep their ratio to it. Default: as it is.
+  Rate rate;
+  // The largest global gradient norm. Default: 0, for no clipping.
+  double clip = 0;
+  uint64_t seed = 0;
+
+  // Anything that `serialization::Open` reads, for the initial weights. A resume does not read it.
+  std::filesystem::path init;
+  serialization::KeyMap init_keys;
+
+  // Its first `validation_samples` are evaluated after the last step, and every `valid_every`
+  // steps.
+  Batches validation;
+  int64_t validation_samples = 0;
+  int64_t valid_every = 0;
+
+  // The run's folder, which every rank must see. If it holds a checkpoint, the job resumes.
+  // Default: a new one under "runs".
+  std::filesystem::path out;
+  // Steps between checkpoints, besides those on a signal and at the end. Default: 0, for only
+  // those.
+  int64_t save_every = 0;
+  // How many of the newest checkpoints stay.
+  int keep = 2;
+  // What defines the model and the data, such as {"width", "768"}. A resume refuses to go on if any
+  // differs. If there are some, layer timings are cached under them.
+  std::map<std::string, std::string> settings;
+  // Recorded in "options.json" beside these options, and free to change on a resume.
+  std::map<std::string, std::string> notes;
+  // Saved from rank 0, and restored on every rank. They must outlive the job.
+  std::map<std::string, serialization::Stateful*> state;
+
+  // Called on every rank after each step's update, before it is saved. An error ends the job.
+  std::vector<std::function<absl::Status(const StepReport&)>> callbacks;
+  // What the loss's weight counts, for the progress bar.
+  std::string unit = "tokens";
+  // Whether rank 0 prints the plan and the progress to stderr.
+  bool verbose = true;
+  // Whether to write the ranks' timeline of the first 10 steps to "trace.json", for Perfetto.
+  bool trace = false;
+};
+
+// What can be checked without a model or ranks. Errors are usage errors.
+absl::Status Validate(const JobOptions& options);
+
+}  // namespace baton::loop
+
+#endif  // BATON_LOOP_JOB_OPTIONS_H_

@@ -1,0 +1,17 @@
+// A shuffled order that needs no memory and no state, so any rank can start anywhere in it.
+//
+//   const int64_t row = loop::Shuffled((step - 1) * batch + i, rows, seed);
+#ifndef BATON_LOOP_JOB_SHUFFLE_H_
+#define BATON_LOOP_JOB_SHUFFLE_H_
+
+#include <cstdint>
+
+namespace baton::loop {
+
+// The item at `position` of an endless run of passes over `size` items, each pass in a new order.
+// `size` must be positive. The orders never change between releases.
+int64_t Shuffled(int64_t position, int64_t size, uint64_t seed);
+
+}  // namespace baton::loop
+
+#endif  // BATON_LOOP_JOB_SHUFFLE_H_
