@@ -1,22 +1,26 @@
 #include "baton/examples/gpt/model.h"
 
-#include <ATen/ops/cross_entropy_loss.h>
+#include <ATen/ops/arange.h>
 #include <ATen/ops/dropout.h>
-#include <ATen/ops/embedding.h>
-#include <ATen/ops/gelu.h>
-#include <ATen/ops/layer_norm.h>
-#include <ATen/ops/linear.h>
-#include <ATen/ops/scaled_dot_product_attention.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/ones.h>
+#include <ATen/ops/zeros.h>
 #include <torch/nn/module.h>
 
 #include <cmath>
 #include <memory>
 
 #include "absl/strings/str_cat.h"
+#include "baton/kernels/attention.h"
+#include "baton/kernels/cross_entropy.h"
+#include "baton/kernels/embedding.h"
+#include "baton/kernels/layer_norm.h"
+#include "baton/kernels/linear.h"
 
 namespace gpt {
 namespace {
 
+namespace kernels = ::baton::kernels;
 using ::torch::nn::Module;
 
 constexpr double kInitialDeviation = 0.02;
@@ -30,7 +34,7 @@ struct Dense : Module {
       : weight(register_parameter("weight", Random(out, in, deviation))),
         bias(register_parameter("bias", at::zeros(out))) {}
 
-  at::Tensor forward(const at::Tensor& x) const { return at::linear(x, weight, bias); }
+  at::Tensor forward(const at::Tensor& x) const { return kernels::Linear(x, weight, bias); }
 
   at::Tensor weight, bias;
 };
@@ -42,7 +46,7 @@ struct Norm : Module {
         bias(register_parameter("bias", at::zeros(config.width))) {}
 
   at::Tensor forward(const at::Tensor& x) const {
-    return at::layer_norm(x, weight.sizes(), weight, bias, epsilon);
+    return kernels::LayerNorm(x, weight, bias, epsilon);
   }
 
   double epsilon;
@@ -51,12 +55,13 @@ struct Norm : Module {
 
 struct Embedding : Module {
   explicit Embedding(const Config& config)
-      : dropout(config.dropout),
+      : dropout(config.embedding_dropout.value_or(config.dropout)),
         tokens(register_parameter("tokens", Random(config.vocab, config.width))),
         positions(register_parameter("positions", Random(config.positions, config.width))) {}
 
   at::Tensor forward(const at::Tensor& input) const {
-    const at::Tensor x = at::embedding(tokens, input) + positions.narrow(0, 0, input.size(1));
+    const at::Tensor places = at::arange(input.size(1), input.options());
+    const at::Tensor x = kernels::Embedding(tokens, input) + kernels::Embedding(positions, places);
     return at::dropout(x, dropout, is_training());
   }
 
@@ -71,24 +76,23 @@ struct Block : Module {
         qkv(register_module("qkv", std::make_shared<Dense>(c.width, 3 * c.width))),
         mix(register_module("mix", std::make_shared<Dense>(c.width, c.width, Residual(c)))),
         ln_2(register_module("ln_2", std::make_shared<Norm>(c))),
-        up(register_module("up", std::make_shared<Dense>(c.width, 4 * c.width))),
-        down(register_module("down", std::make_shared<Dense>(4 * c.width, c.width, Residual(c)))) {}
+        up(register_module("up", std::make_shared<Dense>(c.width, Inner(c)))),
+        down(register_module("down", std::make_shared<Dense>(Inner(c), c.width, Residual(c)))) {}
+
+  static int64_t Inner(const Config& c) { return c.inner.value_or(4 * c.width); }
 
   // GPT-2 starts what joins the residual stream smaller, by the number of such branches.
   static double Residual(const Config& c) { return kInitialDeviation / std::sqrt(2 * c.layers); }
 
-  at::Tensor Attend(const at::Tensor& x) const {
-    const auto parts = qkv->forward(x).unflatten(2, {3, config.heads, -1}).unbind(2);
-    const at::Tensor attended = at::scaled_dot_product_attention(
-        parts[0].transpose(1, 2), parts[1].transpose(1, 2), parts[2].transpose(1, 2), {},
-        is_training() ? config.dropout : 0, /*is_causal=*/true);
-    return mix->forward(attended.transpose(1, 2).flatten(2));
-  }
-
   at::Tensor forward(at::Tensor x) const {
-    x = x + at::dropout(Attend(ln_1->forward(x)), config.dropout, is_training());
-    const at::Tensor hidden = at::gelu(up->forward(ln_2->forward(x)), "tanh");
-    return x + at::dropout(down->forward(hidden), config.dropout, is_training());
+    const double attention_dropout =
+        is_training() ? config.attention_dropout.value_or(config.dropout) : 0;
+    const at::Tensor attended =
+        kernels::CausalAttention(qkv->forward(ln_1->forward(x)), config.heads, attention_dropout);
+    x = x + at::dropout(mix->forward(attended), config.dropout, is_training());
+    const at::Tensor hidden = up->forward(ln_2->forward(x));
+    const at::Tensor fed = kernels::GeluLinear(hidden, down->weight, down->bias);
+    return x + at::dropout(fed, config.dropout, is_training());
   }
 
   Config config;
@@ -105,9 +109,8 @@ struct Head : Module {
         weight(register_parameter("weight", at::empty({config.vocab, config.width}))) {}
 
   at::Tensor forward(const at::Tensor& x, const at::Tensor& target) const {
-    if (target.numel() == 0) return at::linear(ln_f->forward(x.select(1, -1)), weight);
-    const at::Tensor logits = at::linear(ln_f->forward(x), weight).flatten(0, 1);
-    return at::cross_entropy_loss(logits, target.flatten(), {}, at::Reduction::Sum);
+    if (target.numel() == 0) return kernels::Linear(ln_f->forward(x.select(1, -1)), weight);
+    return kernels::LinearCrossEntropy(ln_f->forward(x), weight, target, {.mean = false});
   }
 
   std::shared_ptr<Norm> ln_f;
