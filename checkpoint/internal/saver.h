@@ -1,0 +1,64 @@
+// Saved-tensor hooks without Python: a stack, on each thread, of objects that decide how autograd's
+// saved tensors are held.
+#ifndef BATON_CHECKPOINT_INTERNAL_SAVER_H_
+#define BATON_CHECKPOINT_INTERNAL_SAVER_H_
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <memory>
+
+namespace baton::checkpoint::internal {
+
+// Tells whether a tensor has been changed in place, without keeping its data alive.
+class VersionWatch {
+ public:
+  explicit VersionWatch(const at::Tensor& tensor);
+
+  bool changed() const { return counter_.enabled() && counter_.current_version() != version_; }
+  // Takes the present version for the unchanged one.
+  void Accept();
+  // Puts the tensor's version back.
+  void Rewind();
+
+ private:
+  c10::VariableVersion counter_;
+  uint32_t version_ = 0;
+};
+
+// A saved tensor. Autograd destroys it when the node that saved it has run for the last time.
+class Saved {
+ public:
+  virtual ~Saved() = default;
+  // The data, with no history. Undefined if it has been changed in place since it was saved.
+  virtual at::Tensor Get() = 0;
+};
+
+// While it lives, it is this thread's innermost saver. The first one installs an autograd engine
+// that asks it, and throws if the process already has an engine other than LibTorch's own.
+class Saver {
+ public:
+  Saver();
+  Saver(const Saver&) = delete;
+  Saver& operator=(const Saver&) = delete;
+  virtual ~Saver();
+
+  // Null if there is none.
+  static Saver* Innermost();
+
+  virtual std::unique_ptr<Saved> Hold(const at::Tensor& tensor) = 0;
+  // Hears that `tensor` is needed until backward.
+  virtual void Count(const at::Tensor& /*tensor*/) {}
+
+  Saver* outer() const { return outer_; }
+
+ private:
+  Saver* outer_;
+};
+
+// Holds `tensor` in `saver`, or, if that is null, as autograd would.
+std::unique_ptr<Saved> HoldIn(Saver* saver, const at::Tensor& tensor);
+
+}  // namespace baton::checkpoint::internal
+
+#endif  // BATON_CHECKPOINT_INTERNAL_SAVER_H_
