@@ -1,27 +1,52 @@
-// Tokens from files, cut into the sequences that a language model trains on.
+// The tokens of a text file, a folder of them or a `.bin` file, mapped rather than loaded, so that
+// a corpus may be larger than memory.
+//
+//   ABSL_ASSIGN_OR_RETURN(const Corpus corpus, OpenCorpus("books/", &vocabulary));
+//   ABSL_ASSIGN_OR_RETURN(std::vector<int64_t> start, corpus.tokens.Read(0, 10));
 #ifndef BATON_EXAMPLES_GPT_CORPUS_H_
 #define BATON_EXAMPLES_GPT_CORPUS_H_
 
-#include <ATen/core/Tensor.h>
-
 #include <cstdint>
 #include <filesystem>
-#include <optional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
-#include "baton/loop/job/job.h"
+#include "baton/examples/gpt/mapped_file.h"
+#include "baton/examples/gpt/vocabulary.h"
 
 namespace gpt {
 
-// The uint16 tokens of a `.bin` file, or else the bytes of a text file or of a folder of them.
-absl::StatusOr<at::Tensor> ReadTokens(const std::filesystem::path& path, int64_t vocab);
+// A cheap view of little-endian tokens of `width` bytes each.
+struct Tokens {
+  int64_t size() const { return std::ssize(bytes) / width; }
 
-// Sequence k is the inputs from token `k * context`, and the targets from one token later.
-int64_t CountSequences(const at::Tensor& tokens, int64_t context);
+  // The range must lie within the tokens.
+  Tokens Slice(int64_t begin, int64_t count) const;
+  absl::StatusOr<std::vector<int64_t>> Read(int64_t begin, int64_t count) const;
 
-// Steps take `batch` sequences each, in order, or with a seed in a new order on every pass.
-baton::loop::Batches Sequences(at::Tensor tokens, int64_t context, int64_t batch,
-                               std::optional<uint64_t> shuffle_seed);
+  std::shared_ptr<const MappedFile> file;
+  std::string_view bytes;
+  int width = 1;
+};
+
+struct Corpus {
+  Tokens tokens;  // Never empty.
+  int64_t largest_token = 0;
+  std::string fingerprint;                     // Depends on the tokens, and not on where they are.
+  std::vector<std::filesystem::path> skipped;  // Files of a folder that are not text.
+};
+
+// Whether `path` is a file of uint16 tokens, going by its name.
+bool IsTokenFile(const std::filesystem::path& path);
+
+// Text is tokenized with `vocabulary`, or as bytes if that is null. A folder's files are joined in
+// the order of their paths, with the end-of-text token between them if there is one, and without
+// hidden files and folders. Tokenized text is kept in the user's cache folder: of all the processes
+// that want it, one does the work.
+absl::StatusOr<Corpus> OpenCorpus(const std::filesystem::path& path, const Vocabulary* vocabulary);
 
 }  // namespace gpt
 

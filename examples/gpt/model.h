@@ -3,6 +3,7 @@
 #define BATON_EXAMPLES_GPT_MODEL_H_
 
 #include <cstdint>
+#include <optional>
 
 #include "baton/dist/pipeline/loss.h"
 #include "baton/module/layers.h"
@@ -17,6 +18,12 @@ struct Config {
   int64_t positions = 128;
   double dropout = 0;
   double norm_epsilon = 1e-5;
+  // The width inside a block's MLP. Default: four times `width`.
+  std::optional<int64_t> inner;
+  // On the embedding's output and on the attention weights. Default: `dropout`, which is on what
+  // joins the residual stream.
+  std::optional<double> embedding_dropout;
+  std::optional<double> attention_dropout;
 };
 
 // Takes tokens of shape [sequences, length], and the named value "target" of the same shape. Gives

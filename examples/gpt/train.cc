@@ -1,154 +1,201 @@
-// Trains GPT-2 over several processes.
+// Trains or fine-tunes GPT-2 over several processes.
 
+#include <algorithm>
+#include <cstdlib>
 #include <iostream>
+#include <map>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
 
-#include "absl/flags/flag.h"
 #include "absl/status/status_macros.h"
-#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "absl/time/clock.h"
+#include "absl/strings/str_join.h"
 #include "baton/base/command_line.h"
+#include "baton/base/errors.h"
+#include "baton/base/units.h"
+#include "baton/dist/coordination.h"
 #include "baton/dist/main.h"
-#include "baton/examples/gpt/corpus.h"
+#include "baton/examples/gpt/flags.h"
+#include "baton/examples/gpt/inputs.h"
+#include "baton/examples/gpt/json_file.h"
 #include "baton/examples/gpt/model.h"
+#include "baton/examples/gpt/output.h"
+#include "baton/examples/gpt/preflight.h"
 #include "baton/examples/gpt/sample.h"
+#include "baton/examples/gpt/sequences.h"
+#include "baton/examples/gpt/tokenizer.h"
+#include "baton/examples/gpt/utf8.h"
 #include "baton/kernels/adamw.h"
 #include "baton/kernels/allocator.h"
 #include "baton/kernels/threads.h"
 #include "baton/loop/job/job.h"
 
-ABSL_FLAG(std::string, data, "",
-          "A text file, a folder of them, or a .bin of little-endian uint16 tokens. By default, "
-          "LibTorch's c10 headers.");
-ABSL_FLAG(int, layers, 4, "Transformer blocks.");
-ABSL_FLAG(int, width, 128, "The size of the residual stream.");
-ABSL_FLAG(int, heads, 4, "Attention heads.");
-ABSL_FLAG(int, vocab, 256, "The size of the vocabulary.");
-ABSL_FLAG(int, context, 64, "Tokens per sequence.");
-ABSL_FLAG(int, batch, 32, "Sequences per step, over all replicas.");
-ABSL_FLAG(int, microbatch, 4, "Sequences per microbatch. The last may be smaller.");
-ABSL_FLAG(int64_t, steps, 400, "Optimizer steps.");
-ABSL_FLAG(double, lr, 2e-3, "The peak learning rate.");
-ABSL_FLAG(int64_t, warmup, 20, "Steps over which the rate rises to its peak.");
-ABSL_FLAG(std::string, lr_schedule, "cosine", "cosine (to a tenth of the peak) or constant.");
-ABSL_FLAG(double, weight_decay, 0.1, "AdamW's, on tensors of two or more dimensions.");
-ABSL_FLAG(double, clip, 1, "The largest global gradient norm, or 0 for no clipping.");
-ABSL_FLAG(double, dropout, 0, "The dropout probability.");
-ABSL_FLAG(uint64_t, seed, 0, "For the weights, the order of the data and dropout.");
-ABSL_FLAG(bool, shuffle, true, "Whether to take the sequences in a new order on every pass.");
-ABSL_FLAG(double, valid_fraction, 0.05,
-          "The share of the tokens, at the end, kept for validation.");
-ABSL_FLAG(int, sample, 200, "Tokens to generate at the end.");
-ABSL_FLAG(int, pipeline, 2, "Ranks that share one copy of the model.");
-ABSL_FLAG(int, data_parallel, 1, "Copies of the model.");
-ABSL_FLAG(int, threads, 0, "Threads for each rank. By default the cores are shared evenly.");
-ABSL_FLAG(std::string, partition, "auto", "auto, uniform, or layers per stage, such as 3,5.");
-ABSL_FLAG(std::string, device, "auto", "auto, cpu or cuda.");
-ABSL_FLAG(std::string, precision, "fp32", "fp32.");
-ABSL_FLAG(std::string, out, "", "The run's folder. By default, a new one under runs/.");
-
 namespace gpt {
 namespace {
 
 namespace base = baton::base;
-using absl::GetFlag;
+namespace dist = baton::dist;
+namespace loop = baton::loop;
 
-absl::Status CheckFlags() {
-  for (const auto* flag : {&FLAGS_layers, &FLAGS_width, &FLAGS_heads, &FLAGS_vocab, &FLAGS_context,
-                           &FLAGS_batch, &FLAGS_microbatch, &FLAGS_pipeline}) {
-    if (GetFlag(*flag) < 1)
-      return base::UsageError(absl::StrCat("--", flag->Name(), " must be positive"));
-  }
-  if (GetFlag(FLAGS_steps) < 1) return base::UsageError("--steps must be positive");
-  if (GetFlag(FLAGS_width) % GetFlag(FLAGS_heads) != 0) {
-    return base::UsageError("--heads must divide --width");
-  }
-  return absl::OkStatus();
-}
+constexpr char kUsage[] = R"(Trains or fine-tunes GPT-2 over several processes.
 
-std::unique_ptr<torch::optim::Optimizer> MakeOptimizer(
-    const baton::module::NamedTensors& parameters) {
-  std::vector<torch::optim::OptimizerParamGroup> groups;
-  for (const bool decays : {true, false}) {
-    std::vector<at::Tensor> members;
-    for (const auto& item : parameters) {
-      if ((item->dim() >= 2) == decays) members.push_back(item.value());
+  train
+  train --data=book.txt --out=runs/book --steps=2000
+  train --data=book.txt --init=distilgpt2/)";
+
+loop::OptimizerFactory AdamW(double weight_decay) {
+  return [weight_decay](const baton::module::NamedTensors& parameters) {
+    std::vector<torch::optim::OptimizerParamGroup> groups;
+    for (const bool decays : {true, false}) {
+      std::vector<at::Tensor> members;
+      for (const auto& item : parameters) {
+        if ((item->dim() >= 2) == decays) members.push_back(item.value());
+      }
+      auto options = std::make_unique<torch::optim::AdamWOptions>();
+      options->weight_decay(decays ? weight_decay : 0);
+      groups.emplace_back(std::move(members), std::move(options));
     }
-    auto options = std::make_unique<torch::optim::AdamWOptions>();
-    options->weight_decay(decays ? GetFlag(FLAGS_weight_decay) : 0);
-    groups.emplace_back(std::move(members), std::move(options));
-  }
-  return std::make_unique<baton::kernels::AdamW>(groups);
+    return std::make_unique<baton::kernels::AdamW>(groups);
+  };
 }
 
-absl::Status Train(const baton::dist::World& world) {
-  baton::kernels::UseCachingAllocator();
-  baton::kernels::ShareThreads(world.local_rank(), world.local_size(), GetFlag(FLAGS_threads));
-  const int64_t context = GetFlag(FLAGS_context);
-  const Config config = {GetFlag(FLAGS_layers),
-                         GetFlag(FLAGS_width),
-                         GetFlag(FLAGS_heads),
-                         GetFlag(FLAGS_vocab),
-                         context,
-                         GetFlag(FLAGS_dropout)};
-  std::filesystem::path data = base::CallerPath(GetFlag(FLAGS_data));
-  if (data.empty()) data = std::filesystem::canonical("/proc/self/exe").replace_filename("c10.txt");
-  ABSL_ASSIGN_OR_RETURN(const at::Tensor tokens, ReadTokens(data, config.vocab));
-  const auto cut = static_cast<int64_t>(tokens.numel() * (1 - GetFlag(FLAGS_valid_fraction)));
-  const at::Tensor training = tokens.slice(0, 0, cut);
-  const at::Tensor validation = tokens.slice(0, cut);
-  if (CountSequences(training, context) == 0) {
-    return absl::InvalidArgumentError(absl::StrCat(data.string(), " is too short for --context"));
+loop::JobOptions JobOptionsOf(const Settings& settings, const Inputs& inputs) {
+  loop::JobOptions options = settings.job;
+  if (inputs.pretrained) options.init_keys = inputs.pretrained->keys;
+  // Less than a sequence of held-out tokens makes one shorter sequence.
+  if (const int64_t context = std::min(settings.context, inputs.validation.size() - 1);
+      context > 0) {
+    options.validation = Sequences(inputs.validation, context, std::nullopt);
+    options.validation_samples =
+        std::min(CountSequences(inputs.validation, context), settings.valid_sequences);
+  } else {
+    options.valid_every = 0;
   }
+  const Config& model = settings.model;
+  options.settings = {
+      {"layers", absl::StrCat(model.layers)},
+      {"width", absl::StrCat(model.width)},
+      {"heads", absl::StrCat(model.heads)},
+      {"vocab", absl::StrCat(model.vocab)},
+      {"n_inner", absl::StrCat(model.inner.value_or(4 * model.width))},
+      {"context", absl::StrCat(settings.context)},
+      {"dropout", absl::StrCat(model.dropout)},
+      {"init", inputs.pretrained ? inputs.pretrained->fingerprint : "none"},
+      {"data", inputs.corpus.fingerprint},
+      {"valid_fraction", absl::StrCat(settings.valid_fraction)},
+      {"shuffle", settings.shuffle ? "true" : "false"},
+  };
+  return options;
+}
 
-  std::string out = GetFlag(FLAGS_out);
-  if (out.empty()) out = absl::FormatTime("runs/%Y%m%d-%H%M%S", absl::Now(), absl::LocalTimeZone());
-  const baton::loop::JobOptions options = {
-      .pipeline = GetFlag(FLAGS_pipeline),
-      .partition = GetFlag(FLAGS_partition),
-      .steps = GetFlag(FLAGS_steps),
-      .batch = GetFlag(FLAGS_batch),
-      .microbatch = GetFlag(FLAGS_microbatch),
-      .rate = GetFlag(FLAGS_lr_schedule) == "constant"
-                  ? baton::loop::ConstantRate(GetFlag(FLAGS_lr), GetFlag(FLAGS_warmup))
-                  : baton::loop::CosineRate(GetFlag(FLAGS_lr), GetFlag(FLAGS_warmup),
-                                            GetFlag(FLAGS_steps)),
-      .clip = GetFlag(FLAGS_clip),
-      .seed = GetFlag(FLAGS_seed),
-      .out = base::CallerPath(out)};
-  const auto order = GetFlag(FLAGS_shuffle) ? std::optional(options.seed) : std::nullopt;
-  ABSL_ASSIGN_OR_RETURN(
-      const auto pipeline,
-      baton::loop::Train(world, MakeLayers(config), TokenLoss, MakeOptimizer,
-                         Sequences(training, context, options.batch, order), options));
-  if (const int64_t samples = CountSequences(validation, context); samples > 0) {
-    ABSL_ASSIGN_OR_RETURN(
-        const double loss,
-        baton::loop::Evaluate(*pipeline, Sequences(validation, context, samples, {}), samples,
-                              options.microbatch));
-    if (world.rank() == 0) std::cerr << absl::StrFormat("Validation loss %.3f\n", loss);
+void DescribeData(const Inputs& inputs) {
+  std::cerr << absl::StrCat("Data: ", base::FormatCount(inputs.training.size()),
+                            " tokens to train on and ", base::FormatCount(inputs.validation.size()),
+                            " held out\n");
+  if (const auto& skipped = inputs.corpus.skipped; !skipped.empty()) {
+    std::cerr << absl::StrCat(
+        "Skipped ", Printable(skipped[0].string()),
+        skipped.size() > 1 ? absl::StrCat(" and ", skipped.size() - 1, " more") : "",
+        ": not UTF-8 text\n");
   }
-  ABSL_ASSIGN_OR_RETURN(const auto sample,
-                        Generate(*pipeline, {tokens[0].item<int64_t>()}, GetFlag(FLAGS_sample),
-                                 context, 128, options.seed));
-  std::string text(sample.begin(), sample.end());
-  std::erase_if(text, [](char c) { return !absl::ascii_isprint(c) && c != '\n'; });
-  if (world.rank() == 0) std::cerr << text << "\nThe run is in " << options.out.string() << "\n";
+}
+
+// The first few tokens that were not trained on, as the model continues them.
+absl::StatusOr<std::string> Sample(const Settings& settings, const Inputs& inputs, loop::Job& job) {
+  const Tokens& source = inputs.validation.size() > 0 ? inputs.validation : inputs.training;
+  ABSL_ASSIGN_OR_RETURN(auto tokens, source.Read(0, std::min<int64_t>(source.size(), 8)));
+  const int64_t choices =
+      inputs.pretrained ? settings.model.vocab : inputs.corpus.largest_token + 1;
+  ABSL_ASSIGN_OR_RETURN(tokens, Generate(*job.pipeline(), std::move(tokens), settings.sample,
+                                         settings.context, choices, settings.job.seed));
+  if (!inputs.vocabulary) return absl::StrJoin(tokens, " ");
+  return Printable(Decode(*inputs.vocabulary, tokens));
+}
+
+absl::Status Train(const dist::World& world, const Settings& settings) {
+  const int pipeline = settings.job.pipeline;
+  if (settings.data_parallel && pipeline * *settings.data_parallel != world.size()) {
+    return base::UsageError(absl::StrCat("--pipeline times --data_parallel is ",
+                                         pipeline * *settings.data_parallel,
+                                         ", but the launcher started ", world.size(), " ranks"));
+  }
+  baton::kernels::UseCachingAllocator();
+  baton::kernels::ShareThreads(world.local_rank(), world.local_size(), settings.threads);
+  const absl::StatusOr<Inputs> inputs = base::Catching([&] { return OpenInputs(settings); });
+  ABSL_RETURN_IF_ERROR(dist::Rejoin(world.group(), inputs.status()));
+
+  const bool first = world.rank() == 0;
+  bool trained = false;
+  loop::JobOptions options = JobOptionsOf(settings, *inputs);
+  options.callbacks.emplace_back([&](const loop::StepReport&) {
+    trained = true;
+    return absl::OkStatus();
+  });
+  ABSL_ASSIGN_OR_RETURN(loop::Job job,
+                        loop::Job::Create(world, MakeLayers(settings.model), TokenLoss,
+                                          AdamW(settings.weight_decay), std::move(options)));
+  if (first) DescribeData(*inputs);
+  const auto order = settings.shuffle ? std::optional(settings.job.seed) : std::nullopt;
+  ABSL_RETURN_IF_ERROR(job.Run(Sequences(inputs->training, settings.context, order)));
+
+  // A kill may have come between the last checkpoint and the model.
+  const bool writes = first && (trained || StepOfModelFolder(job.folder()) != job.step());
+  ABSL_RETURN_IF_ERROR(dist::Rejoin(
+      world.group(), writes ? WriteModelFolder(settings, *inputs, job) : absl::OkStatus()));
+
+  if (first && job.valid_loss()) {
+    std::cerr << absl::StrFormat("Validation loss %.3f\n", *job.valid_loss());
+  }
+  if (settings.sample > 0 && trained) {
+    ABSL_ASSIGN_OR_RETURN(const std::string sample, Sample(settings, *inputs, job));
+    if (first) std::cerr << absl::StrCat("Sample:\n", sample, "\n\n");
+  }
+  if (first) {
+    std::cerr << absl::StrCat("The run is in ", Printable(job.folder().string()),
+                              ", and the finished model in its model/\n");
+  }
   return absl::OkStatus();
+}
+
+absl::StatusOr<Settings> ReadSettings(const std::vector<std::string>& operands) {
+  if (!operands.empty()) {
+    return base::UsageError(absl::StrCat("unexpected argument ", Quote(operands[0]),
+                                         ". Every argument is a flag, as in --data=FILE"));
+  }
+  ABSL_ASSIGN_OR_RETURN(Settings settings, ReadFlags());
+  ABSL_RETURN_IF_ERROR(CheckStages(settings));
+  ABSL_RETURN_IF_ERROR(CheckModelFolder(settings));
+  return settings;
+}
+
+// Finds what it can before any rank starts, and leaves the tokens in the cache for the ranks.
+absl::Status Rehearse(const Settings& settings) {
+  ABSL_RETURN_IF_ERROR(CheckFitsThisMachine(settings));
+  ABSL_ASSIGN_OR_RETURN(const Inputs inputs, OpenInputs(settings));
+  return loop::Validate(JobOptionsOf(settings, inputs));
+}
+
+int Main(int argc, char** argv) {
+  const auto operands = base::ParseCommandLine(argc, argv, kUsage);
+  const absl::StatusOr<Settings> settings = base::Catching([&] { return ReadSettings(operands); });
+  // Under a launcher, ranks join the job even to fail, so that only one of them says why.
+  if (std::getenv("RANK") == nullptr && std::getenv("SLURM_STEP_NUM_TASKS") == nullptr) {
+    const absl::Status status =
+        settings.ok() ? base::Catching([&] { return Rehearse(*settings); }) : settings.status();
+    if (!status.ok()) return base::Report("train", status);
+  }
+  if (!settings.ok()) {
+    return dist::Main(argc, argv, 1, {}, [&](const dist::World&) { return settings.status(); });
+  }
+  return dist::Main(argc, argv, settings->job.pipeline * settings->data_parallel.value_or(1),
+                    settings->world,
+                    [&](const dist::World& world) { return Train(world, *settings); });
 }
 
 }  // namespace
 }  // namespace gpt
 
-int main(int argc, char** argv) {
-  baton::base::ParseCommandLine(argc, argv, "Trains GPT-2 over several processes.");
-  if (const absl::Status status = gpt::CheckFlags(); !status.ok()) {
-    return baton::base::Report("train", status);
-  }
-  baton::dist::WorldOptions options;
-  if (absl::GetFlag(FLAGS_device) == "cpu") options.device = c10::kCPU;
-  if (absl::GetFlag(FLAGS_device) == "cuda") options.device = c10::kCUDA;
-  return baton::dist::Main(argc, argv,
-                           absl::GetFlag(FLAGS_pipeline) * absl::GetFlag(FLAGS_data_parallel),
-                           options, gpt::Train);
-}
+int main(int argc, char** argv) { return gpt::Main(argc, argv); }

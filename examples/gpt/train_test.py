@@ -1,54 +1,194 @@
-"""The trainer as users run it: on any layout, and with bad input."""
+"""The trainer as users run it: on any layout, again, and with bad input."""
 
+import array
+import gzip
 import json
 import os
-import subprocess
-import tempfile
+import shutil
 import unittest
-from pathlib import Path
+
+from examples.gpt.trainer_testing import new_folder, train
 
 SMALL = "--layers=4 --width=32 --heads=2 --context=16 --steps=10 --sample=2 --valid_fraction=0.001"
+TINY = "--layers=1 --width=8 --heads=1 --context=4 --batch=2 --steps=2 --sample=4 --pipeline=1"
 
 
-def train(flags):
-    out = Path(tempfile.mkdtemp(dir=os.environ["TEST_TMPDIR"]))
-    command = [os.environ["TRAIN"], *SMALL.split(), f"--out={out}", *flags.split()]
-    return subprocess.run(command, capture_output=True, text=True, check=False), out
+class LayoutTest(unittest.TestCase):
+    @staticmethod
+    def metrics(flags):
+        return train(f"{SMALL} --dropout=0.1 --batch=8 --microbatch=3 {flags}").metrics()
 
+    @classmethod
+    def setUpClass(cls):
+        cls.expected = cls.metrics("--pipeline=1")
 
-class TrainTest(unittest.TestCase):
-    def metrics(self, flags):
-        done, out = train(f"--dropout=0.1 --batch=8 --microbatch=3 {flags}")
-        self.assertEqual(done.returncode, 0, done.stderr)
-        return [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
+    def difference(self, flags):
+        pairs = list(zip(self.expected, self.metrics(flags), strict=True))
+        return max(abs(b[key] / a[key] - 1) for a, b in pairs for key in ["loss", "grad_norm"])
 
     def test_the_layout_does_not_change_the_result(self):
-        expected = self.metrics("--pipeline=1")
-        self.assertEqual([line["step"] for line in expected], list(range(1, 11)))
-        for flags in ["--pipeline=2", "--pipeline=3 --partition=1,4,1", "--pipeline=5"]:
-            for want, got in zip(expected, self.metrics(flags), strict=True):
-                for key in ["loss", "grad_norm"]:
-                    self.assertAlmostEqual(got[key] / want[key], 1, delta=1e-4, msg=flags)
-
-    def test_bad_input_gets_one_message(self):
-        folder = Path(os.environ["TEST_TMPDIR"])
-        (folder / "empty").write_text("")
-        (folder / "short").write_text("abc")
-        for flags, code, message in [
-            (f"--data={folder}/absent", 1, "No such file"),
-            (f"--data={folder}/empty", 1, "is empty"),
-            (f"--data={folder}/short", 1, "too short"),
-            ("--layers=1 --pipeline=4", 2, "fewer layers (3) than stages (4)"),
-            ("--heads=5", 2, "must divide"),
-            ("--batch=0", 2, "--batch"),
-            ("--width=-8", 2, "--width"),
-            ("--device=cuda", 1, "GPU"),
+        self.assertEqual([line["step"] for line in self.expected], list(range(1, 11)))
+        for flags in [
+            "--pipeline=2",
+            "--pipeline=3 --partition=1,4,1 --schedule=1f1b",
+            "--pipeline=5 --schedule=gpipe --partition=uniform",
+            "--schedule=interleaved --chunks=2 --partition=parameters --recompute=full",
+            "--schedule=zb_h1 --data_parallel=2 --shard_optimizer",
+            "--schedule=zb_h2 --recompute=auto --memory_budget=512KiB",
+            "--schedule=zb_v --recompute=selective",
+            "--pipeline=1 --data_parallel=2",
         ]:
             with self.subTest(flags):
-                done, _ = train(flags)
-                self.assertEqual(done.returncode, code)
-                self.assertEqual(len(done.stderr.splitlines()), 1, done.stderr)
-                self.assertIn(message, done.stderr)
+                self.assertLess(self.difference(flags), 1e-4)
+
+    def test_bf16_differs_from_fp32_but_stays_near(self):
+        self.assertTrue(1e-6 < self.difference("--precision=bf16") < 0.05)
+
+
+class RunTest(unittest.TestCase):
+    def test_the_model_follows_the_last_checkpoint(self):
+        first = train(TINY)
+        self.assertEqual(len(first.metrics()), 2)
+        self.assertRegex(first.stderr, r"(?s)Validation loss \d.*Sample:.*The run is in")
+        weights = first.out / "model/model.safetensors"
+        original, stamp = weights.read_bytes(), weights.stat().st_mtime_ns
+
+        again = train(TINY, first.out)
+        self.assertEqual(len(again.metrics()), 2)
+        self.assertIn("already", again.stderr)
+        self.assertEqual(weights.stat().st_mtime_ns, stamp)
+
+        # As after a kill before the model was written.
+        stale = shutil.move(first.out / "model", new_folder())
+        self.assertEqual(len(train(TINY, first.out).metrics()), 2)
+        self.assertEqual(weights.read_bytes(), original)
+
+        self.assertEqual(len(train(f"{TINY} --steps=3", first.out).metrics()), 3)
+        later = weights.read_bytes()
+        self.assertNotEqual(later, original)
+        shutil.copytree(stale, first.out / "model", dirs_exist_ok=True)
+        self.assertEqual(len(train(f"{TINY} --steps=3", first.out).metrics()), 3)
+        self.assertEqual(weights.read_bytes(), later)
+        self.assertEqual(list(first.out.glob(".model*")), [])
+
+    def test_a_resume_needs_the_same_model_and_tokens(self):
+        folder = new_folder()
+        for name, text in [("a", "abcd"), ("moved", "abcd"), ("other", "abce")]:
+            (folder / name).write_text(text * 50)
+        out = train(f"{TINY} --data={folder}/a").out
+        self.assertEqual(len(train(f"{TINY} --data={folder}/moved --steps=3", out).metrics()), 3)
+        for flags, setting in [(f"{folder}/other", "data"), (f"{folder}/a --width=16", "width")]:
+            run = train(f"{TINY} --steps=4 --data={flags}", out)
+            self.assertNotEqual(run.code, 0)
+            self.assertIn(setting, run.stderr)
+
+    def test_a_file_a_folder_and_tokens_train_alike(self):
+        folder = new_folder()
+        text = bytes(range(256))
+        (folder / "file").write_bytes(text[1:])
+        (folder / "tokens.bin").write_bytes(array.array("H", list(text[1:])).tobytes())
+        for name, part in [("1", text[1:99]), ("2/x", text[99:]), (".a", b"no"), ("z.png", b"\0")]:
+            (folder / "many" / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / "many" / name).write_bytes(part)
+        runs = [train(f"{TINY} --data={folder}/{name}") for name in ["file", "tokens.bin", "many"]]
+        self.assertEqual(len({tuple(line["loss"] for line in run.metrics()) for run in runs}), 1)
+        self.assertIn("z.png", runs[2].stderr)
+
+    def test_the_sample_cannot_steer_the_terminal(self):
+        data = new_folder() / "escapes"
+        data.write_bytes(b"\x1b[2J\x07\xc2\x9b\xff" * 50)
+        run = train(f"{TINY} --data={data} --sample=100")
+        self.assertEqual(run.code, 0, run.stderr)
+        self.assertIn("[2J", run.stderr)
+        self.assertNotRegex(run.stderr, "[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+class BadInputTest(unittest.TestCase):
+    def refuses(self, flags, code, message, out=None):
+        with self.subTest(flags):
+            run = train(flags, out)
+            self.assertEqual(run.code, code, run.stderr)
+            self.assertEqual(len(run.stderr.splitlines()), 1, run.stderr)
+            self.assertIn(message, run.stderr)
+
+    def test_flags(self):
+        for flags, message in [
+            ("--layers=1 --pipeline=4", "fewer layers (3) than stages (4)"),
+            ("--layers=1 --schedule=zb_v", "fewer layers (3) than stages (4)"),
+            ("--heads=5", "must divide"),
+            ("book.txt", 'unexpected argument "book.txt"'),
+            ("--layers=4000 --width=200000", "of memory"),
+            ("--partition=1,1", "partition"),
+            ("--schedule=fastest", "schedule"),
+            ("--recompute=auto", "memory_budget"),
+            ("--precision=fp8", "precision"),
+        ]:
+            self.refuses(f"{SMALL} {flags}", 2, message)
+        values = """batch=0 width=-8 heads=0 context=9999999999 steps=0 microbatch=-1 lr=nan
+                lr=-1 lr=inf clip=nan weight_decay=-1 dropout=1 valid_fraction=1 warmup=-1 keep=0
+                pipeline=0 data_parallel=0 threads=-1 chunks=0 sample=-1 save_every=-1 device=tpu
+                lr_schedule=linear memory_budget=lots timeout=0"""
+        for flag in values.split():
+            self.refuses(f"{SMALL} --{flag}", 2, f"--{flag.split('=')[0]} must be")
+
+    @unittest.skipIf(os.path.exists("/dev/nvidiactl"), "there may be a GPU")
+    def test_cuda_without_a_gpu(self):
+        self.refuses(f"{SMALL} --device=cuda", 1, "GPU")
+
+    def test_data(self):
+        folder = new_folder()
+        os.mkfifo(folder / "pipe")
+        (folder / "hidden").mkdir()
+        for name, contents, message in [
+            ("absent", None, "No such file"),
+            ("pipe", None, "is a pipe"),
+            ("hidden/.only", b"abc", "too short"),
+            ("hidden", None, "is empty"),
+            ("empty", b"", "is empty"),
+            ("empty.bin", b"", "is empty"),
+            ("odd.bin", b"a\0" * 99 + b"a", "odd number of bytes"),
+            ("past.bin", b"a\0" * 99 + b"\0\1", "Pass --vocab=257"),
+            ("wide", ("text" * 99).encode("utf-16"), "UTF-16"),
+            ("text.gz", gzip.compress(bytes(range(256))), "compressed"),
+        ]:
+            if contents is not None:
+                (folder / name).write_bytes(contents)
+            self.refuses(f"{SMALL} --data={folder / name}", 1, message)
+
+    def test_init(self):
+        source = train(TINY)
+        model = source.out / "model"
+        self.refuses("--init=/absent/gpt2", 1, "does not exist")
+        self.refuses(f"--init={model} --context=5", 2, "only 4 positions")
+        self.refuses(f"--init={model} --layers=2", 2, "the model of --init has 1")
+        self.refuses(f"--init={model}", 2, "replace its own --init", source.out)
+        config = json.loads((model / "config.json").read_text())
+        for change in [
+            {"model_type": "llama"},
+            {"activation_function": "relu"},
+            {"tie_word_embeddings": False},
+            {"scale_attn_by_inverse_layer_idx": True},
+            {"n_head": 3},
+            {"n_embd": "8"},
+            {"n_layer": -1},
+            {"attn_pdrop": 2},
+        ]:
+            (model / "config.json").write_text(json.dumps(config | change))
+            self.refuses(f"--init={model}", 1, f"config.json: {next(iter(change))} ")
+        (model / "config.json").write_text("{")
+        self.refuses(f"--init={model}", 1, "config.json is not valid JSON")
+        (model / "config.json").write_text(json.dumps(config | {"n_layer": 2}))
+        run = train(f"--init={model}")
+        self.assertEqual((run.code, run.stderr.count("do not fit")), (1, 1))
+        self.assertIn("transformer.h.1.", run.stderr)
+        (model / "config.json").write_text(json.dumps(config))
+        (model / "merges.txt").unlink()
+        self.refuses(f"--init={model}", 1, "has no tokenizer")
+
+    def test_a_model_that_no_run_wrote_is_kept(self):
+        out = new_folder()
+        (out / "model").mkdir()
+        self.refuses(TINY, 2, "which no run wrote", out)
 
 
 if __name__ == "__main__":
