@@ -1,11 +1,12 @@
 workspace(name = "baton")
 
-load("//third_party:libtorch.bzl", "libtorch")
+load("//:deps.bzl", "baton_dependencies")
 load("//third_party:prefix.bzl", "prefix_repositories")
 load("//third_party:tensorboard.bzl", "tensorboard")
 
-libtorch(name = "libtorch")
-
+# The pinned libraries come first, so that nothing is downloaded in their place.
 prefix_repositories()
+
+baton_dependencies()
 
 tensorboard(name = "baton_tensorboard")

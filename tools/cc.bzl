@@ -1,5 +1,8 @@
 """Baton's C++ rules: the standard ones, with its include prefix, warnings and precompiled headers."""
 
+# Loading it is the check.
+# buildifier: disable=load
+load("@baton_abseil_check//:checked.bzl", "ABSEIL_CHECKED")  # @unused
 load("@rules_cc//cc:cc_binary.bzl", "cc_binary")
 load("@rules_cc//cc:cc_library.bzl", "cc_library")
 load("@rules_cc//cc:cc_test.bzl", "cc_test")
@@ -8,14 +11,21 @@ _WARNINGS = ["-Wall", "-Wextra", "-Werror", "-Wno-missing-designated-field-initi
 
 def _compile(rule, deps = [], copts = [], precompiled = True, **kwargs):
     header = "torch" if "//third_party:libtorch" in deps else "plain"
+    checks = [Label("//tools/requirements:language")]
+    if header == "torch":
+        checks.append(Label("//tools/requirements:libtorch"))
     if [dep for dep in deps if dep.startswith("@googletest")]:
         header += "_test"
     copts = copts + select({Label("//tools:strict"): _WARNINGS, "//conditions:default": []})
     if precompiled and kwargs.get("srcs"):
         pch = Label("//tools/precompiled:" + header)
-        flags = ["-include-pch", "$(BINDIR)/tools/precompiled/%s.pch" % header, "-Xclang", "-fno-validate-pch"]
+        path = ["$(BINDIR)", pch.workspace_root, pch.package, header + ".pch"]
+        flags = ["-include-pch", "/".join([part for part in path if part]), "-Xclang", "-fno-validate-pch"]
         copts += select({Label("//tools:precompile"): flags, "//conditions:default": []})
         deps = deps + select({Label("//tools:precompile"): [pch], "//conditions:default": []})
+
+    # This repository's own build pins everything that the checks look at.
+    deps = deps + select({Label("//tools:strict"): [], "//conditions:default": checks})
     rule(deps = deps, copts = copts, **kwargs)
 
 def baton_cc_library(name, **kwargs):
