@@ -97,9 +97,9 @@ absl::StatusOr<Pretrained> InspectPretrained(const fs::path& folder, const Confi
   if (!tensors.contains(embedding_key) && tensors.contains(kHeadKey)) embedding_key = kHeadKey;
   Pretrained result = {.keys = KeysOf(weights)};
 
-  baton::module::NamedTensors wanted;
+  baton::module::NamedTensors wanted;  // Shapes with no memory behind them.
   for (const auto& [name, weight] : weights)
-    wanted.insert(name, at::empty(weight.shape, at::kMeta));
+    wanted.insert(name, at::empty({}).expand(weight.shape));
   ABSL_ASSIGN_OR_RETURN(const auto report, serialization::CheckLoad(file, wanted, result.keys));
   if (!report.missing.empty() || !report.unexpected.empty() || !report.misshapen.empty()) {
     return absl::FailedPreconditionError(absl::StrCat("the weights in ", folder.string(),

@@ -118,7 +118,7 @@ class BadInputTest(unittest.TestCase):
             ("--heads=5", "must divide"),
             ("book.txt", 'unexpected argument "book.txt"'),
             ("--layers=4000 --width=200000", "of memory"),
-            ("--partition=1,1", "partition"),
+            ("--partition=1,1", "add up to 2, but there are 6 layers"),
             ("--schedule=fastest", "schedule"),
             ("--recompute=auto", "memory_budget"),
             ("--precision=fp8", "precision"),
