@@ -114,10 +114,10 @@ absl::StatusOr<LazyTensor> LazyTensor::Narrow(int64_t dim, int64_t start, int64_
 
 absl::StatusOr<at::Tensor> LazyTensor::Materialize(const ReadOptions& options) const {
   return base::Catching([&]() -> absl::StatusOr<at::Tensor> {
-    ABSL_ASSIGN_OR_RETURN(at::Tensor tensor,
-                          internal::ReadTensor(*spec_, {options.dtype.value_or(dtype()),
-                                                        options.device, options.mmap,
-                                                        at::get_num_threads()}));
+    ABSL_ASSIGN_OR_RETURN(
+        at::Tensor tensor,
+        internal::ReadTensor(*spec_, {options.dtype.value_or(dtype()), options.device, options.mmap,
+                                      at::get_num_threads()}));
     return internal::WithSavedFlags(*spec_, std::move(tensor));
   });
 }

@@ -45,8 +45,9 @@ absl::Status ReadGroup(const std::vector<LazyTensor>& tensors, const Group& grou
   const bool views = first.storage_id() != nullptr;
   at::Tensor read;
   if (first.has_data()) {
-    ABSL_ASSIGN_OR_RETURN(read, internal::ReadTensor((views ? first.Storage() : first).spec(),
-                                                     {dtype, options.device, options.mmap, threads}));
+    ABSL_ASSIGN_OR_RETURN(read,
+                          internal::ReadTensor((views ? first.Storage() : first).spec(),
+                                               {dtype, options.device, options.mmap, threads}));
   } else {
     read = at::empty(first.shape(), at::TensorOptions(dtype).device(at::kMeta));
   }
@@ -63,7 +64,8 @@ absl::StatusOr<std::vector<at::Tensor>> ReadAllTensors(const std::vector<LazyTen
   std::vector<Group> groups = GroupByStorage(tensors);
   const auto small = std::ranges::stable_partition(groups, [&](const Group& group) {
     const auto* stored = std::get_if<internal::Stored>(&tensors[group[0]].spec().data);
-    return stored != nullptr && stored->source->size() >= kLargeBytes && !stored->source->sequential();
+    return stored != nullptr && stored->source->size() >= kLargeBytes &&
+           !stored->source->sequential();
   });
   std::vector<at::Tensor> out(tensors.size());
   const int threads = at::get_num_threads();

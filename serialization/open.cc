@@ -38,8 +38,8 @@ absl::StatusOr<Value> OpenPath(const std::filesystem::path& path, internal::Cont
   ABSL_ASSIGN_OR_RETURN(const internal::SourcePtr file, internal::FileSource(path));
   const bool index = IsJson(*file);
   if (!index && path.filename() != ".metadata") return OpenFile(file, context);
-  ABSL_ASSIGN_OR_RETURN(const auto folder,
-                        internal::Folder::OnDisk(path.has_parent_path() ? path.parent_path() : "."));
+  ABSL_ASSIGN_OR_RETURN(const auto folder, internal::Folder::OnDisk(
+                                               path.has_parent_path() ? path.parent_path() : "."));
   return index ? OpenShardIndex(folder, path.filename(), context) : OpenDcp(folder, context);
 }
 
@@ -54,7 +54,8 @@ absl::StatusOr<Value> OpenCatching(const std::filesystem::path& path, internal::
 absl::Status VerifyChunk(const internal::Chunk& chunk) {
   std::vector<internal::SourcePtr> records;
   ABSL_RETURN_IF_ERROR(chunk.open(&records).status());
-  for (const internal::SourcePtr& record : records) ABSL_RETURN_IF_ERROR(record->Scan([](int64_t) {}));
+  for (const internal::SourcePtr& record : records)
+    ABSL_RETURN_IF_ERROR(record->Scan([](int64_t) {}));
   return absl::OkStatus();
 }
 

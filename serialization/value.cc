@@ -104,7 +104,8 @@ struct Value::Table {
 
   // The position of `key`, or the number of entries.
   size_t Position(const Value& key) const {
-    if (entries.size() <= 8) return std::ranges::find(entries, key, &Entry::first) - entries.begin();
+    if (entries.size() <= 8)
+      return std::ranges::find(entries, key, &Entry::first) - entries.begin();
     if (!indexed.load(std::memory_order_acquire)) {
       const std::lock_guard lock(mutex);
       if (!indexed) {
@@ -173,8 +174,8 @@ Value Value::Object(InertObject object) {
 
 void Value::Require(bool ok, std::string_view wanted) const {
   if (ok) return;
-  throw std::invalid_argument(absl::StrCat("expected ", wanted, ", but found the ", KindName(kind_),
-                                           " ", ToString(60)));
+  throw std::invalid_argument(
+      absl::StrCat("expected ", wanted, ", but found the ", KindName(kind_), " ", ToString(60)));
 }
 
 bool Value::as_bool() const {
@@ -219,7 +220,8 @@ std::span<const Value::Entry> Value::entries() const {
 
 std::vector<Value::Entry> Value::Children() const {
   std::vector<Entry> children;
-  VisitChildren(*this, [&](const Value& key, const Value& child) { children.emplace_back(key, child); });
+  VisitChildren(*this,
+                [&](const Value& key, const Value& child) { children.emplace_back(key, child); });
   return children;
 }
 

@@ -155,7 +155,7 @@ struct InertObject {
   // inside it, the tree holds an empty object of type "<cycle>".
   std::string type;
   std::vector<Value> arguments;
-  Value state;  // Usually a dict of attributes.
+  Value state;                        // Usually a dict of attributes.
   std::vector<Value> items;           // Of a subclass of list.
   std::vector<Value::Entry> entries;  // Of a subclass of dict.
 };

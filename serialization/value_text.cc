@@ -122,9 +122,9 @@ std::string Value::ToString(size_t max_length) const {
 }
 
 std::string_view KindName(Value::Kind kind) {
-  static constexpr std::string_view kNames[] = {"None",  "bool",  "int",    "big int", "float",
-                                                "str",   "bytes", "global", "list",    "tuple",
-                                                "set",   "dict",  "tensor", "object"};
+  static constexpr std::string_view kNames[] = {"None", "bool",  "int",    "big int", "float",
+                                                "str",  "bytes", "global", "list",    "tuple",
+                                                "set",  "dict",  "tensor", "object"};
   return kNames[static_cast<int>(kind)];
 }
 

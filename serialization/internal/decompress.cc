@@ -188,11 +188,11 @@ SourcePtr InflatedSource(SourcePtr compressed, int64_t size) {
 
 absl::StatusOr<SourcePtr> ZstdSource(SourcePtr compressed, int64_t max_size) {
   Cursor cursor(Codec::kZstd);
-  ABSL_RETURN_IF_ERROR(cursor.SkipTo(*compressed, std::clamp<int64_t>(max_size, 0, INT64_MAX - 1) + 1));
+  ABSL_RETURN_IF_ERROR(
+      cursor.SkipTo(*compressed, std::clamp<int64_t>(max_size, 0, INT64_MAX - 1) + 1));
   if (cursor.position() > max_size) {
-    return absl::ResourceExhaustedError(
-        absl::StrCat(compressed->name(), ": decompresses to more than the limit of ", max_size,
-                     " bytes"));
+    return absl::ResourceExhaustedError(absl::StrCat(
+        compressed->name(), ": decompresses to more than the limit of ", max_size, " bytes"));
   }
   return std::make_shared<Decompressed>(std::move(compressed), Codec::kZstd, cursor.position());
 }

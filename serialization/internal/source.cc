@@ -62,7 +62,8 @@ class DiskFile final : public Source {
     const auto file = Acquire();
     struct stat now = {};
     // Touching a mapping past the file's end would kill the process.
-    if (!file.ok() || fstat((*file)->fd, &now) != 0 || now.st_size < offset + length) return nullptr;
+    if (!file.ok() || fstat((*file)->fd, &now) != 0 || now.st_size < offset + length)
+      return nullptr;
     const int64_t lead = offset % sysconf(_SC_PAGESIZE);
     void* start = mmap(nullptr, lead + length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE,
                        (*file)->fd, offset - lead);
@@ -114,7 +115,10 @@ class DiskFile final : public Source {
 class MemoryBytes final : public Source {
  public:
   MemoryBytes(std::string name, std::string_view bytes, std::shared_ptr<const void> owner)
-      : Source(std::ssize(bytes)), name_(std::move(name)), bytes_(bytes), owner_(std::move(owner)) {}
+      : Source(std::ssize(bytes)),
+        name_(std::move(name)),
+        bytes_(bytes),
+        owner_(std::move(owner)) {}
 
   std::string name() const override { return name_; }
 

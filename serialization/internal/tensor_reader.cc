@@ -110,27 +110,30 @@ absl::Status CopyStored(const TensorSpec& spec, const at::Tensor& destination, i
     shape.push_back(spec.shape[i]);
     strides.push_back(spec.strides[i]);
   }
-  const at::Tensor target = std::ranges::is_sorted(order) ? destination : destination.permute(order);
+  const at::Tensor target =
+      std::ranges::is_sorted(order) ? destination : destination.permute(order);
   if (IsPlainMemory(target, spec.dtype) && !stored.conjugate && !stored.negative) {
     return GatherElements(spec, spec.offset, shape, strides, target, threads);
   }
   const int64_t limit = std::min(kStagingBytes / spec.itemsize(), spec.numel());
   const at::Tensor staging = at::empty({limit}, spec.dtype);
-  return ForEachBox(shape, limit, [&](at::IntArrayRef start, at::IntArrayRef sizes) -> absl::Status {
-    int64_t offset = spec.offset;
-    for (size_t i = 0; i < start.size(); ++i) offset += start[i] * strides[i];
-    at::Tensor packed = staging.as_strided(sizes, RowMajorStrides(sizes));
-    ABSL_RETURN_IF_ERROR(GatherElements(spec, offset, sizes, strides, packed, threads));
-    if (stored.conjugate) packed = packed.conj();
-    if (stored.negative) packed = packed.neg();
-    CopyElements(BoxOf(target, start, sizes), packed);
-    return absl::OkStatus();
-  });
+  return ForEachBox(
+      shape, limit, [&](at::IntArrayRef start, at::IntArrayRef sizes) -> absl::Status {
+        int64_t offset = spec.offset;
+        for (size_t i = 0; i < start.size(); ++i) offset += start[i] * strides[i];
+        at::Tensor packed = staging.as_strided(sizes, RowMajorStrides(sizes));
+        ABSL_RETURN_IF_ERROR(GatherElements(spec, offset, sizes, strides, packed, threads));
+        if (stored.conjugate) packed = packed.conj();
+        if (stored.negative) packed = packed.neg();
+        CopyElements(BoxOf(target, start, sizes), packed);
+        return absl::OkStatus();
+      });
 }
 
 // Calls `visit` with the part of each chunk that lies in `spec`, and where in `spec` it starts.
-absl::Status ForEachPart(const TensorSpec& spec,
-                         absl::FunctionRef<absl::Status(const TensorSpec&, at::IntArrayRef)> visit) {
+absl::Status ForEachPart(
+    const TensorSpec& spec,
+    absl::FunctionRef<absl::Status(const TensorSpec&, at::IntArrayRef)> visit) {
   const auto& [chunks, origin] = std::get<Chunked>(spec.data);
   const size_t rank = spec.shape.size();
   at::DimVector in_chunk(rank);
@@ -188,7 +191,8 @@ absl::Status CopyStreamable(const TensorSpec& spec, const at::Tensor& destinatio
 }
 
 absl::StatusOr<at::Tensor> ReadDense(const TensorSpec& spec, int threads) {
-  ABSL_ASSIGN_OR_RETURN(const auto tensor, ReadTensor(spec, {.dtype = spec.dtype, .threads = threads}));
+  ABSL_ASSIGN_OR_RETURN(const auto tensor,
+                        ReadTensor(spec, {.dtype = spec.dtype, .threads = threads}));
   return tensor.contiguous();
 }
 
@@ -196,7 +200,8 @@ absl::StatusOr<at::Tensor> ReadDense(const TensorSpec& spec, int threads) {
 at::Tensor CheckedSparse(const TensorSpec& spec, const std::vector<at::Tensor>& parts) {
   const auto options = parts.back().options().layout(spec.layout);
   if (spec.layout != at::kSparse) {
-    at::_validate_sparse_compressed_tensor_args(parts[0], parts[1], parts[2], spec.shape, spec.layout);
+    at::_validate_sparse_compressed_tensor_args(parts[0], parts[1], parts[2], spec.shape,
+                                                spec.layout);
     return at::_sparse_compressed_tensor_unsafe(parts[0], parts[1], parts[2], spec.shape, options);
   }
   const at::Tensor tensor = at::_sparse_coo_tensor_unsafe(parts[0], parts[1], spec.shape, options);
@@ -221,8 +226,8 @@ absl::StatusOr<at::Tensor> ReadSparse(const TensorSpec& spec, const Sparse& spar
   for (const SpecPtr& part : sparse.parts) {
     ABSL_ASSIGN_OR_RETURN(parts.emplace_back(), ReadDense(*part, threads));
   }
-  auto tensor = base::Catching(
-      [&]() -> absl::StatusOr<at::Tensor> { return CheckedSparse(spec, parts); });
+  auto tensor =
+      base::Catching([&]() -> absl::StatusOr<at::Tensor> { return CheckedSparse(spec, parts); });
   if (tensor.ok()) return tensor;
   return absl::DataLossError(
       absl::StrCat(sparse.file, ": an inconsistent sparse tensor: ", tensor.status().message()));
@@ -238,7 +243,8 @@ absl::StatusOr<at::Tensor> ReadQuantized(const TensorSpec& spec, const Quantized
     tensor = at::_empty_per_channel_affine_quantized(spec.shape, scales, zeros, quantized.axis,
                                                      spec.dtype);
   } else {
-    tensor = at::_empty_affine_quantized(spec.shape, spec.dtype, quantized.scale, quantized.zero_point);
+    tensor =
+        at::_empty_affine_quantized(spec.shape, spec.dtype, quantized.scale, quantized.zero_point);
   }
   // Packed rows may be padded, so the sizes can differ.
   const size_t room = tensor.storage().nbytes();
@@ -249,7 +255,8 @@ absl::StatusOr<at::Tensor> ReadQuantized(const TensorSpec& spec, const Quantized
 }
 
 absl::StatusOr<at::Tensor> ReadSpecial(const TensorSpec& spec, int threads) {
-  if (const auto* sparse = std::get_if<Sparse>(&spec.data)) return ReadSparse(spec, *sparse, threads);
+  if (const auto* sparse = std::get_if<Sparse>(&spec.data))
+    return ReadSparse(spec, *sparse, threads);
   if (const auto* tensor = std::get_if<at::Tensor>(&spec.data)) return tensor->detach().clone();
   return ReadQuantized(spec, std::get<Quantized>(spec.data), threads);
 }
@@ -303,7 +310,8 @@ absl::Status ReadTensorInto(const TensorSpec& spec, const at::Tensor& destinatio
     ABSL_RETURN_IF_ERROR(CopyStreamable(spec, destination.detach(), threads));
     return FinishChecks(spec);
   }
-  ABSL_ASSIGN_OR_RETURN(at::Tensor tensor, ReadTensor(spec, {.dtype = spec.dtype, .threads = threads}));
+  ABSL_ASSIGN_OR_RETURN(at::Tensor tensor,
+                        ReadTensor(spec, {.dtype = spec.dtype, .threads = threads}));
   if (tensor.is_quantized() && !destination.is_quantized()) tensor = tensor.dequantize();
   if (tensor.layout() != destination.layout()) {
     tensor = destination.layout() == at::kStrided ? tensor.to_dense()
@@ -335,8 +343,8 @@ absl::Status StreamTensor(const TensorSpec& spec, int64_t max_bytes, int threads
   }
   const int64_t limit = std::clamp<int64_t>(max_bytes / spec.itemsize(), 1, spec.numel());
   const at::Tensor buffer = at::empty({limit}, spec.dtype);
-  ABSL_RETURN_IF_ERROR(
-      ForEachBox(spec.shape, limit, [&](at::IntArrayRef start, at::IntArrayRef sizes) -> absl::Status {
+  ABSL_RETURN_IF_ERROR(ForEachBox(
+      spec.shape, limit, [&](at::IntArrayRef start, at::IntArrayRef sizes) -> absl::Status {
         const TensorSpec box = BoxOf(spec, start, sizes);
         const at::Tensor block = buffer.narrow(0, 0, box.numel());
         ABSL_RETURN_IF_ERROR(CopyStreamable(box, block.view(sizes), threads));

@@ -70,9 +70,10 @@ absl::Status CheckView(const TensorSpec& spec) {
   int64_t last = spec.offset;
   for (size_t i = 0; valid && i < spec.shape.size(); ++i) {
     int64_t reach = 0;
-    valid = spec.strides[i] >= 0 &&
-            !__builtin_mul_overflow(std::max<int64_t>(spec.shape[i] - 1, 0), spec.strides[i], &reach) &&
-            !__builtin_add_overflow(last, reach, &last);
+    valid =
+        spec.strides[i] >= 0 &&
+        !__builtin_mul_overflow(std::max<int64_t>(spec.shape[i] - 1, 0), spec.strides[i], &reach) &&
+        !__builtin_add_overflow(last, reach, &last);
   }
   const auto* stored = std::get_if<Stored>(&spec.data);
   const int64_t capacity = stored ? stored->source->size() / spec.itemsize() : kMaxElements;

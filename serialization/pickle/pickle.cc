@@ -1,6 +1,7 @@
 #include "baton/serialization/pickle/pickle.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <optional>
 #include <utility>
@@ -108,6 +109,13 @@ class Machine {
   Ref Add(Type type, int64_t number, uint32_t size = 0) {
     graph_.nodes_.push_back({.type = type, .size = size, .number = number});
     return graph_.nodes_.size() - 1;
+  }
+
+  // Offsets, sizes and strides are mostly the same few numbers.
+  Ref SmallInteger(uint8_t value) {
+    Ref& ref = small_integers_[value];
+    if (ref == kNoneRef) ref = Add(Type::kInt, value);
+    return ref;
   }
 
   Ref AddText(Type type, std::string_view text) {
@@ -283,7 +291,9 @@ class Machine {
     Push(AddGlobal(graph_.text(module), graph_.text(name)));
   }
 
-  void PushExtension(uint32_t code) { Push(AddGlobal("copyreg", absl::StrCat("extension_", code))); }
+  void PushExtension(uint32_t code) {
+    Push(AddGlobal("copyreg", absl::StrCat("extension_", code)));
+  }
 
   template <typename Length>
   void PushText(Type type) {
@@ -305,7 +315,7 @@ class Machine {
       case Op::kNewFalse: return Push(kFalseRef);
       case Op::kInt: case Op::kLong: return Push(AddDecimal(Line()));
       case Op::kBinInt: return Push(Add(Type::kInt, Number<int32_t>()));
-      case Op::kBinInt1: return Push(Add(Type::kInt, Number<uint8_t>()));
+      case Op::kBinInt1: return Push(SmallInteger(Number<uint8_t>()));
       case Op::kBinInt2: return Push(Add(Type::kInt, Number<uint16_t>()));
       case Op::kLong1: return Push(AddInteger(Take(Number<uint8_t>())));
       case Op::kLong4: return Push(AddInteger(Take(Number<uint32_t>())));
@@ -382,6 +392,7 @@ class Machine {
   size_t opcode_at_ = 0;
   absl::Status status_;
   Graph graph_;
+  std::array<Ref, 256> small_integers_ = {};
   std::vector<Ref> stack_;
   std::vector<uint32_t> marks_;
   std::vector<Ref> memo_;

@@ -18,9 +18,9 @@ struct Context {
   // Counts `bytes` that `source` makes the reader hold in memory.
   absl::Status Hold(const Source& source, int64_t bytes) {
     if (bytes > options.max_metadata_bytes - held_bytes) {
-      return absl::ResourceExhaustedError(absl::StrCat(source.name(), ": opening it needs more than ",
-                                                       "the limit of ", options.max_metadata_bytes,
-                                                       " bytes (max_metadata_bytes)"));
+      return absl::ResourceExhaustedError(
+          absl::StrCat(source.name(), ": opening it needs more than ", "the limit of ",
+                       options.max_metadata_bytes, " bytes (max_metadata_bytes)"));
     }
     held_bytes += bytes;
     return absl::OkStatus();

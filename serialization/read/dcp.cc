@@ -52,7 +52,8 @@ class DcpShard {
     Value& payload = payloads_[piece.start];
     if (payload.is_none()) {
       ABSL_ASSIGN_OR_RETURN(
-          payload, OpenSafetensors(RangeSource(file_, piece.start, file_->size() - piece.start), context));
+          payload,
+          OpenSafetensors(RangeSource(file_, piece.start, file_->size() - piece.start), context));
     }
     const Value* tensor = payload.Find(key);
     return tensor != nullptr ? *tensor : Value();
@@ -76,7 +77,8 @@ std::unique_ptr<Chunk> MakeChunk(std::shared_ptr<DcpShard> shard, const DcpItem&
     ABSL_ASSIGN_OR_RETURN(const Value value, shard->OpenChunk(key, piece, context));
     if (!value.is_tensor() || !std::holds_alternative<Stored>(value.tensor().spec().data) ||
         value.tensor().dtype() != dtype || value.tensor().spec().shape != piece.sizes) {
-      return shard->file().Damaged(absl::StrCat("a chunk of ", Quoted(key), " holds ", value.ToString(80),
+      return shard->file().Damaged(absl::StrCat("a chunk of ", Quoted(key), " holds ",
+                                                value.ToString(80),
                                                 ", which is not what the metadata says"));
     }
     return std::make_shared<const TensorSpec>(value.tensor().spec());
@@ -95,7 +97,8 @@ std::optional<Value> Nest(const std::vector<const Leaf*>& leaves, size_t depth) 
   Value positions = Value::Dict();
   std::vector<std::vector<const Leaf*>> groups;
   for (const Leaf* leaf : leaves) {
-    if (leaf->path.size() == depth) return leaves.size() == 1 ? std::optional(leaf->value) : std::nullopt;
+    if (leaf->path.size() == depth)
+      return leaves.size() == 1 ? std::optional(leaf->value) : std::nullopt;
     if (positions.Find(leaf->path[depth]) == nullptr) {
       positions.Set(leaf->path[depth], groups.size());
       groups.emplace_back();
@@ -149,8 +152,8 @@ class DcpReader {
     }
     if (Contains(shard->file().size(), piece.start, piece.length)) return shard;
     return shard->file().Damaged(absl::StrCat("cut off (truncated): it has ", shard->file().size(),
-                                              " bytes, but ", Quoted(item.key), " takes ", piece.length,
-                                              " from byte ", piece.start));
+                                              " bytes, but ", Quoted(item.key), " takes ",
+                                              piece.length, " from byte ", piece.start));
   }
 
   const Folder& folder_;
@@ -188,7 +191,8 @@ absl::StatusOr<Value> OpenDcp(const Folder& folder, Context& context) {
   for (size_t i = 0; i < items.size(); ++i) {
     leaves[i].path = items[i].path;
     if (std::ssize(items[i].path) > context.options.max_depth ||
-        !std::ranges::all_of(items[i].path, [](const Value& key) { return key.is_string() || key.is_int(); })) {
+        !std::ranges::all_of(items[i].path,
+                             [](const Value& key) { return key.is_string() || key.is_int(); })) {
       return absl::DataLossError(absl::StrCat(folder.name, ": the path of ", Quoted(items[i].key),
                                               " is malformed or too deep"));
     }

@@ -77,7 +77,10 @@ absl::Status AddChunks(const Value& entry, const Locations& locations, bool firs
   if (!first && (item.spec.dtype != *dtype || item.spec.shape != shape)) {
     return absl::DataLossError("the ranks disagree about its dtype or shape");
   }
-  item.spec = {.dtype = *dtype, .requires_grad = grad == true, .shape = shape, .strides = RowMajorStrides(shape)};
+  item.spec = {.dtype = *dtype,
+               .requires_grad = grad == true,
+               .shape = shape,
+               .strides = RowMajorStrides(shape)};
   const Value chunks = Attribute(entry, "chunks");
   for (const Value& chunk : chunks.items()) {
     DcpPiece piece = {.offsets = Integers(Attribute(chunk, "offsets")),
@@ -87,7 +90,8 @@ absl::Status AddChunks(const Value& entry, const Locations& locations, bool firs
     for (size_t i = 0; inside && i < shape.size(); ++i) {
       inside = Contains(shape[i], piece.offsets[i], piece.sizes[i]);
     }
-    if (!inside) return absl::DataLossError(absl::StrCat(ChunkName(piece), " lies outside the tensor"));
+    if (!inside)
+      return absl::DataLossError(absl::StrCat(ChunkName(piece), " lies outside the tensor"));
     ABSL_RETURN_IF_ERROR(Locate(locations, item.key, piece));
     item.pieces.push_back(std::move(piece));
   }
@@ -96,7 +100,8 @@ absl::Status AddChunks(const Value& entry, const Locations& locations, bool firs
 
 bool Overlap(const DcpPiece& a, const DcpPiece& b) {
   for (size_t i = 0; i < a.sizes.size(); ++i) {
-    if (a.offsets[i] >= b.offsets[i] + b.sizes[i] || b.offsets[i] >= a.offsets[i] + a.sizes[i]) return false;
+    if (a.offsets[i] >= b.offsets[i] + b.sizes[i] || b.offsets[i] >= a.offsets[i] + a.sizes[i])
+      return false;
   }
   return true;
 }
@@ -123,8 +128,10 @@ absl::Status CheckTiling(DcpItem& item, int64_t& comparisons_left) {
     const size_t dim = SweepDimension(item);
     std::ranges::stable_sort(pieces, {}, [&](const DcpPiece& piece) { return piece.offsets[dim]; });
     for (auto a = pieces.begin(); a != pieces.end(); ++a) {
-      for (auto b = a + 1; b != pieces.end() && b->offsets[dim] < a->offsets[dim] + a->sizes[dim]; ++b) {
-        if (--comparisons_left < 0) return absl::ResourceExhaustedError("too many chunks (max_objects)");
+      for (auto b = a + 1; b != pieces.end() && b->offsets[dim] < a->offsets[dim] + a->sizes[dim];
+           ++b) {
+        if (--comparisons_left < 0)
+          return absl::ResourceExhaustedError("too many chunks (max_objects)");
         if (Overlap(*a, *b)) {
           return absl::DataLossError(absl::StrCat(ChunkName(*a), " overlaps ", ChunkName(*b)));
         }
@@ -134,14 +141,15 @@ absl::Status CheckTiling(DcpItem& item, int64_t& comparisons_left) {
   int64_t covered = 0;
   for (const DcpPiece& piece : pieces) covered += c10::multiply_integers(piece.sizes);
   if (covered == item.spec.numel()) return absl::OkStatus();
-  return absl::DataLossError(absl::StrCat("chunks are missing: those listed cover ", covered, " of its ",
-                                          item.spec.numel(), " elements"));
+  return absl::DataLossError(absl::StrCat("chunks are missing: those listed cover ", covered,
+                                          " of its ", item.spec.numel(), " elements"));
 }
 
 absl::Status AddEntry(const Value& entry, const Locations& locations, bool first, DcpItem& item) {
   const std::string_view type = entry.is_object() ? entry.object().type : std::string_view();
   const bool is_tensor = type.ends_with(".TensorStorageMetadata");
-  if ((!is_tensor && !type.ends_with(".BytesStorageMetadata")) || (!first && is_tensor != item.is_tensor)) {
+  if ((!is_tensor && !type.ends_with(".BytesStorageMetadata")) ||
+      (!first && is_tensor != item.is_tensor)) {
     return absl::DataLossError("its metadata is malformed");
   }
   item.is_tensor = is_tensor;
@@ -156,7 +164,8 @@ absl::Status AboutKey(const Source& file, std::string_view key, const absl::Stat
 
 }  // namespace
 
-absl::StatusOr<std::vector<DcpItem>> ReadDcpMetadata(std::span<const SourcePtr> files, Context& context) {
+absl::StatusOr<std::vector<DcpItem>> ReadDcpMetadata(std::span<const SourcePtr> files,
+                                                     Context& context) {
   std::vector<DcpItem> items;
   absl::flat_hash_map<std::string, size_t> positions;
   for (const SourcePtr& file : files) {
@@ -172,14 +181,16 @@ absl::StatusOr<std::vector<DcpItem>> ReadDcpMetadata(std::span<const SourcePtr> 
     for (const auto& [index, location] : storage.entries()) {
       const Value key = Attribute(index, "fqn");
       const at::DimVector offsets = Integers(Attribute(index, "offset"));
-      if (key.is_string()) locations[{key.as_string(), {offsets.begin(), offsets.end()}}] = location;
+      if (key.is_string())
+        locations[{key.as_string(), {offsets.begin(), offsets.end()}}] = location;
     }
     for (const auto& [key, entry] : entries.entries()) {
       if (!key.is_string()) return file->Damaged("a key is no string");
       const auto [position, first] = positions.try_emplace(key.as_string(), items.size());
       if (first) {
         const Value path = Attribute(paths, key);
-        items.push_back({.key = key.as_string(), .path = {path.items().begin(), path.items().end()}});
+        items.push_back(
+            {.key = key.as_string(), .path = {path.items().begin(), path.items().end()}});
         if (path.items().empty()) items.back().path = {key};
       }
       DcpItem& item = items[position->second];

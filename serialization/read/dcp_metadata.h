@@ -35,7 +35,8 @@ struct DcpItem {
 };
 
 // Merges `files`: one `.metadata`, or one from each rank.
-absl::StatusOr<std::vector<DcpItem>> ReadDcpMetadata(std::span<const SourcePtr> files, Context& context);
+absl::StatusOr<std::vector<DcpItem>> ReadDcpMetadata(std::span<const SourcePtr> files,
+                                                     Context& context);
 
 }  // namespace baton::serialization::internal
 

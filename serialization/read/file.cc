@@ -19,7 +19,8 @@ namespace {
 bool StartsLegacy(std::string_view head) {
   // The magic number, as protocols from 2 on and before 2 write it.
   return (head.starts_with('\x80') &&
-          absl::StrContains(head.substr(0, 24), "\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19")) ||
+          absl::StrContains(head.substr(0, 24),
+                            "\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19")) ||
          head.starts_with("L119547037146038801333356");
 }
 
@@ -36,7 +37,8 @@ std::string Diagnose(std::string_view head) {
   if (text.starts_with("version https://git-lfs")) {
     return "a Git LFS pointer, not the checkpoint itself; fetch that with `git lfs pull`";
   }
-  if (text.starts_with("<?xml")) return "an XML or HTML error page, not a checkpoint; download it again";
+  if (text.starts_with("<?xml"))
+    return "an XML or HTML error page, not a checkpoint; download it again";
   if (text.starts_with('<') && text.find('\0') == std::string_view::npos) {
     return "an HTML page, not a checkpoint; the download probably met an error or a login page";
   }
@@ -49,7 +51,8 @@ std::string Diagnose(std::string_view head) {
     return "a tar archive; unpack it or, if PyTorch 0.1 wrote it, save it again with PyTorch";
   }
   if (head.size() < 26 && (head.size() <= 8 || head[0] == '\x80' || head.starts_with("L1"))) {
-    return absl::StrCat("too short for a checkpoint, so probably cut off (truncated): ", Quoted(head));
+    return absl::StrCat("too short for a checkpoint, so probably cut off (truncated): ",
+                        Quoted(head));
   }
   if (head[0] == '\x80' && head[1] >= 2 && head[1] <= 5) {
     return "a plain pickle, which torch.save did not write";
@@ -60,7 +63,8 @@ std::string Diagnose(std::string_view head) {
 }  // namespace
 
 absl::StatusOr<Value> OpenFile(const SourcePtr& file, Context& context) {
-  ABSL_ASSIGN_OR_RETURN(const std::string head, file->ReadString(0, std::min<int64_t>(file->size(), 512)));
+  ABSL_ASSIGN_OR_RETURN(const std::string head,
+                        file->ReadString(0, std::min<int64_t>(file->size(), 512)));
   if (StartsLegacy(head)) return OpenTorchLegacy(file, context);
   if (head.starts_with("PK\3\4") || head.starts_with("PK\5\6")) return OpenTorchZip(file, context);
   if (StartsSafetensors(head)) return OpenSafetensors(file, context);

@@ -18,8 +18,9 @@ namespace {
 constexpr size_t kMaxOpenShards = 64;
 
 absl::StatusOr<std::string> ChooseWeights(const Folder& folder) {
-  for (const char* stem : {"model.safetensors", "pytorch_model.bin", "diffusion_pytorch_model.safetensors",
-                           "diffusion_pytorch_model.bin", "adapter_model.safetensors", "adapter_model.bin"}) {
+  for (const char* stem :
+       {"model.safetensors", "pytorch_model.bin", "diffusion_pytorch_model.safetensors",
+        "diffusion_pytorch_model.bin", "adapter_model.safetensors", "adapter_model.bin"}) {
     for (const std::string& name : {std::string(stem), absl::StrCat(stem, ".index.json")}) {
       if (folder.Has(name)) return name;
     }
@@ -30,15 +31,16 @@ absl::StatusOr<std::string> ChooseWeights(const Folder& folder) {
       if (name.ends_with(suffix)) found.push_back(name);
     }
     if (found.empty()) continue;
-    const bool shard = absl::StrContains(found[0], "-of-") && !absl::StrContains(found[0], "-of-00001.");
+    const bool shard =
+        absl::StrContains(found[0], "-of-") && !absl::StrContains(found[0], "-of-00001.");
     if (found.size() == 1 && !shard) return found[0];
-    return absl::InvalidArgumentError(
-        absl::StrCat(folder.name, ": it holds ", Quoted(found[0]),
-                     shard ? ", but the index of the shards is missing" : " and others; name one of them"));
+    return absl::InvalidArgumentError(absl::StrCat(
+        folder.name, ": it holds ", Quoted(found[0]),
+        shard ? ", but the index of the shards is missing" : " and others; name one of them"));
   }
-  return absl::InvalidArgumentError(
-      absl::StrCat(folder.name, ": not a checkpoint folder: it has no .metadata, model.safetensors, ",
-                   "pytorch_model.bin or index of shards"));
+  return absl::InvalidArgumentError(absl::StrCat(
+      folder.name, ": not a checkpoint folder: it has no .metadata, model.safetensors, ",
+      "pytorch_model.bin or index of shards"));
 }
 
 }  // namespace
@@ -50,7 +52,8 @@ absl::StatusOr<Value> OpenModelFolder(const Folder& folder, Context& context) {
   return OpenFile(file, context);
 }
 
-absl::StatusOr<Value> OpenShardIndex(const Folder& folder, const std::string& index, Context& context) {
+absl::StatusOr<Value> OpenShardIndex(const Folder& folder, const std::string& index,
+                                     Context& context) {
   ABSL_ASSIGN_OR_RETURN(const SourcePtr file, folder.open(index, true));
   ABSL_ASSIGN_OR_RETURN(const Value json, ReadJson(*file, 0, file->size(), context));
   const Value* map = json.Find("weight_map");
@@ -61,7 +64,8 @@ absl::StatusOr<Value> OpenShardIndex(const Folder& folder, const std::string& in
   std::map<std::string, Value> shards;
   Value weights = Value::Dict();
   for (const auto& [key, name] : map->entries()) {
-    if (!name.is_string()) return file->Damaged(absl::StrCat("no shard is named for ", key.ToString()));
+    if (!name.is_string())
+      return file->Damaged(absl::StrCat("no shard is named for ", key.ToString()));
     const auto [shard, fresh] = shards.try_emplace(name.as_string());
     if (fresh) {
       ABSL_ASSIGN_OR_RETURN(const SourcePtr source,
@@ -70,7 +74,8 @@ absl::StatusOr<Value> OpenShardIndex(const Folder& folder, const std::string& in
     }
     const Value* weight = shard->second.Find(key);
     if (weight == nullptr) {
-      return file->Damaged(absl::StrCat(key.ToString(), " is missing from the shard ", name.ToString()));
+      return file->Damaged(
+          absl::StrCat(key.ToString(), " is missing from the shard ", name.ToString()));
     }
     weights.Set(key, *weight);
   }

@@ -15,7 +15,8 @@ namespace baton::serialization::internal {
 absl::StatusOr<Value> OpenModelFolder(const Folder& folder, Context& context);
 
 // One dict of what the `weight_map` in the file `index` lists.
-absl::StatusOr<Value> OpenShardIndex(const Folder& folder, const std::string& index, Context& context);
+absl::StatusOr<Value> OpenShardIndex(const Folder& folder, const std::string& index,
+                                     Context& context);
 
 }  // namespace baton::serialization::internal
 

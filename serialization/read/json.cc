@@ -57,14 +57,16 @@ class JsonEvents {
   bool Add(Value value) {
     stack_.push_back(std::move(value));
     if (++context_.objects <= context_.options.max_objects) return true;
-    status_ = absl::ResourceExhaustedError("the JSON holds more objects than the limit (max_objects)");
+    status_ =
+        absl::ResourceExhaustedError("the JSON holds more objects than the limit (max_objects)");
     return false;
   }
 
   bool Start() {
     starts_.push_back(stack_.size());
     if (std::ssize(starts_) <= context_.options.max_depth) return true;
-    status_ = absl::ResourceExhaustedError("the JSON's nesting is deeper than the limit (max_depth)");
+    status_ =
+        absl::ResourceExhaustedError("the JSON's nesting is deeper than the limit (max_depth)");
     return false;
   }
 
@@ -82,7 +84,8 @@ class JsonEvents {
 
 }  // namespace
 
-absl::StatusOr<Value> ReadJson(const Source& file, int64_t offset, int64_t length, Context& context) {
+absl::StatusOr<Value> ReadJson(const Source& file, int64_t offset, int64_t length,
+                               Context& context) {
   ABSL_RETURN_IF_ERROR(context.Hold(file, length));
   ABSL_ASSIGN_OR_RETURN(const std::string text, file.ReadString(offset, length));
   JsonEvents events(context);

@@ -10,7 +10,8 @@
 namespace baton::serialization::internal {
 
 // Reads `length` bytes at `offset`. Objects keep their order, and also any key that they repeat.
-absl::StatusOr<Value> ReadJson(const Source& file, int64_t offset, int64_t length, Context& context);
+absl::StatusOr<Value> ReadJson(const Source& file, int64_t offset, int64_t length,
+                               Context& context);
 
 }  // namespace baton::serialization::internal
 

@@ -35,7 +35,8 @@ std::optional<Value> EncodeLatin1(std::string_view text) {
 }
 
 bool HoldsTensor(const Value& value) {
-  return value.is_tensor() || std::ranges::any_of(value.Children(), HoldsTensor, &Value::Entry::second);
+  return value.is_tensor() ||
+         std::ranges::any_of(value.Children(), HoldsTensor, &Value::Entry::second);
 }
 
 std::optional<Value> AsDict(InertObject& object) {
@@ -93,7 +94,8 @@ struct NumpyDtype {
 NumpyDtype ReadNumpyDtype(const Value& value) {
   if (!value.is_object()) return {};
   const InertObject& object = value.object();
-  if (object.type != "numpy.dtype" || object.arguments.empty() || !object.arguments[0].is_string()) {
+  if (object.type != "numpy.dtype" || object.arguments.empty() ||
+      !object.arguments[0].is_string()) {
     return {};
   }
   const Value* order = object.state.Find(1);
@@ -114,13 +116,14 @@ std::optional<Value> AsNumpyScalar(const Value& type, const Value& data) {
   if (code == "f8") return Value(LoadLittle<double>(bytes.data()));
   if (code == "f4") return Value(LoadLittle<float>(bytes.data()));
   if (code != "f2") return std::nullopt;
-  return Value(static_cast<float>(c10::Half(LoadLittle<uint16_t>(bytes.data()), c10::Half::from_bits())));
+  return Value(
+      static_cast<float>(c10::Half(LoadLittle<uint16_t>(bytes.data()), c10::Half::from_bits())));
 }
 
 // `axes`, if any, permutes a row-major array.
-absl::StatusOr<std::optional<Value>> AsNumpyArray(const Value& shape, const Value& type, bool fortran,
-                                                  const Value& data, const Value& axes,
-                                                  std::string_view file) {
+absl::StatusOr<std::optional<Value>> AsNumpyArray(const Value& shape, const Value& type,
+                                                  bool fortran, const Value& data,
+                                                  const Value& axes, std::string_view file) {
   const auto [code, big_endian] = ReadNumpyDtype(type);
   const auto dtype = FindDtype(&DtypeNames::numpy, code);
   if (!dtype || !HasBytes(data)) return std::nullopt;
@@ -140,13 +143,14 @@ absl::StatusOr<std::optional<Value>> AsNumpyArray(const Value& shape, const Valu
     const TensorSpec plain = spec;
     if (axes.items().size() != plain.shape.size()) return std::nullopt;
     for (size_t i = 0; const Value& axis : axes.items()) {
-      if (!axis.is_int() || !Contains(std::ssize(plain.shape), axis.as_int(), 1)) return std::nullopt;
+      if (!axis.is_int() || !Contains(std::ssize(plain.shape), axis.as_int(), 1))
+        return std::nullopt;
       spec.shape[i] = plain.shape[axis.as_int()];
       spec.strides[i++] = plain.strides[axis.as_int()];
     }
   }
-  spec.data = Stored{MemorySource(std::string(file), data.as_string(), std::make_shared<Value>(data)),
-                     big_endian};
+  spec.data = Stored{
+      MemorySource(std::string(file), data.as_string(), std::make_shared<Value>(data)), big_endian};
   ABSL_RETURN_IF_ERROR(CheckView(spec));
   return std::optional<Value>(MakeLazy(std::move(spec)));
 }

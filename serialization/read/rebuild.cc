@@ -162,8 +162,10 @@ absl::StatusOr<TensorSpec> QuantizedTensor(const Rebuilder& from, Arguments argu
 
 absl::StatusOr<TensorSpec> SparseTensor(const Rebuilder& from, Arguments arguments) {
   static constexpr std::pair<std::string_view, at::Layout> kLayouts[] = {
-      {"torch.sparse_coo", at::kSparse},    {"torch.sparse_csr", at::kSparseCsr},
-      {"torch.sparse_csc", at::kSparseCsc}, {"torch.sparse_bsr", at::kSparseBsr},
+      {"torch.sparse_coo", at::kSparse},
+      {"torch.sparse_csr", at::kSparseCsr},
+      {"torch.sparse_csc", at::kSparseCsc},
+      {"torch.sparse_bsr", at::kSparseBsr},
       {"torch.sparse_bsc", at::kSparseBsc}};
   const Graph& graph = from.graph;
   if (arguments.size() != 2) return Malformed("sparse tensor");
@@ -263,7 +265,8 @@ absl::StatusOr<std::optional<StorageId>> ParseStorageId(const Graph& graph, Ref 
   if (fields.size() < 5 || graph.text(fields[0]) != "storage") return std::nullopt;
   const std::string_view type = graph.text(fields[1]).substr(0, 256);
   const std::string_view name = type.substr(type.rfind('.') + 1);
-  const auto dtype = name.ends_with("UntypedStorage") ? at::kByte : FindDtype(&DtypeNames::storage, name);
+  const auto dtype =
+      name.ends_with("UntypedStorage") ? at::kByte : FindDtype(&DtypeNames::storage, name);
   if (!dtype) return absl::UnimplementedError(absl::StrCat("unknown storage type ", Quoted(type)));
   const int64_t count = graph.integer(fields[4]);
   StorageId id = {.dtype = *dtype,
@@ -299,7 +302,8 @@ absl::StatusOr<TensorSpec> Rebuilder::Storage(Ref persistent) const {
 absl::StatusOr<std::optional<Value>> Rebuilder::Call(std::string_view function,
                                                      Arguments arguments) const {
   if (absl::ConsumePrefix(&function, "torch._utils._rebuild_")) {
-    if (function == "tensor_v2" || function == "tensor") return Found(Dense(*this, arguments, false));
+    if (function == "tensor_v2" || function == "tensor")
+      return Found(Dense(*this, arguments, false));
     if (function == "tensor_v3") return Found(Dense(*this, arguments, true));
     if (function.starts_with("parameter")) return Found(Parameter(*this, arguments));
     if (function == "qtensor") return Found(QuantizedTensor(*this, arguments));

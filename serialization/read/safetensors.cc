@@ -39,7 +39,8 @@ absl::StatusOr<LazyTensor> DescribeTensor(const Value& entry, const SourcePtr& f
     return absl::DataLossError("it needs a dtype, a shape and two data_offsets");
   }
   const auto dtype = FindDtype(&DtypeNames::safetensors, name.as_string());
-  if (!dtype) return absl::UnimplementedError(absl::StrCat("unknown dtype ", Quoted(name.as_string())));
+  if (!dtype)
+    return absl::UnimplementedError(absl::StrCat("unknown dtype ", Quoted(name.as_string())));
   TensorSpec spec = {.dtype = *dtype};
   for (const Value& size : shape.items()) spec.shape.push_back(size.as_int());
   ABSL_RETURN_IF_ERROR(CheckShape(spec.shape));
@@ -82,7 +83,8 @@ absl::StatusOr<Value> OpenSafetensors(const SourcePtr& file, Context& context) {
   for (const auto& [key, entry] : header.entries()) {
     const std::string& name = key.as_string();
     if (name == "__metadata__") continue;
-    if (!names.insert(name).second) return file->Damaged(absl::StrCat(Quoted(name), " occurs twice"));
+    if (!names.insert(name).second)
+      return file->Damaged(absl::StrCat(Quoted(name), " occurs twice"));
     const auto tensor = DescribeTensor(entry, file, start, extents.emplace_back());
     if (!tensor.ok()) {
       return base::Within(absl::StrCat(file->name(), ": tensor ", Quoted(name)), tensor.status());
@@ -93,8 +95,9 @@ absl::StatusOr<Value> OpenSafetensors(const SourcePtr& file, Context& context) {
   std::ranges::sort(extents);
   for (int64_t covered = 0; const auto& [begin, end] : extents) {
     if (begin != covered) {
-      return file->Damaged(absl::StrCat(begin < covered ? "tensors overlap" : "a hole that no tensor covers ends",
-                                        " at byte ", start + begin));
+      return file->Damaged(
+          absl::StrCat(begin < covered ? "tensors overlap" : "a hole that no tensor covers ends",
+                       " at byte ", start + begin));
     }
     covered = end;
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <deque>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -44,7 +45,8 @@ class TorchZip {
       root = Value::Object(std::move(module));
     }
     if (context_.to_verify != nullptr) {
-      for (const zip::Entry& entry : archive_->entries()) context_.to_verify->push_back(Record(entry));
+      for (const zip::Entry& entry : archive_->entries())
+        context_.to_verify->push_back(Record(entry));
     }
     return root;
   }
@@ -61,8 +63,9 @@ class TorchZip {
       }
     }
     if (best.empty()) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          archive_->file()->name(), ": a zip archive, but no PyTorch checkpoint: it has no data.pkl"));
+      return absl::InvalidArgumentError(
+          absl::StrCat(archive_->file()->name(),
+                       ": a zip archive, but no PyTorch checkpoint: it has no data.pkl"));
     }
     folder_ = best.substr(0, best.size() - kPickle.size());
     return absl::OkStatus();
@@ -70,6 +73,15 @@ class TorchZip {
 
   const zip::Entry* Find(std::string_view name) const {
     return archive_->Find(absl::StrCat(folder_, name));
+  }
+
+  // A pickle names its storages in the archive's order, so the next entry is tried first.
+  const zip::Entry* FindStorage(std::string_view path) {
+    const std::span<const zip::Entry> entries = archive_->entries();
+    const bool guessed = next_ < entries.size() && entries[next_].name == path;
+    const zip::Entry* entry = guessed ? &entries[next_] : archive_->Find(path);
+    if (entry != nullptr) next_ = entry - entries.data() + 1;
+    return entry;
   }
 
   // One source for each record, which is what makes tensors share a storage.
@@ -88,7 +100,7 @@ class TorchZip {
     return Unpickle(bytes, *archive_->file(), context_,
                     [&](const StorageId& id) -> absl::StatusOr<Stored> {
                       path.resize(prefix);
-                      const zip::Entry* entry = archive_->Find(path.append(id.key));
+                      const zip::Entry* entry = FindStorage(path.append(id.key));
                       if (entry == nullptr) return NoStorages(id);
                       ABSL_RETURN_IF_ERROR(CheckStorageSize(id, *Record(*entry)));
                       return Stored{Record(*entry), big_endian_};
@@ -99,6 +111,7 @@ class TorchZip {
   Context& context_;
   std::vector<SourcePtr> records_;
   std::string_view folder_;
+  size_t next_ = 0;
   bool big_endian_ = false;
 };
 

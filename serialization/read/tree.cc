@@ -74,9 +74,9 @@ class TreeBuilder {
       context_.objects += cost;
       return absl::OkStatus();
     }
-    return absl::ResourceExhaustedError(
-        absl::StrCat("counting shared objects wherever they stand, it holds more than the limit of ",
-                     context_.options.max_objects, " objects (max_objects)"));
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "counting shared objects wherever they stand, it holds more than the limit of ",
+        context_.options.max_objects, " objects (max_objects)"));
   }
 
   absl::Status Reach(int depth) {
@@ -140,8 +140,8 @@ class TreeBuilder {
     const std::string_view tag = fields.size() > 1 ? graph_.text(fields[0]) : "";
     if (tag == "module") return Convert(fields[1]);  // The class; the rest is its source code.
     if (tag == "storage") {
-      ABSL_ASSIGN_OR_RETURN(TensorSpec spec,
-                            WithRebuilder([&](const Rebuilder& from) { return from.Storage(ref); }));
+      ABSL_ASSIGN_OR_RETURN(
+          TensorSpec spec, WithRebuilder([&](const Rebuilder& from) { return from.Storage(ref); }));
       if (c10::isQIntType(spec.dtype)) spec.dtype = c10::toUnderlying(spec.dtype);
       return MakeLazy(std::move(spec));
     }
@@ -167,7 +167,8 @@ class TreeBuilder {
 
   absl::StatusOr<Value> ConvertCall(const pickle::Mutable& call) {
     ABSL_ASSIGN_OR_RETURN(std::optional<Value> tensor, WithRebuilder([&](const Rebuilder& from) {
-                            return from.Call(graph_.text(call.callable), graph_.items(call.arguments));
+                            return from.Call(graph_.text(call.callable),
+                                             graph_.items(call.arguments));
                           }));
     if (tensor) return *std::move(tensor);
     return ConvertObject(call);
