@@ -218,6 +218,14 @@ class TorchSaveTest(Case):
             got[0].zero_()
             self.assertEqual(got[1].sum() + got[2], 0)
 
+    def test_a_tensor_as_a_key(self):
+        base = torch.arange(6.0)
+        run("convert", "--strict", self.saved({base[:2]: base[4:]}), self.folder / "baton.pt")
+        self.assert_same(
+            list(torch.load(self.folder / "baton.pt", weights_only=True).items()),
+            [(base[:2], base[4:])],
+        )
+
     def test_parameters(self):
         tied = torch.nn.Parameter(torch.ones(2))
         value = [

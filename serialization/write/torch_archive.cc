@@ -67,7 +67,7 @@ class Archive {
  public:
   Archive(Output& output, Tally& tally) : zip_(output), tally_(tally) {}
 
-  void FindExtents(const Value& root);
+  void FindExtents(const Value& value);
   absl::Status Push(const Value& value);
   absl::Status PushRowMajor(const LazyTensor& tensor, bool requires_grad);
   absl::StatusOr<uint32_t> Finish();
@@ -98,23 +98,27 @@ class Archive {
   absl::flat_hash_map<const void*, uint32_t> memos_;
 };
 
-void Archive::FindExtents(const Value& root) {
-  for (const NamedTensor& named : Flatten(root)) {
-    const LazyTensor& tensor = named.tensor;
-    if (tensor.storage_id() == nullptr || tensor.numel() == 0) continue;
-    const int64_t begin = tensor.storage_offset();
-    int64_t end = begin + 1;
-    for (size_t d = 0; d < tensor.shape().size(); ++d) {
-      end += (tensor.shape()[d] - 1) * tensor.strides()[d];
-    }
-    Extent& extent = extents_
-                         .try_emplace(StorageKey(tensor.storage_id(), tensor.dtype()),
-                                      Extent{.first = tensor, .begin = begin, .end = end})
-                         .first->second;
-    extent.several_views |= &extent.first.spec() != &tensor.spec();
-    extent.begin = std::min(extent.begin, begin);
-    extent.end = std::max(extent.end, end);
+void Archive::FindExtents(const Value& value) {
+  // Unlike `Flatten`, this also finds tensors that are keys, as in a pickled optimizer's state.
+  for (const Value& item : value.items()) FindExtents(item);
+  for (const auto& [key, item] : value.entries()) {
+    FindExtents(key);
+    FindExtents(item);
   }
+  if (!value.is_tensor()) return;
+  const LazyTensor& tensor = value.tensor();
+  if (tensor.storage_id() == nullptr || tensor.numel() == 0) return;
+  const int64_t begin = tensor.storage_offset();
+  int64_t end = begin + 1;
+  for (size_t d = 0; d < tensor.shape().size(); ++d) {
+    end += (tensor.shape()[d] - 1) * tensor.strides()[d];
+  }
+  const StorageKey key(tensor.storage_id(), tensor.dtype());
+  Extent& extent =
+      extents_.try_emplace(key, Extent{.first = tensor, .begin = begin, .end = end}).first->second;
+  extent.several_views |= &extent.first.spec() != &tensor.spec();
+  extent.begin = std::min(extent.begin, begin);
+  extent.end = std::max(extent.end, end);
 }
 
 absl::Status Archive::Push(const Value& value) {
@@ -227,7 +231,10 @@ absl::Status Archive::PushData(const LazyTensor& tensor, bool requires_grad) {
     return absl::OkStatus();
   }
   if (!IsDense(tensor)) {
-    ABSL_ASSIGN_OR_RETURN(const at::Tensor whole, tensor.Materialize());
+    const at::Tensor* held = tensor.in_memory();
+    ABSL_ASSIGN_OR_RETURN(const at::Tensor whole, held != nullptr
+                                                      ? absl::StatusOr<at::Tensor>(*held)
+                                                      : tensor.Materialize());
     return tensor.is_quantized() ? PushQuantized(whole) : PushSparse(whole.detach());
   }
   const auto found = extents_.find(StorageKey(tensor.storage_id(), tensor.dtype()));
@@ -273,7 +280,8 @@ absl::Status Archive::PushSparse(const at::Tensor& tensor) {
 
 absl::Status Archive::PushQuantized(const at::Tensor& tensor) {
   // As raw bytes, because some dtypes pack several elements into one.
-  const at::Tensor bytes = at::empty({0}, at::kByte).set_(tensor.storage());
+  const at::Tensor bytes =
+      at::empty({0}, at::device(tensor.device()).dtype(at::kByte)).set_(tensor.storage());
   ABSL_ASSIGN_OR_RETURN(const Record record, WriteRecord(LazyTensor(bytes)));
   pickler_.Global(kUtils, "_rebuild_qtensor").Mark();
   PushStorage(record, tensor.scalar_type());
