@@ -119,6 +119,19 @@ class BazelwTest(unittest.TestCase):
         call = "micromamba --override-channels --channel conda-forge {}=1=0"
         self.assertEqual(self.installs(), [call.format(name) for name in ENVIRONMENTS])
 
+    def test_installs_cuda_only_when_asked(self):
+        self.provide()
+        (self.locks / "cuda.txt").write_text("cuda=1=0\n")
+
+        def libtorch(*arguments):
+            rc = self.call("bazelw", *arguments)[0][1].removeprefix("--bazelrc=")
+            return Path(rc).read_text().split("LIBTORCH_ROOT=")[1].splitlines()[0]
+
+        self.assertIn("/envs/libraries-", libtorch("run", "//a", "--", "--config=cuda"))
+        self.assertEqual(len(self.installs()), len(ENVIRONMENTS))
+        self.assertIn("/envs/cuda-", libtorch("build", "--config=cuda"))
+        self.assertIn("/envs/cuda-", libtorch("build", "--config", "cuda"))
+
     def test_prefers_micromamba_then_mamba_then_conda(self):
         for tool in ["conda", "mamba", "micromamba"]:
             self.provide(tool)
