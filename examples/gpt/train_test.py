@@ -34,7 +34,8 @@ class LayoutTest(unittest.TestCase):
             "--pipeline=5 --schedule=gpipe --partition=uniform",
             "--schedule=interleaved --chunks=2 --partition=parameters --recompute=full",
             "--schedule=zb_h1 --data_parallel=2 --shard_optimizer",
-            "--schedule=zb_h2 --recompute=auto --memory_budget=512KiB",
+            "--schedule=zb_h2",
+            "--schedule=gpipe --partition=uniform --recompute=auto --memory_budget=512KiB",
             "--schedule=zb_v --recompute=selective",
             "--pipeline=1 --data_parallel=2",
         ]:
