@@ -1,0 +1,41 @@
+#include <torch/cuda.h>
+
+#include <torch/csrc/distributed/c10d/Backend.hpp>
+
+#include "baton/base/testing/testing.h"
+#include "baton/dist/testing/ranks.h"
+
+namespace baton::dist {
+namespace {
+
+// Asks in another process, because ranks cannot be forked from one that has touched CUDA.
+int CountGpus() {
+  return internal::Fork([] { return static_cast<int>(torch::cuda::device_count()); },
+                        {.label = false})
+      .value_or(0);
+}
+
+void ExpectSumOver(const std::string& backend, int ranks) {
+  testing::OnRanks(ranks,
+                   [&](const World& world) {
+                     const at::Tensor ones = at::ones(1000, world.device());
+                     ASSERT_TRUE(ones.is_cuda());
+                     ASSERT_OK(world.group().AllReduce(ones));
+                     EXPECT_EQ(ones.sum().item<int>(), 1000 * ranks);
+                     EXPECT_EQ((*world.group().backend(world.device()))->getBackendName(), backend);
+                   },
+                   {.device = c10::kCUDA});
+}
+
+TEST(CudaTest, ARankForEachGpuUsesNccl) {
+  if (CountGpus() == 0) GTEST_SKIP() << "there is no GPU";
+  ExpectSumOver("nccl", CountGpus());
+}
+
+TEST(CudaTest, MoreRanksThanGpusUseGloo) {
+  if (CountGpus() == 0) GTEST_SKIP() << "there is no GPU";
+  ExpectSumOver("gloo", CountGpus() + 1);
+}
+
+}  // namespace
+}  // namespace baton::dist
