@@ -1,7 +1,8 @@
-"""Opens, loads and converts the same checkpoints with Baton and with Python, and prints both figures.
+"""Opens, loads and converts the same checkpoints with Baton and with Python, side by side.
 
-PyTorch writes every input. Times are the best of several runs from the page cache, inside a running process, with
-LibTorch's default number of threads on both sides. At full size it needs 8 GiB of disk and 6 GiB of memory.
+PyTorch writes every input. Times are the best of several runs from the page cache, inside a running
+process, with LibTorch's default number of threads on both sides. At full size it needs 8 GiB of
+disk and 6 GiB of memory.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""Python writes, Baton reads and writes, and Python reads again: every format, and the `ckpt` tool."""
+"""Round trips with Python in every written format, and the `ckpt` tool."""
 
 import argparse
 import json
@@ -26,11 +26,33 @@ from torch.distributed.tensor import Replicate, Shard, distribute_tensor
 
 torch.set_num_threads(1)  # The ranks are forked, which a thread pool would not survive.
 
-COMMON_DTYPES = (
-    "float64 float32 float16 bfloat16 float8_e4m3fn float8_e5m2 complex64 int64 int32 int16 int8 uint64 uint32 "
-    "uint16 uint8 bool"
-).split()
-RARE_DTYPES = "complex128 complex32 float8_e4m3fnuz float8_e5m2fnuz float8_e8m0fnu float4_e2m1fn_x2 bits16".split()
+COMMON_DTYPES = [
+    "float64",
+    "float32",
+    "float16",
+    "bfloat16",
+    "float8_e4m3fn",
+    "float8_e5m2",
+    "complex64",
+    "int64",
+    "int32",
+    "int16",
+    "int8",
+    "uint64",
+    "uint32",
+    "uint16",
+    "uint8",
+    "bool",
+]
+RARE_DTYPES = [
+    "complex128",
+    "complex32",
+    "float8_e4m3fnuz",
+    "float8_e5m2fnuz",
+    "float8_e8m0fnu",
+    "float4_e2m1fn_x2",
+    "bits16",
+]
 
 
 def of_dtypes(names):
