@@ -74,7 +74,11 @@ LayerCosts Measure(const module::Stack& stack, int layer, const Values& input) {
     }
   }
   const double plain = costs.keep.seconds;
-  for (const Mode mode : kModes) costs[mode].seconds = std::max(0.0, costs[mode].seconds - plain);
+  // Noise must not make recomputing look free, or the planner would recompute every layer.
+  for (const Mode mode : kModes) {
+    costs[mode].seconds =
+        mode == Mode::kKeep ? 0 : std::max(plain / 100, costs[mode].seconds - plain);
+  }
   return costs;
 }
 
