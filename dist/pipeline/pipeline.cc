@@ -4,7 +4,6 @@
 
 #include <cmath>
 #include <map>
-#include <numeric>
 #include <set>
 #include <utility>
 
@@ -31,22 +30,21 @@ using partition::Schedule;
 
 absl::StatusOr<Partition> SettlePartition(const module::Layers& layers, const Partition& given,
                                           int stages) {
-  if (given.empty() && layers.splits().empty()) return partition::Uniform(layers.size(), stages);
-  std::vector<int> ends = layers.splits();
-  ends.push_back(layers.size());
-  if (!given.empty()) ends.clear();
-  for (const partition::Range& range : given) {
-    if (range.begin != (ends.empty() ? 0 : ends.back())) {
-      return absl::InvalidArgumentError("each stage must begin where the one before it ends");
-    }
-    ends.push_back(range.end);
+  if (given.empty() && (layers.splits().empty() || stages == 1)) {
+    return partition::Uniform(layers.size(), stages);
   }
-  if (std::ssize(ends) != stages) {
-    return absl::InvalidArgumentError(absl::StrCat("the layers are split into ", ends.size(),
+  std::vector<int> marks = given.empty() ? layers.splits() : std::vector<int>();
+  for (const partition::Range& range : given) marks.push_back(range.begin);
+  ABSL_ASSIGN_OR_RETURN(const Partition settled, partition::AtMarks(marks, layers.size()));
+  if (!given.empty() && given != settled) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the stages must cover the ", layers.size(), " layers, in order"));
+  }
+  if (std::ssize(settled) != stages) {
+    return absl::InvalidArgumentError(absl::StrCat("the layers are split into ", settled.size(),
                                                    " stages, but the schedule has ", stages));
   }
-  std::adjacent_difference(ends.begin(), ends.end(), ends.begin());
-  return partition::FromSizes(ends, layers.size());
+  return settled;
 }
 
 std::map<std::string, std::string> Layout(const module::Layers& layers,

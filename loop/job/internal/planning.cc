@@ -5,7 +5,6 @@
 #include <sys/utsname.h>
 
 #include <algorithm>
-#include <numeric>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/escaping.h"
@@ -29,18 +28,15 @@ using partition::ScheduleKind;
 // What the options and the split marks leave for the planner.
 absl::StatusOr<partition::PlanOptions> Constraints(const module::Layers& layers,
                                                    const JobOptions& options, int microbatches) {
-  ABSL_ASSIGN_OR_RETURN(Request request, Request::Parse(options));
+  ABSL_ASSIGN_OR_RETURN(const Request request, Request::Parse(options));
   partition::PlanOptions fixed = {.ranks = options.pipeline,
                                   .microbatches = microbatches,
                                   .kind = request.kind,
                                   .chunks = request.chunks,
                                   .method = request.method};
   if (options.partition == "auto" && !layers.splits().empty() && options.pipeline > 1) {
-    std::vector<int>& sizes = request.stage_sizes = layers.splits();
-    sizes.push_back(layers.size());
-    std::adjacent_difference(sizes.begin(), sizes.end(), sizes.begin());
-  }
-  if (!request.stage_sizes.empty()) {
+    ABSL_ASSIGN_OR_RETURN(fixed.partition, partition::AtMarks(layers.splits(), layers.size()));
+  } else if (!request.stage_sizes.empty()) {
     ABSL_ASSIGN_OR_RETURN(fixed.partition,
                           partition::FromSizes(request.stage_sizes, layers.size()));
   }

@@ -48,8 +48,8 @@ absl::StatusOr<Request> Request::Parse(const JobOptions& options) {
   if (options.chunks != 0) request.chunks = options.chunks;
   if (options.schedule != "auto") {
     const auto kind = partition::ParseScheduleKind(options.schedule);
-    const auto chunks =
-        kind.ok() ? partition::ChunksOf(*kind, request.chunks.value_or(1)) : kind.status();
+    if (!kind.ok()) return base::UsageError(absl::StrCat(kind.status().message(), ", or auto"));
+    const auto chunks = partition::ChunksOf(*kind, request.chunks.value_or(1));
     if (!chunks.ok()) return base::UsageError(chunks.status().message());
     request.kind = *kind;
     if (request.chunks) request.chunks = *chunks;
