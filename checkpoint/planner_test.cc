@@ -98,7 +98,8 @@ TEST(Planner, StaysWithinTheBudgetWhenItThins) {
   for (LayerCosts& layer : layers) {
     const int64_t bytes = 1'000'000 + random() % 1'000'000;
     all += layer.keep.bytes = bytes;
-    layer.selective = {static_cast<double>(bytes - bytes / 2), bytes / 2};
+    const int64_t half = bytes / 2;
+    layer.selective = {static_cast<double>(bytes - half), half};
     layer.full = {static_cast<double>(bytes), 0};
   }
   ASSERT_OK_AND_ASSIGN(Plan plan, PlanRecomputation(layers, all / 2));

@@ -18,7 +18,7 @@ def launch(flags, *command):
 
 
 def start(script):
-    """Starts two ranks that each print a line when they are ready, and returns those lines' last words."""
+    """Starts two ranks that each print a line when ready, and returns those lines' last words."""
     job = subprocess.Popen(
         [LAUNCH, "--nproc=2", "--", "bash", "-c", script], stdout=subprocess.PIPE, text=True
     )
@@ -49,7 +49,10 @@ class LaunchTest(unittest.TestCase):
         self.assertCountEqual(done.stderr.splitlines(), ["[rank 2] e", "[rank 3] e"])
 
     def test_python_ranks_meet_on_the_reserved_port(self):
-        script = "import torch.distributed as d; d.init_process_group('gloo'); d.barrier(); d.destroy_process_group()"
+        script = (
+            "import torch.distributed as d; d.init_process_group('gloo'); d.barrier();"
+            " d.destroy_process_group()"
+        )
         done = launch("--nproc=2", "env", "GLOO_SOCKET_IFNAME=lo", sys.executable, "-c", script)
         self.assertEqual(done.returncode, 0, done.stderr)
 

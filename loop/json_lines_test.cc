@@ -21,11 +21,11 @@ class JsonLinesTest : public ::testing::Test {
  protected:
   std::string Contents() const { return base::ReadFile(path).value(); }
 
-  const std::filesystem::path path = testing::NewFolder() / "metrics.jsonl";
+  const std::filesystem::path path_ = testing::NewFolder() / "metrics.jsonl";
 };
 
 TEST_F(JsonLinesTest, ALineIsVisibleAtOnce) {
-  ASSERT_OK_AND_ASSIGN(JsonLines log, JsonLines::Open(path));
+  ASSERT_OK_AND_ASSIGN(JsonLines log, JsonLines::Open(path_));
   ASSERT_OK(log.Write(1, {{"loss", 0.1}, {"tokens", 1e6}, {"a\"\n\xff", NAN}, {"b", -INFINITY}}));
   EXPECT_EQ(Contents(), R"({"step":1,"loss":0.1,"tokens":1000000,"a\"\n)"
                         "\ufffd"
@@ -41,7 +41,7 @@ TEST_F(JsonLinesTest, DoublesReadBackExactly) {
     const auto value = std::bit_cast<double>(random());
     if (std::isfinite(value)) values.emplace_back(std::to_string(i), value);
   }
-  ASSERT_OK(JsonLines::Open(path).value().Write(1, values));
+  ASSERT_OK(JsonLines::Open(path_).value().Write(1, values));
   const auto line = nlohmann::json::parse(Contents());
   for (const auto& [name, value] : values) {
     ASSERT_EQ(std::bit_cast<uint64_t>(line.at(name).get<double>()), std::bit_cast<uint64_t>(value));
@@ -49,17 +49,17 @@ TEST_F(JsonLinesTest, DoublesReadBackExactly) {
 }
 
 TEST_F(JsonLinesTest, ResumingDropsLaterAndTornLines) {
-  ASSERT_OK(base::WriteFile(path, "{\"step\":1}\n[]\n{\"step\":2}\n{\"step\":3}\n{\"step\":1"));
-  ASSERT_OK_AND_ASSIGN(JsonLines log, JsonLines::Open(path, 2));
+  ASSERT_OK(base::WriteFile(path_, "{\"step\":1}\n[]\n{\"step\":2}\n{\"step\":3}\n{\"step\":1"));
+  ASSERT_OK_AND_ASSIGN(JsonLines log, JsonLines::Open(path_, 2));
   ASSERT_OK(log.Write(3, {{"x", 1}}));
   EXPECT_EQ(Contents(), "{\"step\":1}\n{\"step\":2}\n{\"step\":3,\"x\":1}\n");
-  ASSERT_OK(JsonLines::Open(path));
+  ASSERT_OK(JsonLines::Open(path_));
   EXPECT_EQ(Contents(), "");
 }
 
 TEST_F(JsonLinesTest, AFailedWriteLeavesNothing) {
   EXPECT_THAT(JsonLines::Open(path / "x"), Fails("metrics.jsonl/x"));
-  ASSERT_OK_AND_ASSIGN(JsonLines log, JsonLines::Open(path));
+  ASSERT_OK_AND_ASSIGN(JsonLines log, JsonLines::Open(path_));
   EXPECT_THAT(log.Write(1, {{"step", 1}}), Fails("two values named \"step\""));
 
   std::signal(SIGXFSZ, SIG_IGN);

@@ -28,6 +28,7 @@ class Supervising : public ::testing::Test {
  protected:
   std::vector<Batch> Split(const std::vector<int64_t>& sizes) const {
     std::vector<Batch> batches;
+    batches.reserve(sizes.size());
     for (size_t i = 0; i < sizes.size(); ++i) {
       batches.emplace_back(x_.split_with_sizes(sizes)[i], y_.split_with_sizes(sizes)[i]);
     }

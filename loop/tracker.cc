@@ -49,7 +49,7 @@ struct Tracker::State {
   std::string full_name;       // Reused, so that adding a scalar allocates nothing.
 };
 
-absl::StatusOr<std::unique_ptr<Tracker>> Tracker::Create(TrackerOptions options) {
+absl::StatusOr<std::unique_ptr<Tracker>> Tracker::Create(const TrackerOptions& options) {
   if (options.histogram_buckets < 1 || options.histogram_buckets > 1 << 20) {
     return absl::InvalidArgumentError("histogram_buckets must be from 1 to 1,048,576");
   }

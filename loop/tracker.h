@@ -48,7 +48,7 @@ using Settings =
 class Tracker {
  public:
   // A folder that another tracker is writing to is an already-exists error.
-  static absl::StatusOr<std::unique_ptr<Tracker>> Create(TrackerOptions options = {});
+  static absl::StatusOr<std::unique_ptr<Tracker>> Create(const TrackerOptions& options = {});
 
   // Writes what is left, and ignores errors.
   ~Tracker();

@@ -223,6 +223,7 @@ absl::StatusOr<Partition> Uniform(int layers, int ranks, int chunks, Placement p
     return total / parts + (index >= parts - total % parts ? 1 : 0);
   };
   std::vector<int> sizes;
+  sizes.reserve(stage_ranks.size());
   for (int stage = 0; stage < ranks * chunks; ++stage) {
     sizes.push_back(share(share(layers, chunks, stage / ranks), ranks, stage_ranks[stage]));
   }

@@ -211,7 +211,7 @@ absl::Status SplitCosts() {
 }
 
 // Writes the files that were asked for, and prints `json`, or else the timeline and `text`.
-absl::Status Show(const Schedule& schedule, const Simulation& run, Json json,
+absl::Status Show(const Schedule& schedule, const Simulation& run, const Json& json,
                   std::string_view text) {
   const auto write = [](const absl::Flag<std::string>& flag, auto contents) {
     const std::string path = absl::GetFlag(flag);
@@ -290,6 +290,7 @@ absl::Status SimulateTimes() {
   std::vector<int> chunks(schedule.ranks());
   for (const int rank : schedule.stage_ranks) ++chunks[rank];
   std::vector<StageCost> costs;
+  costs.reserve(schedule.stages());
   for (const int rank : schedule.stage_ranks) {
     costs.push_back({.forward = times[0] / chunks[rank],
                      .input = times[1] / chunks[rank],

@@ -108,14 +108,13 @@ class Fitter {
   absl::StatusOr<Partition> Choose() {
     if (options_.partition) return *options_.partition;
     if (options_.method == Method::kParameters) return model_.ByParameters(schedule_.stages());
-    ABSL_ASSIGN_OR_RETURN(
-        const Partition uniform,
-        Uniform(model_.layers(), options_.ranks, shape_.chunks, PlacementOf(shape_.kind)));
+    ABSL_ASSIGN_OR_RETURN(Partition uniform, Uniform(model_.layers(), options_.ranks, shape_.chunks,
+                                                     PlacementOf(shape_.kind)));
     if (options_.method == Method::kUniform) return uniform;
 
     ABSL_ASSIGN_OR_RETURN(Partition balanced, model_.ByTime(schedule_.stages()));
     if (Excess(balanced) > 0) {
-      ABSL_ASSIGN_OR_RETURN(const Partition leanest, footprint_.Leanest());
+      ABSL_ASSIGN_OR_RETURN(Partition leanest, footprint_.Leanest());
       if (Excess(leanest) > 0) return leanest;
       balanced = footprint_.Within(static_cast<double>(*options_.memory_cap), leanest);
     }

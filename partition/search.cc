@@ -81,7 +81,8 @@ class Searcher {
           wait += next.forward + next.input + next.split_overhead + 2 * costs_[rank].transfer;
           const double fill =
               costs_[rank].forward > 0 ? wait / costs_[rank].forward : microbatches_;
-          const double lead = 1 + fill * (0.4 + 0.05 * (step % 16)) + 0.49 * (step / 16);
+          const int sweep = step / 16;
+          const double lead = 1 + fill * (0.4 + 0.05 * (step % 16)) + 0.49 * sweep;
           policies[rank].lead = static_cast<int>(std::min<double>(lead, microbatches_));
         }
         Offer(std::move(policies));

@@ -167,6 +167,7 @@ TEST(LazyTensor, ReadsFromManyThreads) {
   const LazyTensor lazy = TensorIn(File("large.pt"), "w");
   const at::Tensor wanted = at::arange(1 << 20, at::kFloat).view({1024, 1024});
   std::vector<std::jthread> threads;
+  threads.reserve(4);
   for (int i = 0; i < 4; ++i) {
     threads.emplace_back([&, i] {
       EXPECT_TRUE(

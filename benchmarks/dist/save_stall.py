@@ -1,7 +1,8 @@
-"""How long a save holds up training on the `distil` workload, beside PyTorch's dcp.save and async_save.
+"""How long a save holds up training on `distil`, beside PyTorch's dcp.save and dcp.async_save.
 
-Baton's stall is the time that its training thread spends starting a save or waiting for one, from its
-trace. The background thread also competes for the cores, so the whole cost of a step is shown too.
+Baton's stall is the time that its training thread spends starting a save or waiting for one, from
+its trace. The background thread also competes for the cores, so the time that a save adds to the
+next steps is shown too.
 """
 
 import argparse

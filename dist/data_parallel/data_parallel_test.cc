@@ -80,7 +80,7 @@ TEST_P(DataParallelTest, FollowsOneProcess) {
     }
     int64_t own = 0;
     for (const auto& item : shards.parameters()) own += item->numel();
-    EXPECT_NEAR(own, 2286 / 3, 50);
+    EXPECT_NEAR(own, 2286.0 / 3, 50);
   });
 }
 

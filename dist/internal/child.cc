@@ -44,7 +44,7 @@ void DieWithParent(pid_t parent, int lifeline) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Child>> Child::Start(const std::function<int()>& main,
-                                                    std::optional<std::string> label) {
+                                                    const std::optional<std::string>& label) {
   ABSL_ASSIGN_OR_RETURN(Pipe lifeline, MakePipe());
   std::array<Pipe, 2> pipes;
   if (label) {

@@ -20,7 +20,7 @@ class Child {
   // Forks a process, in a process group of its own, that exits with the result of `main`. With a
   // `label`, its output passes through `Relay`.
   static absl::StatusOr<std::unique_ptr<Child>> Start(const std::function<int()>& main,
-                                                      std::optional<std::string> label);
+                                                      const std::optional<std::string>& label);
   ~Child();
 
   // Reaches the processes that it started, too.

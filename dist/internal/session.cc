@@ -93,7 +93,7 @@ absl::Status Session::Communicate(absl::FunctionRef<void()> call,
                                   absl::FunctionRef<std::string()> describe) const {
   ABSL_RETURN_IF_ERROR(verdict());
   const absl::Status status = base::Catching(call);
-  if (status.ok()) return status;
+  if (status.ok()) return absl::OkStatus();
   const bool late = absl::StrContainsIgnoreCase(status.message(), "timed out") ||
                     absl::StrContainsIgnoreCase(status.message(), "timeout");
   const absl::Status error =

@@ -35,7 +35,7 @@ absl::StatusOr<Partition> SettlePartition(const module::Layers& layers, const Pa
   }
   std::vector<int> marks = given.empty() ? layers.splits() : std::vector<int>();
   for (const partition::Range& range : given) marks.push_back(range.begin);
-  ABSL_ASSIGN_OR_RETURN(const Partition settled, partition::AtMarks(marks, layers.size()));
+  ABSL_ASSIGN_OR_RETURN(Partition settled, partition::AtMarks(marks, layers.size()));
   if (!given.empty() && given != settled) {
     return absl::InvalidArgumentError(
         absl::StrCat("the stages must cover the ", layers.size(), " layers, in order"));

@@ -40,9 +40,9 @@ using T = at::Tensor;
 Layers Awkward() {
   Layers layers;
   layers.Add("embed", [] { return torch::nn::Embedding(11, kWidth); });
-  layers.Add("twice", With<T>([](T x, T w) { return x.matmul(w).matmul(w).tanh(); }));
+  layers.Add("twice", With<T>([](const T& x, const T& w) { return x.matmul(w).matmul(w).tanh(); }));
   layers.Add("drop", [] { return torch::nn::Dropout(0.3); });
-  layers.Add("outputs", With<T>([](T x, T w) {
+  layers.Add("outputs", With<T>([](const T& x, const T& w) {
                const auto parts = at::native_layer_norm(x, {kWidth}, w[0], w[1], 1e-3);
                const auto halves = (std::get<0>(parts) * w[2]).chunk(2, -1);
                // Not contiguous, an integer, and one that nothing uses.
@@ -50,16 +50,17 @@ Layers Awkward() {
                                  x.argmax(-1), x.matmul(w));
              }));
   layers.Add("frozen", With<T, T, T>(
-                           [](T x, T index, T /*unused*/, T w) {
+                           [](const T& x, const T& index, const T& /*unused*/, const T& w) {
                              return x.transpose(0, 1).matmul(w) + at::embedding(w, index * 0);
                            },
                            /*frozen=*/true));
-  layers.Add("rare", With<T, T>([](T x, T index, T w) {
+  layers.Add("rare", With<T, T>([](const T& x, const T& index, const T& w) {
                return index.item<int64_t>() == 2 ? x + x.matmul(w) : x;
              }),
              {.reads = {"index"}});
-  layers.Add("auxiliary",
-             With<T>([](T x, T w) { return std::tuple(x.matmul(w).sin(), w.square().mean()); }),
+  layers.Add("auxiliary", With<T>([](const T& x, const T& w) {
+               return std::tuple(x.matmul(w).sin(), w.square().mean());
+             }),
              {.writes = {module::kAuxiliaryLoss}});
   layers.Add("head", [] { return torch::nn::Linear(kWidth, 11); });
   layers.Tie("embed.weight", "head.weight");
@@ -67,9 +68,10 @@ Layers Awkward() {
 }
 
 Layers UNet() {
-  const auto down =
-      With<T>([](T x, T w) { return std::tuple(x.matmul(w).tanh(), x.matmul(w.t())); });
-  const auto up = With<T, T>([](T x, T skip, T w) { return (x * skip).matmul(w); });
+  const auto down = With<T>(
+      [](const T& x, const T& w) { return std::tuple(x.matmul(w).tanh(), x.matmul(w.t())); });
+  const auto up =
+      With<T, T>([](const T& x, const T& skip, const T& w) { return (x * skip).matmul(w); });
   Layers layers;
   layers.Add("embed", [] { return torch::nn::Embedding(11, kWidth); });
   layers.Add("down.0", down, {.writes = {"outer"}}).Split();
@@ -230,7 +232,7 @@ TEST(PipelineTest, ALayersErrorEndsTheJobByName) {
 
 TEST(PipelineTest, AParameterThatMovesIsCaughtOnTheFirstStep) {
   OnRanks(1, [](const World& world) {
-    const Layers layers = UNet().Add("moves", With<T>([](T x, T w) {
+    const Layers layers = UNet().Add("moves", With<T>([](const T& x, const T& w) {
                                        w.set_data(w.detach().clone());
                                        return x;
                                      }));

@@ -16,12 +16,12 @@ namespace {
 using ::testing::HasSubstr;
 
 absl::Status RunLoop(const std::filesystem::path& folder) {
-  const auto TrainOneStep = [](int64_t step) { return torch::tensor(step); };
+  const auto train_one_step = [](int64_t step) { return torch::tensor(step); };
   ABSL_ASSIGN_OR_RETURN(const auto tracker, loop::Tracker::Create({.folder = folder}));
   loop::Loop steps(*tracker, {.count = 1000, .write_interval = 10, .line_interval = 500});
   for (const int64_t step : steps) {
     const loop::Namespace train(*tracker, "train");
-    tracker->Add("loss", TrainOneStep(step));
+    tracker->Add("loss", train_one_step(step));
   }
   return steps.status();  // Cancelled after Ctrl-C.
 }

@@ -17,6 +17,7 @@ namespace {
 std::vector<int> Holders(const Tie& tie, const Partition& partition,
                          const std::vector<int>& stage_ranks) {
   std::vector<int> stages;
+  stages.reserve(tie.layers.size());
   for (const int layer : tie.layers) {
     stages.push_back(static_cast<int>(std::ranges::upper_bound(partition, layer, {}, &Range::end) -
                                       partition.begin()));
@@ -115,6 +116,7 @@ double CostModel::TailSeconds(const Partition& partition, const Schedule& schedu
 
 absl::StatusOr<Partition> CostModel::ByTime(int stages) const {
   std::vector<double> seconds;
+  seconds.reserve(profile_.layers.size());
   for (const LayerProfile& layer : profile_.layers)
     seconds.push_back(layer.forward + layer.input + layer.weight);
   return Balanced(seconds, stages);
@@ -122,6 +124,7 @@ absl::StatusOr<Partition> CostModel::ByTime(int stages) const {
 
 absl::StatusOr<Partition> CostModel::ByParameters(int stages) const {
   std::vector<int64_t> bytes;
+  bytes.reserve(profile_.layers.size());
   for (const LayerProfile& layer : profile_.layers) bytes.push_back(layer.parameter_bytes);
   for (const Tie& tie : profile_.ties) {
     for (const int layer : std::set(tie.layers.begin(), tie.layers.end()))

@@ -137,9 +137,9 @@ absl::StatusOr<Partition> Footprint::Leanest() const {
         absl::StrCat(layers, " layers in ", stages,
                      " stages are too many to fit under a memory cap: merge neighbouring layers"));
   }
-  const Partition lean = Minimax(layers, stages, [&](int stage, Range range) {
-                           return StageBytes(stage, range);
-                         }).value_or(balanced);
+  Partition lean = Minimax(layers, stages, [&](int stage, Range range) {
+                     return StageBytes(stage, range);
+                   }).value_or(balanced);
   if (std::ranges::all_of(stages_, [](const auto& own) { return own.size() <= 1; })) return lean;
   return Refine({lean, balanced}, kBudget,
                 [&](const Partition& partition, const Score&, int64_t& work) {

@@ -56,8 +56,8 @@ struct Mutable {
 class Graph {
  public:
   Graph() = default;
-  Graph(Graph&&) = default;
-  Graph& operator=(Graph&&) = default;
+  Graph(Graph&&) noexcept = default;
+  Graph& operator=(Graph&&) noexcept = default;
 
   Ref root() const { return root_; }
   size_t size() const { return nodes_.size(); }

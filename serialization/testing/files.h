@@ -15,6 +15,7 @@ inline const std::filesystem::path& GeneratedFiles() {
   static const std::filesystem::path folder = [] {
     std::filesystem::path made = baton::testing::NewFolder();
     setenv("BATON_FILES", made.c_str(), 1);
+    // NOLINTNEXTLINE(bugprone-command-processor): a fixed command, with the path in a variable.
     if (std::system("serialization/testing/make_files \"$BATON_FILES\"") != 0) {
       throw std::runtime_error("make_files failed");
     }

@@ -1,7 +1,7 @@
 """Kills a job that saves every step at random moments, and checks that it always resumes.
 
-The same command is run again after each kill. Whatever it logs must be, bit for bit, what an unbroken
-run logs, and every folder with a checkpoint's name must be whole.
+The same command is run again after each kill. Whatever it logs must be, bit for bit, what an
+unbroken run logs, and every folder with a checkpoint's name must be whole.
 """
 
 import argparse

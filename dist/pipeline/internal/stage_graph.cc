@@ -5,6 +5,7 @@
 #include <torch/csrc/autograd/functions/tensor.h>
 #include <torch/csrc/autograd/variable.h>
 
+#include <algorithm>
 #include <deque>
 #include <memory>
 #include <unordered_map>
@@ -62,9 +63,9 @@ class RecordFork : public torch::autograd::FunctionPostHook {
   Fork& fork_;
 };
 
-// The nodes under `roots` from which `entry` can be reached, itself included.
-std::unordered_map<Node*, NodePointer> LeadingTo(const NodePointer& entry,
-                                                 const std::vector<Edge>& roots) {
+// The nodes under `roots` from which `entry` can be reached, itself included, in an order that
+// depends on the graph alone, since it decides the order of sums.
+std::vector<NodePointer> LeadingTo(const NodePointer& entry, const std::vector<Edge>& roots) {
   std::unordered_map<Node*, std::vector<NodePointer>> parents;
   std::unordered_set<Node*> seen;
   std::vector<NodePointer> todo;
@@ -80,12 +81,13 @@ std::unordered_map<Node*, NodePointer> LeadingTo(const NodePointer& entry,
       if (seen.insert(edge.function.get()).second) todo.push_back(edge.function);
     }
   }
-  std::unordered_map<Node*, NodePointer> leading;
-  if (seen.contains(entry.get())) todo.push_back(entry);
+  std::vector<NodePointer> leading;
+  todo = {entry};
   while (!todo.empty()) {
     const NodePointer node = std::move(todo.back());
     todo.pop_back();
-    if (!leading.emplace(node.get(), node).second) continue;
+    if (seen.erase(node.get()) == 0) continue;
+    leading.push_back(node);
     todo.insert(todo.end(), parents[node.get()].begin(), parents[node.get()].end());
   }
   return leading;
@@ -168,7 +170,9 @@ StageGraph::Tensors StageGraph::BackwardInputs(const Tensors& output_gradients,
   if (entry_->num_inputs() == 0) return Backward(output_gradients);
 
   const Roots all = TakeRoots(output_gradients);
-  const auto leading = LeadingTo(entry_, all.edges);
+  const std::vector<NodePointer> nodes = LeadingTo(entry_, all.edges);
+  std::unordered_set<Node*> leading;
+  for (const NodePointer& node : nodes) leading.insert(node.get());
   const auto leads = [&](const Edge& edge) { return leading.contains(edge.function.get()); };
   const auto to_weights = [&](const Edge& edge) { return edge.is_valid() && !leads(edge); };
 
@@ -177,7 +181,7 @@ StageGraph::Tensors StageGraph::BackwardInputs(const Tensors& output_gradients,
     (leads(all.edges[i]) ? input_roots : weight_roots_).Add(all.edges[i], all.gradients[i]);
   }
   std::deque<Fork> forks;
-  for (const auto& [address, node] : leading) {
+  for (const NodePointer& node : nodes) {
     if (std::ranges::none_of(node->next_edges(), to_weights)) continue;
     forks.push_back({node, {}, {}});
     node->add_post_hook(std::make_unique<RecordFork>(forks.back()));

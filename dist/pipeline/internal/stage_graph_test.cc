@@ -64,17 +64,19 @@ std::pair<int, int> ExpectSplitEqualsFull(const std::function<T(T, T)>& stage) {
 }
 
 TEST(StageGraphTest, EachProductIsDoneOnceAndInItsOwnPass) {
-  EXPECT_EQ(ExpectSplitEqualsFull([](T x, T w) { return x.mm(w).mm(w).sum(); }), std::pair(2, 2));
-  EXPECT_EQ(ExpectSplitEqualsFull([](T x, T w) { return x.mm(w.mm(w)); }), std::pair(1, 3));
+  EXPECT_EQ(ExpectSplitEqualsFull([](const T& x, const T& w) { return x.mm(w).mm(w).sum(); }),
+            std::pair(2, 2));
+  EXPECT_EQ(ExpectSplitEqualsFull([](const T& x, const T& w) { return x.mm(w.mm(w)); }),
+            std::pair(1, 3));
 }
 
 TEST(StageGraphTest, UnusedInputsAndWeights) {
-  ExpectSplitEqualsFull([](T x, T /*w*/) { return x; });
-  ExpectSplitEqualsFull([](T /*x*/, T w) { return w.mm(w); });
+  ExpectSplitEqualsFull([](const T& x, const T& /*w*/) { return x; });
+  ExpectSplitEqualsFull([](const T& /*x*/, const T& w) { return w.mm(w); });
 }
 
 TEST(StageGraphTest, AnOpWithSeveralOutputs) {
-  ExpectSplitEqualsFull([](T x, T w) {
+  ExpectSplitEqualsFull([](const T& x, const T& w) {
     const auto [solution, triangle] = at::triangular_solve(x, w + 4 * at::eye(4));
     const auto parts = (x * w).unbind(0);
     return solution + parts[3] * 2 + parts[0];
@@ -82,8 +84,8 @@ TEST(StageGraphTest, AnOpWithSeveralOutputs) {
 }
 
 TEST(StageGraphTest, ChangesInPlace) {
-  ExpectSplitEqualsFull([](T x, T w) { return x.relu_().mm(w); });
-  ExpectSplitEqualsFull([](T x, T w) {
+  ExpectSplitEqualsFull([](const T& x, const T& w) { return x.relu_().mm(w); });
+  ExpectSplitEqualsFull([](const T& x, const T& w) {
     T y = x * 2;
     y[1].mul_(w[0]);
     return y;
@@ -91,7 +93,7 @@ TEST(StageGraphTest, ChangesInPlace) {
 }
 
 TEST(StageGraphTest, AHookRunsOnce) {
-  ExpectSplitEqualsFull([](T x, T w) {
+  ExpectSplitEqualsFull([](const T& x, const T& w) {
     T y = x.mm(w);
     y.register_hook([](const T& gradient) { return 3 * gradient; });
     return y;
@@ -99,7 +101,7 @@ TEST(StageGraphTest, AHookRunsOnce) {
 }
 
 TEST(StageGraphTest, ACustomFunctionThatComputesEverythingRunsOnce) {
-  ExpectSplitEqualsFull([](T x, T w) { return Eager::apply(x, w.exp()); });
+  ExpectSplitEqualsFull([](const T& x, const T& w) { return Eager::apply(x, w.exp()); });
   EXPECT_EQ(Eager::calls, 2);  // Once for the full pass.
 }
 
