@@ -19,7 +19,7 @@ using ::baton::testing::Fails;
 
 class JsonLinesTest : public ::testing::Test {
  protected:
-  std::string Contents() const { return base::ReadFile(path).value(); }
+  std::string Contents() const { return base::ReadFile(path_).value(); }
 
   const std::filesystem::path path_ = testing::NewFolder() / "metrics.jsonl";
 };
@@ -58,7 +58,7 @@ TEST_F(JsonLinesTest, ResumingDropsLaterAndTornLines) {
 }
 
 TEST_F(JsonLinesTest, AFailedWriteLeavesNothing) {
-  EXPECT_THAT(JsonLines::Open(path / "x"), Fails("metrics.jsonl/x"));
+  EXPECT_THAT(JsonLines::Open(path_ / "x"), Fails("metrics.jsonl/x"));
   ASSERT_OK_AND_ASSIGN(JsonLines log, JsonLines::Open(path_));
   EXPECT_THAT(log.Write(1, {{"step", 1}}), Fails("two values named \"step\""));
 
