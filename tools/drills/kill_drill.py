@@ -16,11 +16,22 @@ import tempfile
 import time
 from pathlib import Path
 
-FLAGS = (
-    "--layers=2 --width=32 --heads=2 --context=16 --batch=8 --microbatch=3 --dropout=0.1"
-    " --pipeline=2 --schedule=zb_h1 --partition=uniform --save_every=1 --sample=0"
-    " --valid_fraction=0 --lr_schedule=constant"
-).split()
+FLAGS = [
+    "--layers=2",
+    "--width=32",
+    "--heads=2",
+    "--context=16",
+    "--batch=8",
+    "--microbatch=3",
+    "--dropout=0.1",
+    "--pipeline=2",
+    "--schedule=zb_h1",
+    "--partition=uniform",
+    "--save_every=1",
+    "--sample=0",
+    "--valid_fraction=0",
+    "--lr_schedule=constant",
+]
 
 
 def losses(out: Path) -> list[tuple[int, float]]:

@@ -12,10 +12,18 @@ from pathlib import Path
 import torch
 import torch.distributed.checkpoint as dcp
 
-FLAGS = (
-    "--layers=2 --width=32 --heads=2 --context=16 --batch=8 --microbatch=3 --dropout=0.1"
-    " --steps=4 --sample=0 --valid_fraction=0"
-).split()
+FLAGS = [
+    "--layers=2",
+    "--width=32",
+    "--heads=2",
+    "--context=16",
+    "--batch=8",
+    "--microbatch=3",
+    "--dropout=0.1",
+    "--steps=4",
+    "--sample=0",
+    "--valid_fraction=0",
+]
 
 
 def command(flags):
