@@ -21,31 +21,31 @@ using ::testing::ElementsAre;
 
 class ProgressBarTest : public ::testing::Test {
  protected:
-  void OpenPipe() { ASSERT_EQ(pipe(fds.data()), 0); }
+  void OpenPipe() { ASSERT_EQ(pipe(fds_.data()), 0); }
 
   void OpenTerminal(unsigned short columns) {
     setenv("TERM", "xterm", 1);
-    fds[0] = posix_openpt(O_RDWR | O_NOCTTY);
-    ASSERT_EQ(unlockpt(fds[0]), 0);
-    fds[1] = open(ptsname(fds[0]), O_RDWR | O_NOCTTY);
+    fds_[0] = posix_openpt(O_RDWR | O_NOCTTY);
+    ASSERT_EQ(unlockpt(fds_[0]), 0);
+    fds_[1] = open(ptsname(fds_[0]), O_RDWR | O_NOCTTY);
     termios mode{};
-    ASSERT_EQ(tcgetattr(fds[1], &mode), 0);
+    ASSERT_EQ(tcgetattr(fds_[1], &mode), 0);
     cfmakeraw(&mode);
-    ASSERT_EQ(tcsetattr(fds[1], TCSANOW, &mode), 0);
+    ASSERT_EQ(tcsetattr(fds_[1], TCSANOW, &mode), 0);
     const winsize size{24, columns, 0, 0};
-    ASSERT_EQ(ioctl(fds[1], TIOCSWINSZ, &size), 0);
+    ASSERT_EQ(ioctl(fds_[1], TIOCSWINSZ, &size), 0);
   }
 
   ProgressOptions Options() {
-    return {.fd = fds[1], .now = [this] { return now; }};
+    return {.fd = fds_[1], .now = [this] { return now_; }};
   }
 
   // Closes the output and returns all of it.
   std::string Output() {
-    close(fds[1]);
+    close(fds_[1]);
     std::string output;
-    for (char byte = 0; read(fds[0], &byte, 1) == 1;) output += byte;
-    close(fds[0]);
+    for (char byte = 0; read(fds_[0], &byte, 1) == 1;) output += byte;
+    close(fds_[0]);
     return output;
   }
 
@@ -53,8 +53,8 @@ class ProgressBarTest : public ::testing::Test {
     return absl::StrSplit(Output(), "\r\x1b[K", absl::SkipEmpty());
   }
 
-  std::array<int, 2> fds{};
-  std::chrono::steady_clock::time_point now;
+  std::array<int, 2> fds_{};
+  std::chrono::steady_clock::time_point now_;
 };
 
 TEST_F(ProgressBarTest, WritesFewPlainLinesToAPipe) {
@@ -62,7 +62,7 @@ TEST_F(ProgressBarTest, WritesFewPlainLinesToAPipe) {
   {
     ProgressBar bar(108, 100, Options());
     for (int step = 101; step <= 108; ++step) {
-      now += milliseconds(1000);
+      now_ += milliseconds(1000);
       bar.Update(step, "loss 2");
     }
     bar.Print("saved");
@@ -76,7 +76,7 @@ TEST_F(ProgressBarTest, ShowsWhereItStoppedAndNoControlCharacters) {
   OpenPipe();
   {
     ProgressBar bar(7201, 0, Options());
-    now += milliseconds(1000);
+    now_ += milliseconds(1000);
     bar.Update(1, "a\n\x1b[2J\u009bé");
     bar.Update(2, "b");
   }
@@ -87,9 +87,9 @@ TEST_F(ProgressBarTest, RedrawsSparinglyOnATerminal) {
   OpenTerminal(80);
   {
     ProgressBar bar(4, 0, Options());
-    now += milliseconds(1000);
+    now_ += milliseconds(1000);
     bar.Update(1, "a");
-    now += milliseconds(10);
+    now_ += milliseconds(10);
     bar.Update(2, "b");
     bar.Print("note");
     bar.Update(3, "c");

@@ -353,7 +353,7 @@ absl::Status PlanJob() {
   json["alternatives"] = Json::array();
   for (const Candidate& alternative : plan.alternatives)
     json["alternatives"].push_back(describe(alternative));
-  return Show(schedule, run, std::move(json), Explain(plan));
+  return Show(schedule, run, json, Explain(plan));
 }
 
 absl::Status Run(const std::vector<std::string>& operands) {

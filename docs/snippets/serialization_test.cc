@@ -23,7 +23,7 @@ class SerializationDocsTest : public ::testing::Test {
  protected:
   void SetUp() override { std::filesystem::current_path(testing::NewFolder()); }
 
-  torch::nn::Linear model{4, 16};
+  torch::nn::Linear model_{4, 16};
 };
 
 absl::Status SaveAndLoad(torch::nn::Linear& model, torch::nn::Linear& other) {
@@ -47,10 +47,10 @@ absl::StatusOr<at::Tensor> ReadRows() {
 
 TEST_F(SerializationDocsTest, SavesLoadsAndSlices) {
   torch::nn::Linear other(4, 16);
-  ASSERT_OK(SaveAndLoad(model, other));
-  EXPECT_TRUE(other->weight.equal(model->weight));
+  ASSERT_OK(SaveAndLoad(model_, other));
+  EXPECT_TRUE(other->weight.equal(model_->weight));
   ASSERT_OK_AND_ASSIGN(const at::Tensor rows, ReadRows());
-  EXPECT_TRUE(rows.equal(model->weight.narrow(0, 8, 2).to(at::kBFloat16)));
+  EXPECT_TRUE(rows.equal(model_->weight.narrow(0, 8, 2).to(at::kBFloat16)));
 }
 
 absl::Status Rename(const Value& checkpoint, torch::nn::Linear& model) {
@@ -69,8 +69,8 @@ absl::Status Rename(const Value& checkpoint, torch::nn::Linear& model) {
 
 TEST_F(SerializationDocsTest, Renames) {
   const at::Tensor weight = at::randn({4, 16});
-  ASSERT_OK(Rename(Value::Dict({{"proj.weight", weight}}), model));
-  EXPECT_TRUE(model->weight.equal(weight.t()));
+  ASSERT_OK(Rename(Value::Dict({{"proj.weight", weight}}), model_));
+  EXPECT_TRUE(model_->weight.equal(weight.t()));
   EXPECT_TRUE(
       Open("renamed.safetensors")->Find("proj.weight")->tensor().Materialize()->equal(weight));
 }
@@ -87,7 +87,7 @@ absl::StatusOr<Value> Resume(torch::nn::Linear& model) {
   return step;
 }
 
-TEST_F(SerializationDocsTest, Restores) { EXPECT_EQ(Resume(model).value(), Value(7)); }
+TEST_F(SerializationDocsTest, Restores) { EXPECT_EQ(Resume(model_).value(), Value(7)); }
 
 absl::StatusOr<std::string> WriteRank(int rank, const at::Tensor& my_rows) {
   const Shard shard = {.path = {"model", "embed.weight"},
@@ -105,11 +105,11 @@ absl::Status Commit(const std::vector<std::string>& receipts) {
 }
 
 TEST_F(SerializationDocsTest, WritesShards) {
-  const std::vector<at::Tensor> halves = model->weight.chunk(2);
+  const std::vector<at::Tensor> halves = model_->weight.chunk(2);
   ASSERT_OK(Commit({WriteRank(0, halves[0]).value(), WriteRank(1, halves[1]).value()}));
   ASSERT_OK_AND_ASSIGN(const Value tree, Open("step-7"));
   EXPECT_TRUE(
-      tree.FindPath({"model", "embed.weight"})->tensor().Materialize()->equal(model->weight));
+      tree.FindPath({"model", "embed.weight"})->tensor().Materialize()->equal(model_->weight));
 }
 
 }  // namespace
