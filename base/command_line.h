@@ -18,8 +18,7 @@
 namespace baton::base {
 
 // Sets the Abseil flags and returns the other arguments, less the program's name. Exits with 0
-// after
-// `--help`, which prints `usage` and the flags, and with 2 on an unknown flag or a malformed value.
+// after `--help`, which prints `usage` and the flags, and with 2 on an unknown or malformed flag.
 std::vector<std::string> ParseCommandLine(int argc, char** argv, std::string_view usage);
 
 // `path` as the caller meant it: `bazel run` starts a program in another folder than the caller's.

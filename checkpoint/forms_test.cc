@@ -72,10 +72,10 @@ TEST(Wrapper, UpdatesBatchNormOnce) {
 }
 
 TEST(Segments, SizesDifferByAtMostOne) {
-  EXPECT_THAT(SegmentSizes(9, 5), ElementsAre(2, 2, 2, 2, 1));
-  EXPECT_THAT(SegmentSizes(2, 5), ElementsAre(1, 1));
-  EXPECT_THAT(SegmentSizes(0, 1), ElementsAre());
-  EXPECT_THROW(SegmentSizes(3, 0), c10::Error);
+  EXPECT_THAT(internal::SegmentSizes(9, 5), ElementsAre(2, 2, 2, 2, 1));
+  EXPECT_THAT(internal::SegmentSizes(2, 5), ElementsAre(1, 1));
+  EXPECT_THAT(internal::SegmentSizes(0, 1), ElementsAre());
+  EXPECT_THROW(internal::SegmentSizes(3, 0), c10::Error);
 }
 
 TEST(Segments, HoldOneInputEachAndGiveTheSameGradient) {

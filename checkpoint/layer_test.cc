@@ -71,7 +71,7 @@ class LayerTest : public ::testing::Test {
       layers.Add("h." + std::to_string(i), [] { return std::make_shared<Block>(); },
                  {.reads = {"mask"}});
     }
-    return *module::Stack::Build(layers.Tie("h.0.w", "h.5.w"));
+    return *module::Stack::Create(layers.Tie("h.0.w", "h.5.w"));
   }
 
   Values Input() const { return {.positional = {x_ * 1}, .named = {{"mask", mask_}}}; }
@@ -119,12 +119,12 @@ TEST_F(LayerTest, NoModeRepeatsTheLastProductAndSelectiveRepeatsNone) {
     const Tensor loss = Forward({mode});
     products = 0;
     loss.backward();
-    EXPECT_EQ(products, mode == Mode::kFull ? 1 : 0) << ModeName(mode);
+    EXPECT_EQ(products, mode == Mode::kFull ? 1 : 0) << ToString(mode);
   }
 }
 
 TEST_F(LayerTest, CountsWhatEachModeHolds) {
-  EXPECT_EQ(Bytes({Mode::kKeep}), 4 * kRow);  // The inputs of two products, a sine and a cosine.
+  EXPECT_EQ(Bytes({Mode::kNone}), 4 * kRow);  // The inputs of two products, a sine and a cosine.
   EXPECT_EQ(Bytes({Mode::kSelective}), 2 * kRow);  // The input and the first product.
   EXPECT_EQ(Bytes({Mode::kFull}), kRow);
 }
@@ -135,14 +135,14 @@ TEST_F(LayerTest, MeasuredBytesStayWithinEveryBudget) {
   const std::vector layers(6, costs);
   for (int64_t budget = *LeastBudget(layers); budget <= 24 * kRow; budget += kRow) {
     ASSERT_OK_AND_ASSIGN(const Plan plan, PlanRecomputation(layers, budget));
-    const int64_t transient = plan.seconds > 0 ? costs.keep.bytes : 0;
+    const int64_t transient = plan.seconds > 0 ? costs.none.bytes : 0;
     EXPECT_EQ(Bytes(plan.modes) + transient, plan.peak_bytes);
     EXPECT_LE(plan.peak_bytes, budget);
   }
 }
 
 TEST_F(LayerTest, ErrorsNameTheLayer) {
-  const Tensor loss = Forward({Mode::kKeep, Mode::kFull});
+  const Tensor loss = Forward({Mode::kNone, Mode::kFull});
   {
     const at::NoGradGuard no_grad;
     stack_.parameters()["h.1.w"].add_(1);
@@ -153,7 +153,7 @@ TEST_F(LayerTest, ErrorsNameTheLayer) {
 
 TEST(Selective, KeepsProductsAndAttentionOrWhatThePredicateSays) {
   const Tensor x = at::randn({1, 1, 8, 4}).requires_grad_(), w = at::randn({4, 4}).requires_grad_();
-  const auto bytes = [&](const Options& options) {
+  const auto bytes = [&](const RecomputeOptions& options) {
     const SavedBytesCounter counter;
     RecomputeWith(
         options,

@@ -7,16 +7,16 @@
 namespace baton::checkpoint {
 
 enum class Mode {
-  kKeep,       // All that backward needs. Nothing is recomputed.
+  kNone,       // All that backward needs. Nothing is recomputed.
   kSelective,  // Its inputs, and the outputs of its dear ops. The cheap ops are recomputed.
   kFull,       // Its inputs alone.
 };
 
-inline constexpr Mode kModes[] = {Mode::kKeep, Mode::kSelective, Mode::kFull};
+inline constexpr Mode kModes[] = {Mode::kNone, Mode::kSelective, Mode::kFull};
 
-// "keep", "selective" or "full".
-constexpr std::string_view ModeName(Mode mode) {
-  return mode == Mode::kKeep ? "keep" : mode == Mode::kSelective ? "selective" : "full";
+// "none", "selective" or "full".
+constexpr std::string_view ToString(Mode mode) {
+  return mode == Mode::kNone ? "none" : mode == Mode::kSelective ? "selective" : "full";
 }
 
 }  // namespace baton::checkpoint

@@ -16,7 +16,7 @@ namespace baton::checkpoint {
 // of Baton's own kernels ("baton::...").
 bool IsDearOp(std::string_view op);
 
-struct Options {
+struct RecomputeOptions {
   Mode mode = Mode::kFull;
   // The layer's name in error messages.
   std::string name;

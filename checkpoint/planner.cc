@@ -39,7 +39,7 @@ absl::Status Validate(const std::vector<LayerCosts>& layers) {
     for (const Mode mode : kModes) {
       const Cost& cost = layer[mode];
       if (!std::isfinite(cost.seconds) || cost.seconds < 0 || cost.bytes < 0) {
-        return invalid("costs must be finite and not negative, but ", ModeName(mode), " takes ",
+        return invalid("costs must be finite and not negative, but ", ToString(mode), " takes ",
                        cost.seconds, " seconds and ", cost.bytes, " bytes");
       }
       most_bytes += static_cast<double>(cost.bytes) * (layer.in_flight + 1.0);
@@ -54,15 +54,15 @@ absl::Status Validate(const std::vector<LayerCosts>& layers) {
 int64_t Held(const LayerCosts& layer, Mode mode) {
   const int64_t bytes = layer[mode].bytes;
   return (layer.in_flight - layer.awaiting_weights) * bytes +
-         layer.awaiting_weights * std::max(bytes, layer.keep.bytes);
+         layer.awaiting_weights * std::max(bytes, layer.none.bytes);
 }
 
 // While a layer is recomputed, what it kept and what it brings back exist together. `Held` has
 // counted one of the two.
 int64_t Transient(const LayerCosts& layer, Mode mode) {
-  if (mode == Mode::kKeep || layer.in_flight == 0) return 0;
-  return layer.awaiting_weights > 0 ? std::min(layer[mode].bytes, layer.keep.bytes)
-                                    : layer.keep.bytes;
+  if (mode == Mode::kNone || layer.in_flight == 0) return 0;
+  return layer.awaiting_weights > 0 ? std::min(layer[mode].bytes, layer.none.bytes)
+                                    : layer.none.bytes;
 }
 
 Plan Evaluate(const std::vector<LayerCosts>& layers, std::vector<Mode> modes) {
@@ -88,7 +88,7 @@ std::vector<int64_t> Ceilings(const std::vector<LayerCosts>& layers) {
 }
 
 int64_t LeastHeld(const LayerCosts& layer, int64_t ceiling) {
-  int64_t least = Held(layer, Mode::kKeep);
+  int64_t least = Held(layer, Mode::kNone);
   for (const Mode mode : kModes) {
     if (Transient(layer, mode) <= ceiling) least = std::min(least, Held(layer, mode));
   }
@@ -123,7 +123,7 @@ struct Partial {
   int64_t bytes = 0;
   double seconds = 0;
   int previous = 0;
-  Mode mode = Mode::kKeep;
+  Mode mode = Mode::kNone;
 };
 
 // The partial plans one layer longer that hold at most `room`, and that no other beats in both
@@ -189,17 +189,17 @@ absl::Status NothingFits(const std::vector<LayerCosts>& layers, int64_t budget,
 }  // namespace
 
 absl::StatusOr<Plan> PlanRecomputation(const std::vector<LayerCosts>& layers,
-                                       int64_t budget_bytes) {
+                                       int64_t memory_budget) {
   ABSL_RETURN_IF_ERROR(Validate(layers));
   const Smallest smallest = FindSmallest(layers);
-  if (budget_bytes < smallest.bytes) return NothingFits(layers, budget_bytes, smallest);
+  if (memory_budget < smallest.bytes) return NothingFits(layers, memory_budget, smallest);
 
-  Plan best = *Fastest(layers, smallest.ceiling, budget_bytes);
+  Plan best = *Fastest(layers, smallest.ceiling, memory_budget);
   std::vector<int64_t> ceilings = Ceilings(layers);
   Thin(ceilings, kMostCeilings);
   for (const int64_t ceiling : ceilings) {
     if (ceiling == smallest.ceiling) continue;
-    std::optional<Plan> plan = Fastest(layers, ceiling, budget_bytes);
+    std::optional<Plan> plan = Fastest(layers, ceiling, memory_budget);
     if (plan &&
         std::tie(plan->seconds, plan->peak_bytes) < std::tie(best.seconds, best.peak_bytes)) {
       best = *std::move(plan);

@@ -2,7 +2,7 @@
 // LibTorch.
 //
 //   checkpoint::LayerCosts block = {.name = "h.0",
-//                                   .keep = {.bytes = 1600},
+//                                   .none = {.bytes = 1600},
 //                                   .selective = {.seconds = 0.1, .bytes = 900},
 //                                   .full = {.seconds = 1, .bytes = 100}};
 //   ABSL_ASSIGN_OR_RETURN(auto plan, checkpoint::PlanRecomputation({block, block, block}, 4000));
@@ -29,7 +29,7 @@ struct Cost {
 struct LayerCosts {
   // For error messages. Default: the layer's index.
   std::string name;
-  Cost keep;
+  Cost none;
   Cost selective;
   Cost full;
   // The most microbatches whose forward pass has run and whose backward pass, W included, has not.
@@ -39,10 +39,10 @@ struct LayerCosts {
   int awaiting_weights = 0;
 
   const Cost& operator[](Mode mode) const {
-    return mode == Mode::kKeep ? keep : mode == Mode::kSelective ? selective : full;
+    return mode == Mode::kNone ? none : mode == Mode::kSelective ? selective : full;
   }
   Cost& operator[](Mode mode) {
-    return mode == Mode::kKeep ? keep : mode == Mode::kSelective ? selective : full;
+    return mode == Mode::kNone ? none : mode == Mode::kSelective ? selective : full;
   }
 };
 
@@ -56,13 +56,13 @@ struct Plan {
   int64_t peak_bytes = 0;
 };
 
-// The plan of least time with `peak_bytes <= budget_bytes`, and of those the smallest. `layers` are
+// The plan of least time with `peak_bytes <= memory_budget`, and of those the smallest. `layers` are
 // those of one rank. The search is exact up to 32 sizes of layer and 4,096 undominated partial
 // plans; past that it thins them, and still finds a plan whenever one fits.
 //
 // ResourceExhausted: nothing fits. The message gives the least budget that does.
 // InvalidArgument: a figure is negative or not finite, or the bytes add up past int64.
-absl::StatusOr<Plan> PlanRecomputation(const std::vector<LayerCosts>& layers, int64_t budget_bytes);
+absl::StatusOr<Plan> PlanRecomputation(const std::vector<LayerCosts>& layers, int64_t memory_budget);
 
 // The time and the peak of the given modes.
 absl::StatusOr<Plan> EvaluatePlan(const std::vector<LayerCosts>& layers, std::vector<Mode> modes);

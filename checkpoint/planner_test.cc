@@ -17,7 +17,7 @@ using ::testing::ElementsAre;
 
 LayerCosts Block(int in_flight = 1, int awaiting_weights = 0) {
   return {.name = "block",
-          .keep = {.bytes = 16},
+          .none = {.bytes = 16},
           .selective = {.seconds = 1, .bytes = 9},
           .full = {.seconds = 10, .bytes = 1},
           .in_flight = in_flight,
@@ -36,7 +36,7 @@ std::vector<Plan> AllPlans(const std::vector<LayerCosts>& layers) {
 }
 
 TEST(Planner, PeakCountsMicrobatchesAndOneRecomputedLayer) {
-  const std::vector modes = {Mode::kFull, Mode::kSelective, Mode::kKeep};
+  const std::vector modes = {Mode::kFull, Mode::kSelective, Mode::kNone};
   ASSERT_OK_AND_ASSIGN(Plan plan, EvaluatePlan({Block(4), Block(3), Block(2)}, modes));
   EXPECT_EQ(plan.peak_bytes, 4 * 1 + 3 * 9 + 2 * 16 + 16);
   EXPECT_EQ(plan.seconds, 11);
@@ -52,12 +52,12 @@ TEST(Planner, UnderSplitBackwardRecomputedTensorsStayUntilW) {
 
 TEST(Planner, RecomputesWhereMostMicrobatchesAreInFlight) {
   ASSERT_OK_AND_ASSIGN(Plan plan, PlanRecomputation({Block(1), Block(8)}, 110));
-  EXPECT_THAT(plan.modes, ElementsAre(Mode::kKeep, Mode::kSelective));
+  EXPECT_THAT(plan.modes, ElementsAre(Mode::kNone, Mode::kSelective));
 }
 
 TEST(Planner, KeepsEverythingIfItFits) {
   ASSERT_OK_AND_ASSIGN(Plan plan, PlanRecomputation({Block(), Block(), Block()}, 48));
-  EXPECT_THAT(plan.modes, Each(Mode::kKeep));
+  EXPECT_THAT(plan.modes, Each(Mode::kNone));
   EXPECT_TRUE(PlanRecomputation({}, 0)->modes.empty());
 }
 
@@ -68,7 +68,7 @@ TEST(Planner, EqualsBruteForce) {
     std::vector<LayerCosts> layers(1 + draw(6));
     for (LayerCosts& layer : layers) {
       // Also costs that make no sense, as noisy measurements may.
-      layer.keep = {0, draw(100)};
+      layer.none = {0, draw(100)};
       layer.selective = {1.0 * draw(8), draw(60)};
       layer.full = {1.0 * draw(30), draw(20)};
       layer.in_flight = draw(5);
@@ -97,7 +97,7 @@ TEST(Planner, StaysWithinTheBudgetWhenItThins) {
   int64_t all = 0;
   for (LayerCosts& layer : layers) {
     const int64_t bytes = 1'000'000 + random() % 1'000'000;
-    all += layer.keep.bytes = bytes;
+    all += layer.none.bytes = bytes;
     const int64_t half = bytes / 2;
     layer.selective = {static_cast<double>(bytes - half), half};
     layer.full = {static_cast<double>(bytes), 0};
@@ -115,8 +115,8 @@ TEST(Planner, ErrorsNameTheLayer) {
   EXPECT_EQ(PlanRecomputation({head}, -1).status().code(), absl::StatusCode::kResourceExhausted);
   head.full.seconds = std::nan("");
   EXPECT_THAT(PlanRecomputation({head}, 99), Fails("layer 'head': costs must be finite"));
-  EXPECT_THAT(LeastBudget({{.keep = {.bytes = -1}}}), Fails("layer 0: costs must be"));
-  EXPECT_THAT(LeastBudget({{.keep = {.bytes = int64_t{1} << 62}, .in_flight = 4}}), Fails("int64"));
+  EXPECT_THAT(LeastBudget({{.none = {.bytes = -1}}}), Fails("layer 0: costs must be"));
+  EXPECT_THAT(LeastBudget({{.none = {.bytes = int64_t{1} << 62}, .in_flight = 4}}), Fails("int64"));
   EXPECT_THAT(LeastBudget({Block(1, 2)}), Fails("layer 'block': expected 0 <="));
   EXPECT_THAT(EvaluatePlan({Block()}, {}), Fails("0 modes for 1 layers"));
 }

@@ -32,7 +32,7 @@ namespace baton::checkpoint {
 // Backward throws if the second run saves other tensors than the first, or if a tensor that `fn`
 // reads was changed in place in between.
 template <typename Fn, typename... Args>
-auto RecomputeWith(const Options& options, Fn&& fn, Args&&... args) {
+auto RecomputeWith(const RecomputeOptions& options, Fn&& fn, Args&&... args) {
   using Arguments = std::tuple<decltype(internal::Own(std::declval<Args>()))...>;
   static_assert(std::is_copy_constructible_v<Arguments>,
                 "each pass gets a copy of the arguments; pass this one with std::ref");

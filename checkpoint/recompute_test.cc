@@ -43,7 +43,7 @@ class RecomputeTest : public ::testing::TestWithParam<Mode> {
   // Runs `scenario` from one seed without recomputation and with it, and compares every bit.
   void ExpectSame(const std::function<Tensors()>& scenario) {
     std::vector<Tensors> results;
-    for (const Mode mode : {Mode::kKeep, GetParam()}) {
+    for (const Mode mode : {Mode::kNone, GetParam()}) {
       options_.mode = mode;
       at::manual_seed(3);
       results.push_back(scenario());
@@ -61,11 +61,11 @@ class RecomputeTest : public ::testing::TestWithParam<Mode> {
     return RecomputeWith(options_, std::forward<Args>(args)...);
   }
 
-  Options options_ = {.mode = GetParam(), .name = "h.3"};
+  RecomputeOptions options_ = {.mode = GetParam(), .name = "h.3"};
 };
 
 INSTANTIATE_TEST_SUITE_P(Modes, RecomputeTest, ::testing::Values(Mode::kSelective, Mode::kFull),
-                         [](const auto& info) { return std::string(ModeName(info.param)); });
+                         [](const auto& info) { return std::string(ToString(info.param)); });
 
 Tensor Mlp(const Tensor& x, const Tensor& w) { return at::gelu(x.matmul(w)).matmul(w).tanh(); }
 
@@ -152,7 +152,7 @@ TEST_P(RecomputeTest, RecomputesOnceForARetainedGraphOrSplitBackward) {
     const Tensor dx = torch::autograd::grad({y}, {x}, {}, /*retain_graph=*/true)[0];
     y.backward({}, /*retain_graph=*/true, false, Tensors{w});
     y.backward();
-    EXPECT_EQ(again, options_.mode == Mode::kKeep ? 0 : 1);
+    EXPECT_EQ(again, options_.mode == Mode::kNone ? 0 : 1);
     EXPECT_THAT([&] { y.backward(); }, ThrowsWith("a second time"));
     return Tensors{dx, x.grad(), w.grad()};
   });
@@ -172,7 +172,7 @@ TEST_P(RecomputeTest, NestsInEitherMode) {
   for (const Mode inner : {Mode::kSelective, Mode::kFull}) {
     ExpectSame([&] {
       const Tensor x = Leaf({3, 4}), w = Leaf({4, 4}), calls = at::zeros(1);
-      const Options options = {.mode = options_.mode == Mode::kKeep ? Mode::kKeep : inner};
+      const RecomputeOptions options = {.mode = options_.mode == Mode::kNone ? Mode::kNone : inner};
       const auto layer = [=](Tensor x) {
         return at::dropout(Mlp(x * calls.add_(1).clone(), w), 0.5, true);
       };

@@ -8,7 +8,7 @@
 
 namespace baton::checkpoint {
 
-std::vector<int> SegmentSizes(int layers, int segments) {
+std::vector<int> internal::SegmentSizes(int layers, int segments) {
   TORCH_CHECK(layers >= 0 && segments > 0, "cannot cut ", layers, " layers into ", segments,
               " segments; there must be at least one segment");
   std::vector<int> sizes(std::min(layers, segments));
@@ -18,7 +18,7 @@ std::vector<int> SegmentSizes(int layers, int segments) {
   return sizes;
 }
 
-Options internal::ForSegment(Options options, int first, int end) {
+RecomputeOptions internal::ForSegment(RecomputeOptions options, int first, int end) {
   absl::StrAppend(&options.name, "[", first, ":", end, "]");
   return options;
 }

@@ -17,15 +17,13 @@
 
 namespace baton::checkpoint {
 
-// The number of layers in each segment: they differ by at most one, the longer first, and none is
-// empty, so there are fewer segments if there are fewer layers. Throws unless `segments` is
-// positive.
-std::vector<int> SegmentSizes(int layers, int segments);
-
 namespace internal {
 
+// The number of layers in each segment, the longer first.
+std::vector<int> SegmentSizes(int layers, int segments);
+
 // `options`, named for the layers from `first` up to `end`.
-Options ForSegment(Options options, int first, int end);
+RecomputeOptions ForSegment(RecomputeOptions options, int first, int end);
 
 template <typename Value, typename Layer>
 Value CallLayer(Layer& layer, Value value) {
@@ -42,14 +40,15 @@ Value CallLayer(Layer& layer, Value value) {
 
 // Passes `value` through `layers`: a range of callables, module holders, pointers to modules or
 // `AnyModule`s, each of which takes and returns a `Value`. The last segment is not recomputed,
-// since backward begins with it.
+// since backward begins with it. Segments differ in size by at most one, and none is empty, so there
+// are fewer if there are fewer layers. Throws unless `segments` is positive.
 template <typename Range, typename Value>
 Value RecomputeSegments(const Range& layers, int segments, Value value,
-                        const Options& options = {}) {
+                        const RecomputeOptions& options = {}) {
   using Layer = std::decay_t<decltype(*std::begin(layers))>;
   const int count = static_cast<int>(std::distance(std::begin(layers), std::end(layers)));
   int first = 0;
-  for (const int size : SegmentSizes(count, segments)) {
+  for (const int size : internal::SegmentSizes(count, segments)) {
     const auto begin = std::next(std::begin(layers), first);
     auto run = [segment = std::vector<Layer>(begin, std::next(begin, size))](Value x) mutable {
       for (Layer& layer : segment) x = internal::CallLayer(layer, std::move(x));

@@ -17,21 +17,21 @@ namespace baton::checkpoint {
 struct Recomputing {
   template <typename Impl, typename... Args>
   auto Call(const std::shared_ptr<Impl>& inner, Args&&... args) const {
-    Options named = recompute;
+    RecomputeOptions named = recompute;
     if (named.name.empty()) named.name = inner->name();
     return RecomputeWith(
         named, [inner](auto&... arguments) { return inner->forward(arguments...); },
         std::forward<Args>(args)...);
   }
 
-  // May be changed between calls. `Mode::kKeep` switches recomputation off.
-  Options recompute;
+  // May be changed between calls. `Mode::kNone` switches recomputation off.
+  RecomputeOptions recompute;
 };
 
 // `module` is a holder such as `torch::nn::Linear`, or a shared pointer. Returns a shared pointer
 // to a `module::Wrapper`, whose `forward` takes the same arguments.
 template <typename Held>
-auto Recomputed(const Held& module, Options options = {}) {
+auto Recomputed(const Held& module, RecomputeOptions options = {}) {
   return module::Wrap(module, Recomputing{std::move(options)});
 }
 

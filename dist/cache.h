@@ -1,8 +1,7 @@
 // Building an artifact once, however many processes want it at the same time.
 //
-//   ABSL_ASSIGN_OR_RETURN(std::filesystem::path tokens,
-//                         dist::Cached(key, [&](const auto& path) { return Tokenize(text, path);
-//                         }));
+//   const auto build = [&](const std::filesystem::path& to) { return Tokenize(text, to); };
+//   ABSL_ASSIGN_OR_RETURN(std::filesystem::path tokens, dist::Cached(key, build));
 #ifndef BATON_DIST_CACHE_H_
 #define BATON_DIST_CACHE_H_
 

@@ -110,6 +110,12 @@ absl::StatusOr<Group> Group::Subgroup(const std::vector<int>& members) const {
                 static_cast<int>(absl::c_find(members, rank()) - members.begin()));
 }
 
+absl::StatusOr<Group> Group::Duplicate() const {
+  std::vector<int> all(size());
+  absl::c_iota(all, 0);
+  return Subgroup(all);
+}
+
 absl::StatusOr<c10::intrusive_ptr<c10d::Backend>> Group::backend(c10::Device device) const {
   State& state = *state_;
   const bool nccl = device.is_cuda() && state.session->use_nccl;

@@ -67,6 +67,9 @@ class Group {
   // A new group of the given ranks of this one, with connections of its own. Only they call it.
   absl::StatusOr<Group> Subgroup(const std::vector<int>& members) const;
 
+  // The same, of all the ranks: for calls that must not queue behind this group's.
+  absl::StatusOr<Group> Duplicate() const;
+
   absl::Status Barrier() const;
 
   // These three work in place.
@@ -74,8 +77,7 @@ class Group {
   Work BroadcastAsync(const at::Tensor& tensor, int root) const;
   Work ReceiveAsync(const at::Tensor& tensor, int peer) const;
 
-  // What one rank sends to another arrives in order. The two tensors must be alike in size and
-  // type.
+  // What one rank sends to another arrives in order. The tensors must match in size and type.
   Work SendAsync(const at::Tensor& tensor, int peer) const;
 
   // Row r of `all` receives rank r's `tensor`.

@@ -28,7 +28,7 @@ int main(int argc, char** argv) {
                                         .label = absl::GetFlag(FLAGS_label),
                                         .restarts = absl::GetFlag(FLAGS_max_restarts)};
   if (const std::string host = absl::GetFlag(FLAGS_master_addr); !host.empty()) {
-    options.master_host = host;
+    options.master_addr = host;
   } else if (options.machines > 1) {
     return base::Report("launch", base::UsageError("several machines need --master_addr"));
   }

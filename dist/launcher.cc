@@ -64,7 +64,7 @@ void SetVariables(const LaunchOptions& options, int local_rank, int attempt) {
        }) {
     setenv(name, absl::StrCat(value).c_str(), 1);
   }
-  setenv("MASTER_ADDR", options.master_host.c_str(), 1);
+  setenv("MASTER_ADDR", options.master_addr.c_str(), 1);
   setenv("TORCHELASTIC_USE_AGENT_STORE", "False", 1);
 }
 

@@ -21,7 +21,7 @@ struct LaunchOptions {
   int machines = 1;
   int machine_rank = 0;
   // Where rank 0 runs. On one machine, port 0 means any free one.
-  std::string master_host = "127.0.0.1";
+  std::string master_addr = "127.0.0.1";
   int master_port = 0;
   // Whether to put "[rank N] " before each line of output, and to say which rank exited badly.
   bool label = true;

@@ -64,10 +64,10 @@ int AvailableCores() {
   return std::max(1, static_cast<int>(cores));
 }
 
-int ShareThreads(int local_rank, int local_ranks, int threads) {
+int ShareThreads(int local_rank, int local_size, int threads) {
   if (threads <= 0) {
     const int cores = AvailableCores();
-    const int ranks = std::max(1, local_ranks);
+    const int ranks = std::max(1, local_size);
     threads = std::max(1, cores / ranks + (local_rank < cores % ranks ? 1 : 0));
   }
   at::set_num_threads(threads);

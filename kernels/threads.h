@@ -1,7 +1,7 @@
 // Sharing a machine's cores among the ranks that run on it. Left alone, each starts a thread for
 // every core.
 //
-//   const int threads = kernels::ShareThreads(local_rank, local_ranks);
+//   const int threads = kernels::ShareThreads(local_rank, local_size);
 #ifndef BATON_KERNELS_THREADS_H_
 #define BATON_KERNELS_THREADS_H_
 
@@ -17,7 +17,7 @@ int AvailableCores();
 
 // Sets LibTorch's intra-op threads and returns their count: `threads` if that is positive, and
 // otherwise an even share of `AvailableCores`, at least 1. The first ranks take the remainder.
-int ShareThreads(int local_rank, int local_ranks, int threads = 0);
+int ShareThreads(int local_rank, int local_size, int threads = 0);
 
 namespace internal {
 

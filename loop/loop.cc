@@ -13,9 +13,9 @@ Loop::Loop(Tracker& tracker, LoopOptions options)
 Loop::Iterator Loop::begin() {
   index_ = 0;
   status_ = absl::OkStatus();
-  if (options_.count < 0 || options_.stride < 0 || options_.stop_interval < 1) {
+  if (options_.count < 0 || options_.stride < 0 || options_.stop_every < 1) {
     status_ = absl::InvalidArgumentError(
-        "a loop's count and stride must be at least 0, and its stop_interval at least 1");
+        "a loop's count and stride must be at least 0, and its stop_every at least 1");
   }
   signals_.emplace(options_.signals);
   section_.emplace(tracker_, "loop", running() ? options_.count : 0);
@@ -39,12 +39,12 @@ void Loop::Next() {
   };
   section_->Progress(++index_);
   const bool last = index_ == options_.count;
-  if (last || index_ % options_.stop_interval == 0) {
+  if (last || index_ % options_.stop_every == 0) {
     status_ = internal::VoteToStop(*signals_, options_.reduce, tracker_.step());
   }
   // `End` writes for the last iteration, so that its step has one line.
-  if (running() && due(options_.write_interval)) status_ = tracker_.Write();
-  if (running() && due(options_.line_interval)) tracker_.NewLine();
+  if (running() && due(options_.write_every)) status_ = tracker_.Write();
+  if (running() && due(options_.line_every)) tracker_.NewLine();
   Start();
 }
 

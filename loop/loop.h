@@ -25,14 +25,14 @@ struct LoopOptions {
   int64_t stride = 1;
   // In global steps: metrics are written, or left standing on the console, after an iteration that
   // reached or passed a multiple. 0 or less means only at the end.
-  int64_t write_interval = 10;
-  int64_t line_interval = 0;
+  int64_t write_every = 10;
+  int64_t line_every = 0;
   SignalOptions signals;
   // With several ranks, makes a signal to any of them stop all after the same iteration.
   Reduce reduce;
   // A stop is considered after every this many iterations. With `reduce`, each time is a
   // collective.
-  int64_t stop_interval = 1;
+  int64_t stop_every = 1;
 };
 
 class Loop {

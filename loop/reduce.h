@@ -1,7 +1,6 @@
 // How a loop reaches the other ranks, without depending on a process group.
 //
-//   const Reduce reduce = [&](const at::Tensor& values) { return world.group().AllReduce(values);
-//   };
+//   const Reduce reduce = [&](const at::Tensor& values) { return group.AllReduce(values); };
 #ifndef BATON_LOOP_REDUCE_H_
 #define BATON_LOOP_REDUCE_H_
 

@@ -90,14 +90,14 @@ absl::Status Supervised::Record() const {
                                         {"accumulate", options_.accumulate},
                                         {"clip", options_.clip},
                                         {"check_finite", options_.check_finite},
-                                        {"write_interval", options_.write_interval},
-                                        {"activation_interval", options_.activation_interval},
-                                        {"parameter_interval", options_.parameter_interval}});
+                                        {"write_every", options_.write_every},
+                                        {"activations_every", options_.activations_every},
+                                        {"parameters_every", options_.parameters_every}});
 }
 
 TrainerOptions Supervised::Adapt(TrainerOptions options) {
-  if (options.stop_interval > 0) {
-    options.stop_interval = std::lcm(options.stop_interval, options_.accumulate);
+  if (options.stop_every > 0) {
+    options.stop_every = std::lcm(options.stop_every, options_.accumulate);
   }
   if (!options.reduce) options.reduce = options_.reduce;
   options.metrics.push_back(&epoch_loss_);
@@ -144,11 +144,11 @@ at::Tensor Supervised::Evaluate(const at::Tensor& input, const at::Tensor& targe
 absl::Status Supervised::Train(const at::Tensor& input, const at::Tensor& target,
                                const BatchIndex& index) {
   const Modes outer = CurrentModes();
-  group_.log_parameters |= outer.log_parameters || index.is_interval(options_.parameter_interval);
+  group_.log_parameters |= outer.log_parameters || index.is_interval(options_.parameters_every);
   const ModeScope modes(
       {.train = true,
        .optimize = outer.optimize && index.is_interval(options_.accumulate),
-       .log_activations = outer.log_activations || index.is_interval(options_.activation_interval),
+       .log_activations = outer.log_activations || index.is_interval(options_.activations_every),
        .log_parameters = group_.log_parameters});
   const int64_t samples = input.size(0);
   if (!options_.reduce) tracker_.Advance(samples);
@@ -175,7 +175,7 @@ absl::Status Supervised::Train(const at::Tensor& input, const at::Tensor& target
     loss.mul(static_cast<double>(samples) / group_.divisor).backward();
     group_.samples += samples;
   }
-  return index.is_interval(options_.write_interval) ? tracker_.Write() : absl::OkStatus();
+  return index.is_interval(options_.write_every) ? tracker_.Write() : absl::OkStatus();
 }
 
 absl::Status Supervised::FinishGroup(const at::Tensor& loss, int64_t samples) {

@@ -1,7 +1,7 @@
 // A ready step for a model, a loss and an optimizer.
 //
-//   auto step = Supervised::Create(tracker, model, torch::nn::CrossEntropyLoss(), {.accumulate =
-//   4}); if (!step.ok()) return step.status(); auto trainer = (*step)->MakeTrainer({.epochs = 10});
+//   ABSL_ASSIGN_OR_RETURN(auto step, Supervised::Create(tracker, model, loss, {.accumulate = 4}));
+//   auto trainer = step->MakeTrainer({.epochs = 10});
 //   trainer.SetTrainingData(*loader);
 //   return trainer.Run();
 #ifndef BATON_LOOP_SUPERVISED_H_
@@ -33,7 +33,7 @@
 
 namespace baton::loop {
 
-// Intervals count training batches, as `BatchIndex::is_interval` does.
+// The `_every` options count training batches, as `BatchIndex::is_interval` does.
 struct SupervisedOptions {
   // Default: CUDA if there is a GPU. The model and each batch are moved there.
   std::optional<c10::Device> device;
@@ -49,11 +49,11 @@ struct SupervisedOptions {
   // GPU this waits for the device once in each update.
   bool check_finite = true;
 
-  int64_t write_interval = 10;
+  int64_t write_every = 10;
   // For histograms of the model's outputs and, with `hooks`, of its layers'. Default: never.
-  int64_t activation_interval = 0;
+  int64_t activations_every = 0;
   // For histograms of parameters and gradients, taken at the next update. Default: never.
-  int64_t parameter_interval = 0;
+  int64_t parameters_every = 0;
   // Default: `model->hooks()`, if it has those.
   std::optional<module::Hooks> hooks;
 

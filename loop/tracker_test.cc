@@ -122,7 +122,7 @@ TEST_F(Tracked, TimesSectionsAndShowsProgress) {
 TEST_F(Tracked, ResumesRecordsAndRefusesASecondWriter) {
   EXPECT_THAT(Tracker::Create({.folder = folder_}), Fails("another run is writing"));
   ASSERT_OK(tracker_->Record("a", {{"n", 1}, {"text", "\""}}));
-  for (const int64_t step : Loop(*tracker_, {.count = 4, .write_interval = 1})) {
+  for (const int64_t step : Loop(*tracker_, {.count = 4, .write_every = 1})) {
     tracker_->Add("x", static_cast<double>(step));
   }
   Open(2);
@@ -134,7 +134,7 @@ TEST_F(Tracked, ResumesRecordsAndRefusesASecondWriter) {
 
 TEST_F(Tracked, LoopStridesFromTheCurrentStepAndWritesAtIntervals) {
   Open(100);
-  Loop loop(*tracker_, {.count = 5, .stride = 4, .write_interval = 10, .line_interval = 16});
+  Loop loop(*tracker_, {.count = 5, .stride = 4, .write_every = 10, .line_every = 16});
   for (const int64_t step : loop) {
     EXPECT_EQ(step, 104 + 4 * loop.index());
     tracker_->Add("x", static_cast<double>(step));
@@ -148,7 +148,7 @@ TEST_F(Tracked, LoopStridesFromTheCurrentStepAndWritesAtIntervals) {
 }
 
 TEST_F(Tracked, LoopFollowsABodyThatAdvancesAndWritesHoweverItEnds) {
-  Loop loop(*tracker_, {.count = 100, .stride = 0, .write_interval = 0});
+  Loop loop(*tracker_, {.count = 100, .stride = 0, .write_every = 0});
   for (const int64_t step : loop) {
     if (step >= 14) break;
     tracker_->Advance(7);
@@ -180,7 +180,7 @@ TEST_F(Tracked, LoopStopsForAnotherRanksSignal) {
     votes[0] += 1;
     return absl::OkStatus();
   };
-  Loop loop(*tracker_, {.count = 100, .reduce = other_rank, .stop_interval = 5});
+  Loop loop(*tracker_, {.count = 100, .reduce = other_rank, .stop_every = 5});
   for ([[maybe_unused]] const int64_t step : loop) continue;
   EXPECT_EQ(base::ExitCode(loop.status()), 130);
   EXPECT_EQ(tracker_->step(), 5);

@@ -21,9 +21,9 @@ std::string DataOf(Phase phase) {
 }
 
 absl::Status Check(const TrainerOptions& options) {
-  if (options.epochs < 0 || options.inner_iterations < 1 || options.stop_interval < 1) {
+  if (options.epochs < 0 || options.inner_iterations < 1 || options.stop_every < 1) {
     return absl::InvalidArgumentError(
-        "a trainer's epochs must be at least 0, and inner_iterations and stop_interval at least 1");
+        "a trainer's epochs must be at least 0, and inner_iterations and stop_every at least 1");
   }
   const TrainerPosition& start = options.start;
   if (start.epochs < 0 || start.iterations < 0 || start.iterations >= options.inner_iterations) {
@@ -211,7 +211,7 @@ absl::Status Epochs::EndEpoch() {
 
 absl::Status Epochs::StopIfAsked() {
   const int64_t done = position_.training_batches;
-  if (done % options_.stop_interval != 0 && done != PassOf(Phase::kTraining).total) {
+  if (done % options_.stop_every != 0 && done != PassOf(Phase::kTraining).total) {
     return absl::OkStatus();
   }
   return VoteToStop(*signals_, options_.reduce, tracker_.step());

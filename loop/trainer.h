@@ -74,7 +74,7 @@ struct TrainerOptions {
   // many training batches as the others. Validation then stops only at the end of a share.
   Reduce reduce;
   // The trainer stops only after training batches that are at this interval.
-  int64_t stop_interval = 1;
+  int64_t stop_every = 1;
 };
 
 namespace internal {

@@ -85,9 +85,9 @@ TEST_F(Training, InnerIterationsSeeEachBatchOnce) {
 
 TEST_F(Training, ResumesAfterASignalAtAnyBatch) {
   for (const int64_t inner : {1, 2, 7}) {
-    for (const int64_t stop_interval : {1, 3}) {
+    for (const int64_t stop_every : {1, 3}) {
       TrainerOptions options{
-          .epochs = 2, .inner_iterations = inner, .stop_interval = stop_interval};
+          .epochs = 2, .inner_iterations = inner, .stop_every = stop_every};
       signal_at_ = 0;
       ASSERT_OK(Run(5, 3, options));
       const std::string unbroken = std::exchange(log_, "");
@@ -95,8 +95,8 @@ TEST_F(Training, ResumesAfterASignalAtAnyBatch) {
         batches_ = 0;
         options.start = {};
         ASSERT_EQ(base::ExitCode(Run(5, 3, options)), 130);
-        EXPECT_TRUE(stop_interval > 1 || batches_ == signal_at_);
-        EXPECT_TRUE(position_.training_batches % stop_interval == 0 ||
+        EXPECT_TRUE(stop_every > 1 || batches_ == signal_at_);
+        EXPECT_TRUE(position_.training_batches % stop_every == 0 ||
                     position_.training_batches == 5);
         options.start = position_;
         ASSERT_OK(Run(5, 3, options));

@@ -47,7 +47,7 @@ Stack TwoBlocks() {
   Layers layers;
   for (const char* name : {"h.0", "h.1"})
     layers.Add(name, [] { return std::make_shared<Block>(); });
-  return Stack::Build(layers).value();
+  return Stack::Create(layers).value();
 }
 
 Hook Log(std::vector<std::string>& log, const std::string& what) {
@@ -93,7 +93,7 @@ TEST(HooksTest, AHookMayRemoveItselfAndAHandleMayOutliveTheModel) {
 
 TEST(HooksTest, AHookThatDrawsDoesNotChangeTheMask) {
   ASSERT_OK_AND_ASSIGN(const Stack stack,
-                       Stack::Build(Layers().Add("a", [] { return nn::Dropout(); })));
+                       Stack::Create(Layers().Add("a", [] { return nn::Dropout(); })));
   const Tensor plain = stack.Forward({.positional = {at::ones(99)}}, 1).positional[0];
   const HookHandle draw = stack.hooks().Before([](const std::string&, Values&) { at::rand(3); });
   const HookHandle negate = stack.hooks().After(Negate);

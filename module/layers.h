@@ -6,7 +6,7 @@
 //   layers.Add("head", [] { return torch::nn::Linear(64, 256); });
 //   layers.Tie("embed.weight", "head.weight");
 //
-// `Stack::Build` makes the modules. Mistakes in the list are reported there, or by `Validate`.
+// `Stack::Create` makes the modules. Mistakes in the list are reported there, or by `Validate`.
 #ifndef BATON_MODULE_LAYERS_H_
 #define BATON_MODULE_LAYERS_H_
 

@@ -60,7 +60,7 @@ std::vector<float> Numbers(const Values& values) {
 }
 
 Values Forward(const Layers& layers, Values values) {
-  return Stack::Build(layers).value().Forward(std::move(values));
+  return Stack::Create(layers).value().Forward(std::move(values));
 }
 
 absl::Status Error(const Layers& layers, const Values& values) {
@@ -119,7 +119,7 @@ TEST(LayersTest, FunctionsStandBeforeBetweenAndAfter) {
                      {.reads = {"one"}});
   layers.Add("b", Make<Minus>);
   layers.AddFunction("negate", [](Values& v) { v.positional[0] = -v.positional[0]; });
-  ASSERT_OK_AND_ASSIGN(const Stack stack, Stack::Build(layers));
+  ASSERT_OK_AND_ASSIGN(const Stack stack, Stack::Create(layers));
   EXPECT_EQ(layers.size(), 2);
   const Values middle = stack.ForwardLayer(0, {.positional = {Number(10)}});
   EXPECT_THAT(Numbers(middle), ElementsAre(9, 4));
@@ -203,7 +203,7 @@ TEST(SequentialTest, KeepsNamesWeightsAndGradients) {
   const Tensor expected = model->forward(x);
   const Tensor gradient = torch::autograd::grad({expected.sum()}, {shared->weight})[0];
 
-  ASSERT_OK_AND_ASSIGN(const Stack stack, Stack::Build(FromSequential(model), {.seed = 9}));
+  ASSERT_OK_AND_ASSIGN(const Stack stack, Stack::Create(FromSequential(model), {.seed = 9}));
   EXPECT_THAT(stack.parameters().keys(),
               ElementsAre("in.weight", "in.bias", "out.weight", "out.bias"));
   const Values out = stack.Forward({.positional = {x, Number(1)}});
@@ -212,7 +212,7 @@ TEST(SequentialTest, KeepsNamesWeightsAndGradients) {
   out.positional[0].sum().backward();
   EXPECT_TRUE(shared->weight.grad().equal(gradient));
 
-  ASSERT_OK_AND_ASSIGN(const Stack part, Stack::Build(FromSequential(model), {.only = {{2}}}));
+  ASSERT_OK_AND_ASSIGN(const Stack part, Stack::Create(FromSequential(model), {.only = {{2}}}));
   EXPECT_TRUE(part.parameters()["in.weight"].is_same(shared->weight));
 }
 

@@ -41,6 +41,6 @@ void internal::RunInNameScope(std::string_view name, absl::FunctionRef<void()> f
 
 std::string CurrentNameScope() { return current; }
 
-HookHandle AddNameScopes(Hooks& hooks) { return hooks.Around(internal::RunInNameScope); }
+HookHandle AddNameScopes(Hooks hooks) { return hooks.Around(internal::RunInNameScope); }
 
 }  // namespace baton::module

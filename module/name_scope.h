@@ -38,7 +38,7 @@ auto InNameScope(std::string_view name, Fn&& fn) {
 }
 
 // Runs each layer of `hooks` in a scope of its name.
-HookHandle AddNameScopes(Hooks& hooks);
+HookHandle AddNameScopes(Hooks hooks);
 
 }  // namespace baton::module
 

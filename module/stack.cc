@@ -108,7 +108,7 @@ void RunFunction(const std::function<void(Values&)>& function, const LayerOption
 Stack::Stack(Layers layers, c10::Device device)
     : layers_(std::move(layers)), device_(device), hooks_(LayerNames(layers_)) {}
 
-absl::StatusOr<Stack> Stack::Build(const Layers& layers, const StackOptions& options) {
+absl::StatusOr<Stack> Stack::Create(const Layers& layers, const StackOptions& options) {
   ABSL_RETURN_IF_ERROR(layers.Validate());
   std::vector<int> all(layers.size());
   std::iota(all.begin(), all.end(), 0);

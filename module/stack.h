@@ -1,6 +1,6 @@
 // Built layers: all of a list, or those that one rank holds.
 //
-//   ABSL_ASSIGN_OR_RETURN(auto stack, module::Stack::Build(layers, {.seed = 7}));
+//   ABSL_ASSIGN_OR_RETURN(auto stack, module::Stack::Create(layers, {.seed = 7}));
 //   at::Tensor logits = stack.Forward({.positional = {tokens}}).positional[0];
 #ifndef BATON_MODULE_STACK_H_
 #define BATON_MODULE_STACK_H_
@@ -34,7 +34,7 @@ struct StackOptions {
 
 class Stack {
  public:
-  static absl::StatusOr<Stack> Build(const Layers& layers, const StackOptions& options = {});
+  static absl::StatusOr<Stack> Create(const Layers& layers, const StackOptions& options = {});
 
   // Runs every built layer in order. With a `seed`, a layer's random draws depend on it and on the
   // layer's name alone. Throws an error that names the layer if a value is missing or it fails.

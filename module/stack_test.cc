@@ -23,9 +23,9 @@ Layers TiedModel() {
 }
 
 TEST(StackTest, WeightsDependOnTheSeedAndTheNameAlone) {
-  ASSERT_OK_AND_ASSIGN(const Stack whole, Stack::Build(TiedModel(), {.seed = 3}));
-  ASSERT_OK_AND_ASSIGN(const Stack part, Stack::Build(TiedModel(), {.seed = 3, .only = {{2, 3}}}));
-  ASSERT_OK_AND_ASSIGN(const Stack other, Stack::Build(TiedModel(), {.seed = 4}));
+  ASSERT_OK_AND_ASSIGN(const Stack whole, Stack::Create(TiedModel(), {.seed = 3}));
+  ASSERT_OK_AND_ASSIGN(const Stack part, Stack::Create(TiedModel(), {.seed = 3, .only = {{2, 3}}}));
+  ASSERT_OK_AND_ASSIGN(const Stack other, Stack::Create(TiedModel(), {.seed = 4}));
 
   EXPECT_THAT(part.parameters().keys(), ElementsAre("h.1.weight", "h.1.bias", "embed.weight"));
   for (const auto& item : part.parameters()) {
@@ -37,7 +37,7 @@ TEST(StackTest, WeightsDependOnTheSeedAndTheNameAlone) {
 }
 
 TEST(StackTest, ATiedParameterGetsBothGradients) {
-  ASSERT_OK_AND_ASSIGN(const Stack stack, Stack::Build(TiedModel()));
+  ASSERT_OK_AND_ASSIGN(const Stack stack, Stack::Create(TiedModel()));
   const at::Tensor tokens = at::arange(5, at::kLong);
   stack.Forward({.positional = {tokens}}).positional[0].square().sum().backward();
 
@@ -53,7 +53,7 @@ TEST(StackTest, RandomDrawsDependOnTheSeedAndTheLayer) {
   Layers layers;
   layers.Add("a", [] { return torch::nn::Dropout(0.5); });
   layers.Add("b", [] { return torch::nn::Dropout(0.5); });
-  ASSERT_OK_AND_ASSIGN(const Stack stack, Stack::Build(layers));
+  ASSERT_OK_AND_ASSIGN(const Stack stack, Stack::Create(layers));
   const auto draw = [&](int layer, uint64_t seed) {
     return stack.ForwardLayer(layer, {.positional = {at::ones(99)}}, seed).positional[0];
   };
@@ -64,12 +64,12 @@ TEST(StackTest, RandomDrawsDependOnTheSeedAndTheLayer) {
 
 TEST(StackTest, MistakesAreNamed) {
   const auto linear = [] { return torch::nn::Linear(4, 4); };
-  EXPECT_THAT(Stack::Build({}), Fails("no layers"));
-  EXPECT_THAT(Stack::Build(TiedModel().Add("h.0", linear)), Fails("two layers are named 'h.0'"));
-  EXPECT_THAT(Stack::Build(TiedModel().Tie("x.weight", "h.0.weight")), Fails("'x.weight'"));
-  EXPECT_THAT(Stack::Build(TiedModel().Tie("h.0.weight", "h.1.wait")), Fails("h.1.weight"));
-  EXPECT_THAT(Stack::Build(TiedModel().Tie("h.0.weight", "h.1.bias")), Fails("[4, 4]"));
-  EXPECT_THAT(Stack::Build(TiedModel().Add("bad", [] { return torch::nn::Linear(-1, 4); })),
+  EXPECT_THAT(Stack::Create({}), Fails("no layers"));
+  EXPECT_THAT(Stack::Create(TiedModel().Add("h.0", linear)), Fails("two layers are named 'h.0'"));
+  EXPECT_THAT(Stack::Create(TiedModel().Tie("x.weight", "h.0.weight")), Fails("'x.weight'"));
+  EXPECT_THAT(Stack::Create(TiedModel().Tie("h.0.weight", "h.1.wait")), Fails("h.1.weight"));
+  EXPECT_THAT(Stack::Create(TiedModel().Tie("h.0.weight", "h.1.bias")), Fails("[4, 4]"));
+  EXPECT_THAT(Stack::Create(TiedModel().Add("bad", [] { return torch::nn::Linear(-1, 4); })),
               Fails("layer 'bad'"));
 }
 

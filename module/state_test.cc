@@ -40,7 +40,7 @@ struct Net : nn::Module {
 Stack TwoNets(std::optional<std::vector<int>> only = std::nullopt) {
   Layers layers;
   for (const char* name : {"a", "b"}) layers.Add(name, [] { return std::make_shared<Net>(); });
-  return Stack::Build(layers.Tie("a.fc.weight", "b.fc.weight"), {.only = std::move(only)}).value();
+  return Stack::Create(layers.Tie("a.fc.weight", "b.fc.weight"), {.only = std::move(only)}).value();
 }
 
 TEST(StateTest, TheVisitorAgreesWithLibTorch) {

@@ -15,15 +15,15 @@
 namespace baton::partition {
 
 absl::StatusOr<Partition> BalancedWithin(const Profile& profile, const Schedule& schedule,
-                                         int64_t cap) {
+                                         int64_t memory_cap) {
   ABSL_RETURN_IF_ERROR(Validate(profile));
   ABSL_RETURN_IF_ERROR(Validate(schedule));
   const internal::CostModel model(profile);
   const internal::Footprint footprint(model, schedule);
   ABSL_ASSIGN_OR_RETURN(const Partition leanest, footprint.Leanest());
   const int64_t least = internal::ToBytes(footprint.Of(leanest).bytes);
-  if (least > cap) return internal::OverCap(cap, least);
-  return footprint.Within(static_cast<double>(cap), leanest);
+  if (least > memory_cap) return internal::OverCap(memory_cap, least);
+  return footprint.Within(static_cast<double>(memory_cap), leanest);
 }
 
 absl::StatusOr<std::vector<StageCost>> StageCosts(const Profile& profile,

@@ -61,7 +61,7 @@ TEST(BalancedWithin, GivesEarlyRanksFewerLayersUnder1F1B) {
   // enough.
   const Profile profile = {
       .layers = std::vector<LayerProfile>(1200, {.forward = 1, .activation_bytes = 1})};
-  EXPECT_EQ(BalancedWithin(profile, *OneFOneB(8, 8), 840).value(),
+  EXPECT_EQ(BalancedWithin(profile, *MakeSchedule(ScheduleKind::kOneFOneB, 8, 8), 840).value(),
             FromSizes({105, 120, 140, 167, 167, 167, 167, 167}, 1200).value());
 }
 
@@ -74,8 +74,8 @@ TEST(StageCosts, CountsATiedWeightOnceOnARank) {
   };
   EXPECT_THAT(peaks(ScheduleKind::kZbV), ::testing::ElementsAre(102, 2));
   EXPECT_THAT(peaks(ScheduleKind::kInterleaved), ::testing::ElementsAre(102, 102));
-  EXPECT_THAT(StageCosts(profile, {{0, 9}}, *OneFOneB(1, 1)), Fails("holds 9 layers"));
-  EXPECT_THAT(StageCosts(profile, {{0, 4}}, *OneFOneB(2, 1)), Fails("has 1 stages"));
+  EXPECT_THAT(StageCosts(profile, {{0, 9}}, *MakeSchedule(ScheduleKind::kOneFOneB, 1, 1)), Fails("holds 9 layers"));
+  EXPECT_THAT(StageCosts(profile, {{0, 4}}, *MakeSchedule(ScheduleKind::kOneFOneB, 2, 1)), Fails("has 1 stages"));
 }
 
 }  // namespace

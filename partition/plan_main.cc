@@ -228,7 +228,7 @@ absl::Status Show(const Schedule& schedule, const Simulation& run, const Json& j
     std::cout << all << "\n";
     return absl::OkStatus();
   }
-  TextOptions options;
+  TimelineOptions options;
   if (winsize size{}; ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0) {
     options = {.width = std::max(20, size.ws_col - 12),
                .color = std::getenv("NO_COLOR") == nullptr};

@@ -2,7 +2,7 @@
 //
 //   Profile profile;
 //   profile.layers.push_back({.name = "h.0", .forward = 0.010, .input = 0.011, .weight = 0.009});
-//   absl::Status status = base::WriteFile("profile.json", ToJson(profile));
+//   std::ofstream("profile.json") << ToJson(profile);
 #ifndef BATON_PARTITION_PROFILE_H_
 #define BATON_PARTITION_PROFILE_H_
 

@@ -229,10 +229,6 @@ std::vector<int> PeakInFlight(const Schedule& schedule) {
   return peaks;
 }
 
-absl::StatusOr<Schedule> OneFOneB(int ranks, int microbatches) {
-  return MakeSchedule(ScheduleKind::kOneFOneB, ranks, microbatches);
-}
-
 Schedule ForwardOnly(std::vector<int> stage_ranks, int microbatches) {
   Schedule schedule{std::max(microbatches, 0), std::move(stage_ranks), {}};
   if (schedule.stage_ranks.empty()) return schedule;

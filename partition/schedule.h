@@ -1,6 +1,6 @@
 // Pipeline schedules as data: what each rank does in a step, in order.
 //
-//   absl::StatusOr<Schedule> schedule = OneFOneB(/*ranks=*/2, /*microbatches=*/3);
+//   auto schedule = MakeSchedule(ScheduleKind::kOneFOneB, /*ranks=*/2, /*microbatches=*/3);
 //   absl::StrJoin(schedule->actions[0], ",");  // "0F0,0F1,0B0,0F2,0B1,0B2"
 #ifndef BATON_PARTITION_SCHEDULE_H_
 #define BATON_PARTITION_SCHEDULE_H_
@@ -53,7 +53,7 @@ struct Schedule {
 
 enum class ScheduleKind {
   kGPipe,        // "gpipe": every forward pass, then every backward pass. Any chunks.
-  kOneFOneB,     // "1f1b": see `OneFOneB`.
+  kOneFOneB,     // "1f1b": one chunk; rank r holds at most `ranks - r` microbatches at once.
   kInterleaved,  // "interleaved": 1F1B over any chunks, placed round-robin.
   kZbH1,         // "zb_h1": 1F1B with W put off to fill bubbles, in the same peak memory.
   kZbH2,         // "zb_h2": more forward passes up front as well, in twice the memory.
@@ -86,11 +86,6 @@ absl::StatusOr<Schedule> MakeSchedule(ScheduleKind kind, int ranks, int microbat
 // until W under split backward. That is 1 in a forward-only schedule.
 // Precondition: `schedule` passes `Validate` (validator.h).
 std::vector<int> PeakInFlight(const Schedule& schedule);
-
-// One stage on each rank, which alternates forward and backward passes once the pipeline is full,
-// so that rank r holds the activations of at most `ranks - r` microbatches. Both counts must be
-// positive, and their product at most 2^24.
-absl::StatusOr<Schedule> OneFOneB(int ranks, int microbatches);
 
 // Forward passes alone, for evaluation, on any placement of stages, such as another schedule's
 // `stage_ranks`. Precondition: no rank is negative.

@@ -48,16 +48,16 @@ TEST(Action, PrintsAsPyTorchDoes) {
   EXPECT_EQ(::testing::PrintToString(actions[0]), "2F3");
 }
 
-TEST(OneFOneB, Alternates) {
-  ASSERT_OK_AND_ASSIGN(const Schedule schedule, OneFOneB(2, 3));
+TEST(OneFOneBTest, Alternates) {
+  ASSERT_OK_AND_ASSIGN(const Schedule schedule, MakeSchedule(ScheduleKind::kOneFOneB, 2, 3));
   EXPECT_EQ(absl::StrJoin(schedule.actions[0], ","), "0F0,0F1,0B0,0F2,0B1,0B2");
   EXPECT_EQ(absl::StrJoin(schedule.actions[1], ","), "1F0,1B0,1F1,1B1,1F2,1B2");
 }
 
-TEST(OneFOneB, HasTheKnownLengthAndMemory) {
+TEST(OneFOneBTest, HasTheKnownLengthAndMemory) {
   for (int ranks = 1; ranks <= 6; ++ranks) {
     for (int microbatches = 1; microbatches <= 10; ++microbatches) {
-      ASSERT_OK_AND_ASSIGN(const Schedule schedule, OneFOneB(ranks, microbatches));
+      ASSERT_OK_AND_ASSIGN(const Schedule schedule, MakeSchedule(ScheduleKind::kOneFOneB, ranks, microbatches));
       EXPECT_EQ(Ticks(schedule), 2 * (microbatches + ranks - 1));
       for (int rank = 0; rank < ranks; ++rank) {
         EXPECT_EQ(std::ssize(schedule.actions[rank]), 2 * microbatches);
@@ -72,10 +72,10 @@ TEST(OneFOneB, HasTheKnownLengthAndMemory) {
   }
 }
 
-TEST(OneFOneB, RefusesBadCounts) {
-  EXPECT_THAT(OneFOneB(0, 1), Fails("at least one rank"));
-  EXPECT_THAT(OneFOneB(2, -1), Fails("one microbatch"));
-  EXPECT_THAT(OneFOneB(1 << 30, 1 << 30), Fails("too long"));
+TEST(OneFOneBTest, RefusesBadCounts) {
+  EXPECT_THAT(MakeSchedule(ScheduleKind::kOneFOneB, 0, 1), Fails("at least one rank"));
+  EXPECT_THAT(MakeSchedule(ScheduleKind::kOneFOneB, 2, -1), Fails("one microbatch"));
+  EXPECT_THAT(MakeSchedule(ScheduleKind::kOneFOneB, 1 << 30, 1 << 30), Fails("too long"));
 }
 
 TEST(MakeSchedule, IsValidForEveryCount) {

@@ -1,7 +1,6 @@
 // Building a zero-bubble schedule for measured times, under a memory cap.
 //
-//   absl::StatusOr<Schedule> schedule = SearchSchedule(costs, {.microbatches = 32, .memory_cap =
-//   cap});
+//   auto schedule = SearchSchedule(costs, {.microbatches = 32, .memory_cap = bytes});
 #ifndef BATON_PARTITION_SEARCH_H_
 #define BATON_PARTITION_SEARCH_H_
 

@@ -1,7 +1,8 @@
 // Predicting how long a schedule takes and how much memory it holds.
 //
 //   const std::vector<StageCost> costs(4, {.forward = 1, .input = 1, .weight = 1});
-//   absl::StatusOr<Simulation> run = Simulate(*OneFOneB(4, 8), costs);  // makespan 33
+//   const Schedule schedule = *MakeSchedule(ScheduleKind::kOneFOneB, 4, 8);
+//   absl::StatusOr<Simulation> run = Simulate(schedule, costs);  // Its makespan is 33.
 //
 // Every action starts once its rank is free and its input has arrived. Transfers overlap with
 // computing and with each other. timeline.h draws the result.

@@ -78,12 +78,12 @@ TEST(Simulate, ChargesTransfersOnlyBetweenRanks) {
 
 TEST(Simulate, ChargesTheOverheadOnlyToSplitBackward) {
   const StageCost cost = {.forward = 1, .input = 2, .weight = 4, .split_overhead = 8};
-  EXPECT_EQ(Simulate(*OneFOneB(1, 1), {cost})->makespan, 7);
+  EXPECT_EQ(Simulate(*MakeSchedule(ScheduleKind::kOneFOneB, 1, 1), {cost})->makespan, 7);
   EXPECT_EQ(Simulate(*MakeSchedule(ScheduleKind::kZbH1, 1, 1), {cost})->makespan, 15);
 }
 
 TEST(Simulate, RefusesBadCosts) {
-  const Schedule schedule = *OneFOneB(1, 4);
+  const Schedule schedule = *MakeSchedule(ScheduleKind::kOneFOneB, 1, 4);
   EXPECT_THAT(Simulate(schedule, {}), Fails("costs for 0"));
   EXPECT_THAT(Simulate(schedule, {{.input = -1}}), Fails("stage 0 has the time -1"));
   EXPECT_THAT(Simulate(schedule, {{.transfer = std::numeric_limits<double>::quiet_NaN()}}),

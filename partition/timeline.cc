@@ -62,7 +62,7 @@ double Columns(const Simulation& simulation, int width) {
 
 }  // namespace
 
-std::string TimelineText(const Simulation& simulation, const TextOptions& options) {
+std::string TimelineText(const Simulation& simulation, const TimelineOptions& options) {
   const double columns = Columns(simulation, std::max(options.width, 1));
   const auto column = [&](double time) {
     return static_cast<size_t>(std::lround(Position(simulation, time, columns)));

@@ -10,7 +10,7 @@
 
 namespace baton::partition {
 
-struct TextOptions {
+struct TimelineOptions {
   // The most columns for the actions, at least 1.
   int width = 100;
   // Whether to color the passes with ANSI escapes.
@@ -19,7 +19,7 @@ struct TextOptions {
 
 // Each action is its pass's letter, then its microbatch if there is room. Odd chunks are in lower
 // case, and idle time is dots. Where actions are narrower than a column, one stands for them all.
-std::string TimelineText(const Simulation& simulation, const TextOptions& options = {});
+std::string TimelineText(const Simulation& simulation, const TimelineOptions& options = {});
 
 // A standalone SVG image.
 std::string TimelineSvg(const Simulation& simulation);

@@ -15,7 +15,7 @@ absl::StatusOr<Value> MapKeys(const Value& state, const KeyMap& keys) {
   return base::Catching([&]() -> absl::StatusOr<Value> {
     const auto transform = std::make_shared<const KeyMap::Transform>(keys.on_save);
     Value mapped = Value::Dict();
-    for (const NamedTensor& named : Flatten(state)) {
+    for (const FlatTensor& named : Flatten(state)) {
       const std::string key = keys.key ? keys.key(named.name) : named.name;
       if (keys.key && key.empty()) continue;
       ABSL_ASSIGN_OR_RETURN(LazyTensor tensor,

@@ -46,6 +46,7 @@ class LazyTensor {
  public:
   // Refers to `tensor`, which must be defined, without copying it. Reads return copies.
   explicit LazyTensor(const at::Tensor& tensor);
+  // For Baton's readers, as is `spec`.
   explicit LazyTensor(std::shared_ptr<const internal::TensorSpec> spec) : spec_(std::move(spec)) {}
 
   at::ScalarType dtype() const;

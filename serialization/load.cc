@@ -55,7 +55,7 @@ class Planner {
       : keys_(keys),
         transform_(std::make_shared<const KeyMap::Transform>(keys.on_load)),
         saved_(Flatten(source)) {
-    for (const NamedTensor& named : saved_) {
+    for (const FlatTensor& named : saved_) {
       const auto [entry, fresh] = sources_.try_emplace(named.name, Source{&named.tensor});
       entry->second.ambiguous = !fresh;
     }
@@ -103,7 +103,7 @@ class Planner {
       };
       if (std::ranges::none_of(GroupOf(tensor), tied)) plan_.report.missing.push_back(key);
     }
-    for (const NamedTensor& named : saved_) {
+    for (const FlatTensor& named : saved_) {
       if (sources_.at(named.name).used || (keys_.ignore && keys_.ignore(named.name))) continue;
       plan_.report.unexpected.push_back(named.name);
     }
@@ -126,7 +126,7 @@ class Planner {
 
   const KeyMap& keys_;
   std::shared_ptr<const KeyMap::Transform> transform_;
-  std::vector<NamedTensor> saved_;
+  std::vector<FlatTensor> saved_;
   absl::flat_hash_map<std::string_view, Source> sources_;
   absl::flat_hash_map<const void*, size_t> group_indices_;
   std::vector<std::pair<std::string, at::Tensor>> absent_;

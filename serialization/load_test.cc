@@ -49,7 +49,7 @@ struct Net : torch::nn::Module {
 
 std::vector<std::string> Names(const Value& state) {
   std::vector<std::string> names;
-  for (const NamedTensor& named : Flatten(state)) names.push_back(named.name);
+  for (const FlatTensor& named : Flatten(state)) names.push_back(named.name);
   return names;
 }
 

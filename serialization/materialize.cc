@@ -81,7 +81,7 @@ absl::StatusOr<std::vector<at::Tensor>> ReadAllTensors(const std::vector<LazyTen
 
 std::vector<LazyTensor> TensorsOf(const Value& root) {
   std::vector<LazyTensor> tensors;
-  for (NamedTensor& named : Flatten(root)) tensors.push_back(std::move(named.tensor));
+  for (FlatTensor& named : Flatten(root)) tensors.push_back(std::move(named.tensor));
   return tensors;
 }
 

@@ -71,11 +71,11 @@ absl::Status Verify(const std::filesystem::path& path, const OpenOptions& option
   internal::Context context = {options, &sources};
   context.options.check_crc = true;
   ABSL_ASSIGN_OR_RETURN(const Value root, OpenCatching(path, context));
-  const std::vector<NamedTensor> tensors = Flatten(root);
+  const std::vector<FlatTensor> tensors = Flatten(root);
   std::vector<const internal::Chunk*> chunks;
   int64_t total = 0;
   for (const internal::SourcePtr& source : sources) total += source->size();
-  for (const NamedTensor& named : tensors) {
+  for (const FlatTensor& named : tensors) {
     if (const auto* chunked = std::get_if<internal::Chunked>(&named.tensor.spec().data)) {
       for (const auto& chunk : *chunked->chunks) {
         chunks.push_back(chunk.get());

@@ -2,7 +2,7 @@
 //
 //   absl::StatusOr<Value> checkpoint = Open("epoch=3.ckpt");
 //   if (!checkpoint.ok()) return checkpoint.status();
-//   for (const NamedTensor& named : Flatten(*checkpoint)) std::cout << named.name << named.tensor;
+//   for (const FlatTensor& named : Flatten(*checkpoint)) std::cout << named.name << named.tensor;
 #ifndef BATON_SERIALIZATION_OPEN_H_
 #define BATON_SERIALIZATION_OPEN_H_
 

@@ -44,7 +44,7 @@ absl::Status CheckPresent(const Value& source, const StateMap& destination,
 absl::Status Restore(Value& source, StateMap& destination, const RestoreOptions& options) {
   if (!source.is_dict()) {
     return absl::InvalidArgumentError(
-        absl::StrCat("the saved state is of type ", KindName(source.kind()), ", not a dict"));
+        absl::StrCat("the saved state is of type ", ToString(source.kind()), ", not a dict"));
   }
   ABSL_RETURN_IF_ERROR(CheckObjects(destination));
   if (options.strict) ABSL_RETURN_IF_ERROR(CheckPresent(source, destination, options));

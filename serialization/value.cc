@@ -79,7 +79,7 @@ void VisitChildren(const Value& parent, Visit&& visit) {
   for (const Value& item : parent.items()) visit(Value(index++), item);
 }
 
-void FlattenInto(const Value& value, std::vector<Value>& path, std::vector<NamedTensor>& out) {
+void FlattenInto(const Value& value, std::vector<Value>& path, std::vector<FlatTensor>& out) {
   if (value.is_tensor()) {
     std::string name;
     for (const Value& key : path) {
@@ -175,7 +175,7 @@ Value Value::Object(InertObject object) {
 void Value::Require(bool ok, std::string_view wanted) const {
   if (ok) return;
   throw std::invalid_argument(
-      absl::StrCat("expected ", wanted, ", but found the ", KindName(kind_), " ", ToString(60)));
+      absl::StrCat("expected ", wanted, ", but found the ", serialization::ToString(kind_), " ", ToString(60)));
 }
 
 bool Value::as_bool() const {
@@ -337,8 +337,8 @@ bool operator==(const Value& a, const Value& b) {
   return std::ranges::equal(a.items(), b.items()) && std::ranges::equal(a.entries(), b.entries());
 }
 
-std::vector<NamedTensor> Flatten(const Value& root) {
-  std::vector<NamedTensor> out;
+std::vector<FlatTensor> Flatten(const Value& root) {
+  std::vector<FlatTensor> out;
   std::vector<Value> path;
   FlattenInto(root, path, out);
   return out;

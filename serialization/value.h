@@ -3,7 +3,7 @@
 //   Value state = Value::Dict({{"step", 7}, {"betas", Value::Tuple({0.9, 0.999})}});
 //   state.Set("weight", at::ones({2, 3}));
 //   if (const Value* step = state.Find("step"); step && step->is_int()) Resume(step->as_int());
-//   for (const NamedTensor& named : Flatten(state)) std::cout << named.name << named.tensor;
+//   for (const FlatTensor& named : Flatten(state)) std::cout << named.name << named.tensor;
 //
 // Copies are cheap and independent: they share their contents until one is changed. Const methods
 // are safe from many threads.
@@ -165,12 +165,12 @@ inline std::ostream& operator<<(std::ostream& out, const Value& value) {
 }
 
 // "dict", "tensor".
-std::string_view KindName(Value::Kind kind);
+std::string_view ToString(Value::Kind kind);
 
 // A key as part of a dotted name: a string as it is, and anything else as Python prints it.
 std::string KeyName(const Value& key);
 
-struct NamedTensor {
+struct FlatTensor {
   std::string name;         // The `KeyName`s of `path`, joined with dots.
   std::vector<Value> path;  // For `FindPath`.
   LazyTensor tensor;
@@ -178,7 +178,7 @@ struct NamedTensor {
 
 // Every tensor and numeric NumPy array under `root`, in order, those inside objects too. A tensor
 // that stands in two places is listed twice.
-std::vector<NamedTensor> Flatten(const Value& root);
+std::vector<FlatTensor> Flatten(const Value& root);
 
 }  // namespace baton::serialization
 

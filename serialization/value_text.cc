@@ -121,7 +121,7 @@ std::string Value::ToString(size_t max_length) const {
   return std::move(printer).Finish();
 }
 
-std::string_view KindName(Value::Kind kind) {
+std::string_view ToString(Value::Kind kind) {
   static constexpr std::string_view kNames[] = {"None", "bool",  "int",    "big int", "float",
                                                 "str",  "bytes", "global", "list",    "tuple",
                                                 "set",  "dict",  "tensor", "object"};

@@ -13,14 +13,14 @@ namespace baton::checkpoint {
 namespace {
 
 void TwentyTinyOps(benchmark::State& state) {
-  const Options options = {.mode = kModes[state.range(0)]};
+  const RecomputeOptions options = {.mode = kModes[state.range(0)]};
   const at::Tensor w = at::ones({4, 4}).requires_grad_();
   const auto fn = [w](at::Tensor x) {
     for (int i = 0; i < 10; ++i) x = x.mm(w).sin();
     return x.sum();
   };
   for (auto unused : state) RecomputeWith(options, fn, w).backward();
-  state.SetLabel(std::string(ModeName(options.mode)));
+  state.SetLabel(std::string(ToString(options.mode)));
 }
 BENCHMARK(TwentyTinyOps)->DenseRange(0, 2)->Unit(benchmark::kMicrosecond);
 
@@ -28,7 +28,7 @@ void PlanLayers(benchmark::State& state) {
   std::vector<LayerCosts> layers(state.range(0));
   for (int i = 0; i < std::ssize(layers); ++i) {
     const int64_t unit = 1000 + 100 * (i % 4);
-    layers[i] = {.keep = {0, 16 * unit},
+    layers[i] = {.none = {0, 16 * unit},
                  .selective = {1 + 0.01 * (i % 7), 9 * unit},
                  .full = {10 + 0.1 * (i % 5), unit}};
   }

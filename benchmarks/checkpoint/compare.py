@@ -28,7 +28,7 @@ class Point:
     def label(self) -> str:
         if self.setting.startswith("0."):
             return f"budget {float(self.setting):.0%}"
-        return "none" if self.setting == "keep" else self.setting
+        return self.setting
 
 
 def run(command: list[str], extra: dict[str, str] | None = None) -> list[Point]:
@@ -132,7 +132,7 @@ def main() -> None:
     if flags.no_resident:
         return
     deep = [sweep, "--layers=24", "--width=128", "--context=256", "--microbatch=16", "--repeats=2"]
-    none, full = (run([*deep, f"--settings={s}"])[0].process_peak_bytes for s in ("keep", "full"))
+    none, full = (run([*deep, f"--settings={s}"])[0].process_peak_bytes for s in ("none", "full"))
     print(
         f"Peak resident memory, 24 layers of width 128, 16 x 256 tokens: {none / _MIB:.0f} MiB, "
         f"and {full / _MIB:.0f} MiB ({full / none:.0%}) with full recomputation"

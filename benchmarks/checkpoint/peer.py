@@ -64,7 +64,7 @@ def main() -> None:
         return gpt.cross_entropy(x, targets)
 
     settings = {
-        "keep": functools.partial(forward, _FULL, 0),
+        "none": functools.partial(forward, _FULL, 0),
         "selective": functools.partial(forward, _SELECTIVE, flags.layers),
         "full": functools.partial(forward, _FULL, flags.layers),
     }

@@ -35,7 +35,7 @@ ABSL_FLAG(int, microbatch, 2, "Sequences.");
 ABSL_FLAG(int, threads, 2, "Intra-op threads.");
 ABSL_FLAG(int, repeats, 3, "Timed passes of each setting, of which the fastest counts.");
 ABSL_FLAG(std::vector<std::string>, settings,
-          std::vector<std::string>({"keep", "selective", "full", "0.75", "0.5", "0.3"}),
+          std::vector<std::string>({"none", "selective", "full", "0.75", "0.5", "0.3"}),
           "Modes for every layer, or budgets as fractions of what keeping everything saves.");
 
 namespace baton::checkpoint {
@@ -73,11 +73,11 @@ LayerCosts Measure(const module::Stack& stack, int layer, const Values& input) {
       costs[mode] = {std::min(costs[mode].seconds, seconds), counter.bytes()};
     }
   }
-  const double plain = costs.keep.seconds;
+  const double plain = costs.none.seconds;
   // Noise must not make recomputing look free, or the planner would recompute every layer.
   for (const Mode mode : kModes) {
     costs[mode].seconds =
-        mode == Mode::kKeep ? 0 : std::max(plain / 100, costs[mode].seconds - plain);
+        mode == Mode::kNone ? 0 : std::max(plain / 100, costs[mode].seconds - plain);
   }
   return costs;
 }
@@ -97,14 +97,14 @@ absl::StatusOr<std::vector<Mode>> Choose(const std::string& setting, const modul
                                          const Values& batch, std::vector<LayerCosts>& costs) {
   const int layers = stack.layers().size();
   for (const Mode mode : kModes) {
-    if (setting == ModeName(mode)) return std::vector(layers, mode);
+    if (setting == ToString(mode)) return std::vector(layers, mode);
   }
   double fraction = 0;
   if (!absl::SimpleAtod(setting, &fraction) || !(fraction > 0 && fraction <= 1)) {
-    return absl::InvalidArgumentError("--settings takes keep, selective, full and fractions to 1");
+    return absl::InvalidArgumentError("--settings takes none, selective, full and fractions to 1");
   }
   if (costs.empty()) costs = MeasureAll(stack, batch);
-  ABSL_ASSIGN_OR_RETURN(const Plan all, EvaluatePlan(costs, std::vector(layers, Mode::kKeep)));
+  ABSL_ASSIGN_OR_RETURN(const Plan all, EvaluatePlan(costs, std::vector(layers, Mode::kNone)));
   const auto budget = static_cast<int64_t>(fraction * static_cast<double>(all.peak_bytes));
   ABSL_ASSIGN_OR_RETURN(const Plan plan, PlanRecomputation(costs, budget));
   return plan.modes;
@@ -117,7 +117,7 @@ absl::Status Sweep() {
                               .width = absl::GetFlag(FLAGS_width),
                               .heads = absl::GetFlag(FLAGS_width) / 64,
                               .positions = absl::GetFlag(FLAGS_context)};
-  ABSL_ASSIGN_OR_RETURN(const auto stack, module::Stack::Build(gpt::MakeLayers(config)));
+  ABSL_ASSIGN_OR_RETURN(const auto stack, module::Stack::Create(gpt::MakeLayers(config)));
   std::vector<std::unique_ptr<module::GradientSink>> sinks;
   for (const auto& item : stack.parameters()) {
     sinks.push_back(std::make_unique<module::GradientSink>(*item));

@@ -40,10 +40,10 @@ class Tracked : public benchmark::Fixture {
     tracker_->Add("tokens", 4096);
   }
 
-  void RunLoop(benchmark::State& state, int64_t write_interval, bool add) {
+  void RunLoop(benchmark::State& state, int64_t write_every, bool add) {
     const Namespace names(*tracker_, "train");
     while (state.KeepRunningBatch(state.max_iterations)) {
-      Loop loop(*tracker_, {.count = state.max_iterations, .write_interval = write_interval});
+      Loop loop(*tracker_, {.count = state.max_iterations, .write_every = write_every});
       for (int64_t step : loop) {
         benchmark::DoNotOptimize(step);
         if (add) AddThreeScalars();

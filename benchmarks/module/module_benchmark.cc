@@ -30,7 +30,7 @@ template <typename MakeLayer>
 Stack Repeat(int64_t count, MakeLayer make) {
   Layers layers;
   for (int i = 0; i < count; ++i) layers.Add(absl::StrCat("h.", i), make);
-  return Stack::Build(layers).value();
+  return Stack::Create(layers).value();
 }
 
 torch::nn::Identity Identity() { return {}; }
@@ -75,7 +75,7 @@ void ListWithSkips(benchmark::State& state) {
     layers.Add(absl::StrCat("up.", i), [] { return std::make_shared<Up>(); },
                {.reads = {absl::StrCat(i)}});
   }
-  TimeForward(state, Stack::Build(layers).value());
+  TimeForward(state, Stack::Create(layers).value());
 }
 BENCHMARK(ListWithSkips)->Arg(16)->Arg(4096);
 

@@ -43,7 +43,7 @@ absl::StatusOr<double> BestSeconds(const Work& work) {
 absl::StatusOr<double> LoadSeconds(const std::string& path) {
   ABSL_ASSIGN_OR_RETURN(const Value listing, Open(path));
   module::NamedTensors into;
-  for (const NamedTensor& named : Flatten(listing)) {
+  for (const FlatTensor& named : Flatten(listing)) {
     into.insert(named.name, at::zeros(named.tensor.shape(), named.tensor.dtype()));
   }
   return BestSeconds([&]() -> absl::StatusOr<Value> {

@@ -36,7 +36,7 @@ bool IsDenseTensor(const c10::IValue& value) {
 
 }  // namespace
 
-void KeptOutputs::Record(const OpCall& call, size_t position, const Options& options,
+void KeptOutputs::Record(const OpCall& call, size_t position, const RecomputeOptions& options,
                          const GeneratorStates& generators, absl::FunctionRef<void()> run) {
   const std::string& name = call.schema.name();
   const bool functional = !call.schema.hasAnyAliasInfo();

@@ -27,7 +27,7 @@ namespace baton::checkpoint::internal {
 class KeptOutputs {
  public:
   // During the first pass.
-  void Record(const OpCall& call, size_t position, const Options& options,
+  void Record(const OpCall& call, size_t position, const RecomputeOptions& options,
               const GeneratorStates& generators, absl::FunctionRef<void()> run);
   void OnSave(const at::Tensor& tensor);
   // Ends the first pass and hands the outputs to `saver`. The recomputation will stop before any op

@@ -100,7 +100,7 @@ struct Region {
     throw std::runtime_error(c10::str("recomputing ", what, ": ", parts...));
   }
 
-  Options options;
+  RecomputeOptions options;
   // The engine has a thread for each device. Freeing a tensor can free a node, and so come back.
   std::recursive_mutex mutex;
   std::vector<Slot> slots;
@@ -294,7 +294,7 @@ void Finish(Region& region, const std::vector<at::Tensor>& inputs, Saver* saver)
 
 }  // namespace
 
-void RunRegion(const Options& options, const std::vector<at::Tensor>& inputs,
+void RunRegion(const RecomputeOptions& options, const std::vector<at::Tensor>& inputs,
                absl::FunctionRef<void()> first,
                std::function<void(const std::vector<at::Tensor>&)> again) {
   if (!c10::GradMode::is_enabled()) {
@@ -303,7 +303,7 @@ void RunRegion(const Options& options, const std::vector<at::Tensor>& inputs,
     autocast.WithoutCache().Apply();
     return first();
   }
-  if (options.mode == Mode::kKeep) return first();
+  if (options.mode == Mode::kNone) return first();
 
   const auto region = std::make_shared<Region>();
   region->options = options;

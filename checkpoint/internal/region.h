@@ -14,7 +14,7 @@ namespace baton::checkpoint::internal {
 
 // Calls `first`, which uses `inputs`, and drops what it saves for backward. When backward asks for
 // any of that, calls `again` with stand-ins for `inputs`, and takes what that saves instead.
-void RunRegion(const Options& options, const std::vector<at::Tensor>& inputs,
+void RunRegion(const RecomputeOptions& options, const std::vector<at::Tensor>& inputs,
                absl::FunctionRef<void()> first,
                std::function<void(const std::vector<at::Tensor>&)> again);
 

@@ -11,7 +11,7 @@
 namespace baton::dist {
 
 OptimizerShards::OptimizerShards(Group group, const module::NamedTensors& parameters,
-                                 const ShardOptions& options)
+                                 const OptimizerShardsOptions& options)
     : group_(std::move(group)), by_owner_(group_.size()) {
   std::vector<const module::NamedTensors::Item*> items;
   std::set<const c10::TensorImpl*> seen;

@@ -19,7 +19,7 @@
 
 namespace baton::dist {
 
-struct ShardOptions {
+struct OptimizerShardsOptions {
   // Whether a large parameter may be divided by rows, which evens out the shares. Turn it off for
   // an optimizer that is not elementwise, such as one that takes a norm of each parameter.
   bool split_rows = true;
@@ -29,7 +29,7 @@ class OptimizerShards {
  public:
   // Every member of `group` passes the same parameters. Frozen ones are left out.
   OptimizerShards(Group group, const module::NamedTensors& parameters,
-                  const ShardOptions& options = {});
+                  const OptimizerShardsOptions& options = {});
 
   // This rank's share, which may be empty: views of whole parameters or of some of their rows,
   // under the parameters' names.

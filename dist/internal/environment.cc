@@ -47,10 +47,10 @@ absl::StatusOr<Environment> FromTorchrun(const Variables& variables) {
   ABSL_ASSIGN_OR_RETURN(env.size, Number(variables, "WORLD_SIZE", 1, kMostRanks));
   ABSL_ASSIGN_OR_RETURN(env.rank, Number(variables, "RANK", 0, env.size - 1));
   if (env.size == 1) return env;
-  ABSL_ASSIGN_OR_RETURN(env.master_host, Text(variables, "MASTER_ADDR"));
+  ABSL_ASSIGN_OR_RETURN(env.master_addr, Text(variables, "MASTER_ADDR"));
   ABSL_ASSIGN_OR_RETURN(env.master_port, Number(variables, "MASTER_PORT", 1, 65535));
-  env.one_machine = env.master_host == "localhost" || env.master_host == "::1" ||
-                    absl::StartsWith(env.master_host, "127.");
+  env.one_machine = env.master_addr == "localhost" || env.master_addr == "::1" ||
+                    absl::StartsWith(env.master_addr, "127.");
   if (variables("LOCAL_WORLD_SIZE")) {
     ABSL_ASSIGN_OR_RETURN(const int local, Number(variables, "LOCAL_WORLD_SIZE", 1, env.size));
     env.one_machine |= local == env.size;
@@ -68,7 +68,7 @@ absl::StatusOr<Environment> FromSlurm(const Variables& variables) {
   ABSL_ASSIGN_OR_RETURN(env.rank, Number(variables, "SLURM_PROCID", 0, env.size - 1));
   env.one_machine = variables("SLURM_STEP_NUM_NODES") == "1";
   env.machine = variables("SLURM_NODEID").value_or("");
-  env.master_host =
+  env.master_addr =
       variables("MASTER_ADDR").value_or(FirstHost(variables("SLURM_STEP_NODELIST").value_or("")));
   if (variables("MASTER_PORT")) {
     ABSL_ASSIGN_OR_RETURN(env.master_port, Number(variables, "MASTER_PORT", 1, 65535));

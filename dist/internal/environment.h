@@ -15,7 +15,7 @@ struct Environment {
   bool launched = false;
   int rank = 0;
   int size = 1;
-  std::string master_host;
+  std::string master_addr;
   int master_port = 0;
   bool one_machine = true;
   // The same for ranks on one machine. Empty if only the host's name can tell.

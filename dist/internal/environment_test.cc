@@ -42,7 +42,7 @@ TEST(EnvironmentTest, Slurm) {
   ASSERT_OK_AND_ASSIGN(const Environment env, Read(kSlurm));
   EXPECT_EQ(env.rank, 5);
   EXPECT_EQ(env.size, 8);
-  EXPECT_EQ(env.master_host, "r2gpu03-ib");
+  EXPECT_EQ(env.master_addr, "r2gpu03-ib");
   EXPECT_FALSE(env.one_machine);
   EXPECT_NE(env.master_port, Read({{"SLURM_JOB_ID", "1235"}}, kSlurm)->master_port);
   EXPECT_EQ(Read({{"MASTER_PORT", "7000"}}, kSlurm)->master_port, 7000);

@@ -20,7 +20,7 @@ absl::Status OpenStore(const Environment& env, Session& session) {
   options.waitWorkers = false;
   options.timeout = absl::ToChronoMilliseconds(session.timeout);
   options.isServer = env.rank == 0 && !env.agent_store;
-  const std::string host = env.one_machine && !env.agent_store ? kLoopback : env.master_host;
+  const std::string host = env.one_machine && !env.agent_store ? kLoopback : env.master_addr;
 
   // Left to itself, the store would listen on every interface.
   Descriptor listener;
@@ -57,7 +57,7 @@ absl::Status StartMonitor(const Environment& env, absl::Duration grace, Session&
   const std::string published = hub.substr(hub.find(' ') + 1);
   const bool local = absl::StartsWith(published, "127.") || published == "::1";
   ABSL_ASSIGN_OR_RETURN(Descriptor line,
-                        Connect(local && !env.one_machine ? env.master_host : published,
+                        Connect(local && !env.one_machine ? env.master_addr : published,
                                 std::stoi(hub), session.timeout));
   KeepAlive(line, session.timeout);
   session.monitor = std::make_unique<Monitor>(std::move(line), env.rank, env.size, grace);

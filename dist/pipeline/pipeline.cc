@@ -235,7 +235,11 @@ absl::StatusOr<std::unique_ptr<Pipeline>> Pipeline::Create(const Mesh& mesh,
                                                            PipelineOptions options) {
   ABSL_RETURN_IF_ERROR(layers.Validate());
   if (!loss) return absl::InvalidArgumentError("the loss function is null");
-  if (!options.schedule) options.schedule = partition::OneFOneB;
+  if (!options.schedule) {
+    options.schedule = [](int ranks, int microbatches) {
+      return partition::MakeSchedule(partition::ScheduleKind::kOneFOneB, ranks, microbatches);
+    };
+  }
   const int ranks = mesh.pipeline().size();
   ABSL_ASSIGN_OR_RETURN(const Schedule sample, options.schedule(ranks, 2 * ranks));
   ABSL_RETURN_IF_ERROR(partition::Validate(sample));
@@ -255,7 +259,7 @@ absl::StatusOr<std::unique_ptr<Pipeline>> Pipeline::Create(const Mesh& mesh,
   }
   ABSL_ASSIGN_OR_RETURN(
       module::Stack stack,
-      module::Stack::Build(layers,
+      module::Stack::Create(layers,
                            {.seed = options.seed, .device = mesh.world().device(), .only = own}));
   auto pipeline = std::make_unique<MeshPipeline>(mesh, std::move(stack), std::move(loss),
                                                  std::move(options), sample.stage_ranks);

@@ -105,7 +105,7 @@ Microbatches Data(int step, c10::Device device) {
 void ExpectOneProcessResults(Pipeline& pipeline, const Layers& layers, int count) {
   const c10::Device device = pipeline.stack().device();
   for (const int step : {0, 1}) {
-    ASSERT_OK_AND_ASSIGN(const auto whole, module::Stack::Build(layers, {.device = device}));
+    ASSERT_OK_AND_ASSIGN(const auto whole, module::Stack::Create(layers, {.device = device}));
     T sum = at::zeros({}, device);
     double weight = 0;
     for (int index = 0; index < count; ++index) {
@@ -147,7 +147,7 @@ TEST_P(LayoutTest, EveryScheduleGivesOneProcessResults) {
          {ScheduleKind::kGPipe, ScheduleKind::kOneFOneB, ScheduleKind::kInterleaved,
           ScheduleKind::kZbH1, ScheduleKind::kZbH2, ScheduleKind::kZbV}) {
       const int chunks = kind == ScheduleKind::kInterleaved || kind == ScheduleKind::kZbV ? 2 : 1;
-      auto mode = checkpoint::Mode::kKeep;
+      auto mode = checkpoint::Mode::kNone;
       PipelineOptions options;
       options.schedule = [=](int r, int m) { return partition::MakeSchedule(kind, r, m, chunks); };
       options.run_layer = [&](int /*layer*/, const auto& forward, Values values) {
@@ -156,7 +156,7 @@ TEST_P(LayoutTest, EveryScheduleGivesOneProcessResults) {
       ASSERT_OK_AND_ASSIGN(const auto pipeline,
                            Pipeline::Create(mesh, Awkward(), CrossEntropy, options));
       for (const auto [count, recompute] :
-           {std::pair(3, checkpoint::Mode::kKeep), std::pair(1, checkpoint::Mode::kSelective),
+           {std::pair(3, checkpoint::Mode::kNone), std::pair(1, checkpoint::Mode::kSelective),
             std::pair(9, checkpoint::Mode::kFull)}) {
         SCOPED_TRACE(absl::StrCat("schedule ", static_cast<int>(kind), ", microbatches ", count));
         mode = recompute;
@@ -183,7 +183,7 @@ TEST(PipelineTest, EvaluatesAndPredictsWithoutDropout) {
   OnRanks(4, [](const World& world) {
     ASSERT_OK_AND_ASSIGN(const Mesh mesh, Mesh::Create(world, 2));
     ASSERT_OK_AND_ASSIGN(const auto pipeline, Pipeline::Create(mesh, Awkward(), CrossEntropy));
-    ASSERT_OK_AND_ASSIGN(auto whole, module::Stack::Build(Awkward(), {.device = world.device()}));
+    ASSERT_OK_AND_ASSIGN(auto whole, module::Stack::Create(Awkward(), {.device = world.device()}));
     whole.Train(false);
     const Microbatches data = Data(0, world.device());
     const Values expected = whole.Forward(data(0));

@@ -98,9 +98,9 @@ absl::StatusOr<std::vector<checkpoint::LayerCosts>> ProfileRecomputation(
     const ProfileOptions& options) {
   std::vector<checkpoint::LayerCosts> costs(layers.size());
   const auto measure = [&](int layer, Probe& probe) {
-    const Probe::Trial keep = probe.Measure(Mode::kKeep, /*split=*/false);
+    const Probe::Trial keep = probe.Measure(Mode::kNone, /*split=*/false);
     costs[layer].name = layers.name(layer);
-    costs[layer].keep.bytes = keep.saved_bytes;
+    costs[layer].none.bytes = keep.saved_bytes;
     for (const Mode mode : {Mode::kSelective, Mode::kFull}) {
       const Probe::Trial trial = probe.Measure(mode, /*split=*/false);
       // Noise must not make recomputing look free.

@@ -2,8 +2,7 @@
 // never holds them all.
 //
 //   ABSL_ASSIGN_OR_RETURN(auto profile, dist::ProfileLayers(layers, loss, microbatch));
-//   ABSL_ASSIGN_OR_RETURN(auto plan, partition::MakePlan(profile, {.ranks = 4, .microbatches =
-//   16}));
+//   auto plan = partition::MakePlan(profile, {.ranks = 4, .microbatches = 16});
 #ifndef BATON_DIST_PIPELINE_PROFILE_H_
 #define BATON_DIST_PIPELINE_PROFILE_H_
 
@@ -25,7 +24,7 @@ struct ProfileOptions {
   // As in `PipelineOptions`.
   std::optional<at::ScalarType> autocast;
   // How every layer will be run.
-  checkpoint::Mode mode = checkpoint::Mode::kKeep;
+  checkpoint::Mode mode = checkpoint::Mode::kNone;
 };
 
 // Each layer's times and sizes on `microbatch`. The last layer's include the loss, and the

@@ -53,11 +53,11 @@ absl::StatusOr<std::vector<RankLayers>> ByRank(const std::vector<checkpoint::Lay
 absl::StatusOr<checkpoint::Plan> PlanRecomputation(const std::vector<checkpoint::LayerCosts>& costs,
                                                    const partition::Schedule& schedule,
                                                    const partition::Partition& partition,
-                                                   int64_t budget_bytes) {
+                                                   int64_t memory_budget) {
   ABSL_ASSIGN_OR_RETURN(const auto ranks, ByRank(costs, schedule, partition));
-  checkpoint::Plan whole{.modes = std::vector(costs.size(), checkpoint::Mode::kKeep)};
+  checkpoint::Plan whole{.modes = std::vector(costs.size(), checkpoint::Mode::kNone)};
   for (size_t rank = 0; rank < ranks.size(); ++rank) {
-    const auto plan = checkpoint::PlanRecomputation(ranks[rank].costs, budget_bytes);
+    const auto plan = checkpoint::PlanRecomputation(ranks[rank].costs, memory_budget);
     ABSL_RETURN_IF_ERROR(base::Within(absl::StrCat("rank ", rank), plan.status()));
     for (size_t i = 0; i < plan->modes.size(); ++i)
       whole.modes[ranks[rank].indices[i]] = plan->modes[i];

@@ -12,13 +12,13 @@
 
 namespace baton::dist {
 
-// A mode for each of the model's layers, such that no rank's activations pass `budget_bytes`. The
+// A mode for each of the model's layers, such that no rank's activations pass `memory_budget`. The
 // plan's time and peak are the largest of any rank. `costs` are as `ProfileRecomputation` gives
 // them.
 absl::StatusOr<checkpoint::Plan> PlanRecomputation(const std::vector<checkpoint::LayerCosts>& costs,
                                                    const partition::Schedule& schedule,
                                                    const partition::Partition& partition,
-                                                   int64_t budget_bytes);
+                                                   int64_t memory_budget);
 
 // The least budget that every rank can meet.
 absl::StatusOr<int64_t> LeastBudget(const std::vector<checkpoint::LayerCosts>& costs,

@@ -49,12 +49,12 @@ TEST(CheckpointPage, Forms) {
 }
 
 TEST(CheckpointPage, Planner) {
-  checkpoint::LayerCosts block = {.keep = {.bytes = 1600},
+  checkpoint::LayerCosts block = {.none = {.bytes = 1600},
                                   .selective = {.seconds = 0.1, .bytes = 900},
                                   .full = {.seconds = 1, .bytes = 100},
                                   .in_flight = 4};
   absl::StatusOr<checkpoint::Plan> plan =
-      checkpoint::PlanRecomputation({block, block, block}, /*budget_bytes=*/10'000);
+      checkpoint::PlanRecomputation({block, block, block}, /*memory_budget=*/10'000);
   ASSERT_OK(plan);
   EXPECT_EQ(plan->peak_bytes, 4 * (900 + 900 + 100) + 1600);
 }

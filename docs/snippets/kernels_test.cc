@@ -21,9 +21,9 @@ namespace {
 
 TEST(KernelsPage, AModelGivesTheLossOfItsPlainForm) {
   const int local_rank = 0;
-  const int local_ranks = 2;
+  const int local_size = 2;
   kernels::UseCachingAllocator();
-  kernels::ShareThreads(local_rank, local_ranks);
+  kernels::ShareThreads(local_rank, local_size);
 
   const at::Tensor tokens = at::randint(100, {4, 16}, at::kLong);
   const at::Tensor targets = at::randint(100, {4, 16}, at::kLong);

@@ -18,7 +18,7 @@ using ::testing::HasSubstr;
 absl::Status RunLoop(const std::filesystem::path& folder) {
   const auto train_one_step = [](int64_t step) { return torch::tensor(step); };
   ABSL_ASSIGN_OR_RETURN(const auto tracker, loop::Tracker::Create({.folder = folder}));
-  loop::Loop steps(*tracker, {.count = 1000, .write_interval = 10, .line_interval = 500});
+  loop::Loop steps(*tracker, {.count = 1000, .write_every = 10, .line_every = 500});
   for (const int64_t step : steps) {
     const loop::Namespace train(*tracker, "train");
     tracker->Add("loss", train_one_step(step));

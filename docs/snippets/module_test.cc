@@ -36,7 +36,7 @@ module::Layers MakeLayers() {
 
 TEST(ModuleDocs, OneProcess) {
   const torch::Tensor x = torch::ones({2, 8});
-  module::Stack stack = module::Stack::Build(MakeLayers(), {.seed = 7}).value();
+  module::Stack stack = module::Stack::Create(MakeLayers(), {.seed = 7}).value();
   torch::Tensor y = stack.Forward({.positional = {x}}).positional[0];
   EXPECT_TRUE(y.ge(x).all().item<bool>());
 
@@ -67,7 +67,7 @@ TEST(ModuleDocs, Sequential) {
   torch::manual_seed(7);
   torch::nn::Sequential model(torch::nn::Linear(8, 8), torch::nn::ReLU());
   module::Layers layers = module::FromSequential(model);
-  EXPECT_THAT(module::Stack::Build(layers)->parameters().keys(), ElementsAre("0.weight", "0.bias"));
+  EXPECT_THAT(module::Stack::Create(layers)->parameters().keys(), ElementsAre("0.weight", "0.bias"));
 }
 
 struct Attention : torch::nn::Module {

@@ -36,7 +36,7 @@ absl::Status SaveAndLoad(torch::nn::Linear& model, torch::nn::Linear& other) {
 
 absl::StatusOr<at::Tensor> ReadRows() {
   ABSL_ASSIGN_OR_RETURN(const Value checkpoint, Open("model.pt"));
-  for (const NamedTensor& named : Flatten(checkpoint)) {
+  for (const FlatTensor& named : Flatten(checkpoint)) {
     std::cout << named.name << ": " << named.tensor << "\n";  // weight: float32[16, 4]
   }
   const Value* weight = checkpoint.Find("weight");

@@ -32,7 +32,7 @@ absl::StatusOr<Snapshot> Read(const Value& file, const std::string& settings,
                                  .training_batches = At(file, "training_batches").as_int(),
                                  .validation_batches = At(file, "validation_batches").as_int()}};
   ABSL_RETURN_IF_ERROR(serialization::Load(At(file, "model"), model).status());
-  for (const serialization::NamedTensor& named : Flatten(At(file, "optimizer"))) {
+  for (const serialization::FlatTensor& named : Flatten(At(file, "optimizer"))) {
     ABSL_ASSIGN_OR_RETURN(const at::Tensor tensor, named.tensor.Materialize());
     snapshot.optimizer.insert(named.name, tensor);
   }

@@ -9,7 +9,7 @@
 
 int main() {
   const gpt::Config config = {.layers = 2, .width = 24, .heads = 3, .vocab = 53, .positions = 9};
-  const auto stack = baton::module::Stack::Build(gpt::MakeLayers(config)).value();
+  const auto stack = baton::module::Stack::Create(gpt::MakeLayers(config)).value();
   // Initial biases are zero and norms one, which would hide a mistake in either.
   for (const auto& item : stack.parameters()) item->detach().normal_(0, 0.3);
   const at::Tensor tokens = at::randint(config.vocab, {3, 8}, at::kLong);

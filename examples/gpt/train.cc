@@ -68,8 +68,8 @@ loop::JobOptions JobOptionsOf(const Settings& settings, const Inputs& inputs) {
   // Less than a sequence of held-out tokens makes one shorter sequence.
   if (const int64_t context = std::min(settings.context, inputs.validation.size() - 1);
       context > 0) {
-    options.validation = Sequences(inputs.validation, context, std::nullopt);
-    options.validation_samples =
+    options.valid_batches = Sequences(inputs.validation, context, std::nullopt);
+    options.valid_samples =
         std::min(CountSequences(inputs.validation, context), settings.valid_sequences);
   } else {
     options.valid_every = 0;

@@ -4,7 +4,6 @@
 #include <cmath>
 #include <csignal>
 #include <iostream>
-#include <numeric>
 #include <utility>
 
 #include "absl/status/status_macros.h"
@@ -47,7 +46,7 @@ std::map<std::string, std::string> SharedOptions(const JobOptions& o) {
       {"the clipping", absl::StrCat(o.clip)},
       {"the seed", absl::StrCat(o.seed)},
       {"the start", o.init.empty() ? "random" : "from a file"},
-      {"the validation", absl::StrCat(o.validation_samples, " samples every ", o.valid_every)},
+      {"the validation", absl::StrCat(o.valid_samples, " samples every ", o.valid_every)},
       {"the saving", absl::StrCat("every ", o.save_every, o.trace ? ", with a trace" : "")},
   });
   return shared;
@@ -66,10 +65,10 @@ class Job::Impl {
           position.step, ".\n");
     }
     ABSL_RETURN_IF_ERROR(Build(batches));
-    if (finished) return options.validation_samples > 0 ? Evaluate() : absl::OkStatus();
+    if (finished) return options.valid_samples > 0 ? Evaluate() : absl::OkStatus();
 
     const StopSignals signals;
-    ABSL_ASSIGN_OR_RETURN(dist::Group saving, world().Subgroup(AllRanks()));
+    ABSL_ASSIGN_OR_RETURN(dist::Group saving, world().Duplicate());
     saver.emplace(std::move(saving), folder, options.keep);
     const absl::StatusOr<int> signal = base::Catching([&] { return Train(batches, signals); });
     // Whatever went wrong since, a checkpoint of an earlier step is worth finishing.
@@ -96,12 +95,6 @@ class Job::Impl {
  private:
   const dist::Group& world() const { return mesh.world().group(); }
   bool speaks() const { return options.verbose && world().rank() == 0; }
-
-  std::vector<int> AllRanks() const {
-    std::vector<int> all(world().size());
-    std::iota(all.begin(), all.end(), 0);
-    return all;
-  }
 
   int Count(int64_t samples) const {
     return static_cast<int>((samples + options.microbatch - 1) / options.microbatch);
@@ -221,7 +214,7 @@ class Job::Impl {
     StepReport report = {step,        result->loss,   result->grad_norm,
                          position.lr, result->weight, absl::ToDoubleSeconds(absl::Now() - start),
                          std::nullopt};
-    if (options.validation_samples > 0 &&
+    if (options.valid_samples > 0 &&
         (step == options.steps || (options.valid_every > 0 && step % options.valid_every == 0))) {
       ABSL_RETURN_IF_ERROR(Evaluate());
       report.valid_loss = valid_loss;
@@ -230,9 +223,9 @@ class Job::Impl {
   }
 
   absl::Status Evaluate() {
-    const int64_t samples = options.validation_samples;
+    const int64_t samples = options.valid_samples;
     const auto result =
-        pipeline->Evaluate(Count(samples), Cut(options.validation, position.step, 0, samples));
+        pipeline->Evaluate(Count(samples), Cut(options.valid_batches, position.step, 0, samples));
     if (result.ok()) valid_loss = result->loss;
     return base::Within("validation", result.status());
   }

@@ -275,8 +275,8 @@ TEST(JobTest, ASecondJobOnTheFolderIsRefused) {
 TEST(JobTest, ValidatesAndTraces) {
   Scenario setup;
   setup.options.pipeline = 2;
-  setup.options.validation = DatasetBatches(Waves());
-  setup.options.validation_samples = 23;
+  setup.options.valid_batches = DatasetBatches(Waves());
+  setup.options.valid_samples = 23;
   setup.options.valid_every = 4;
   setup.options.trace = true;
   ASSERT_RUNS(setup.Run(2));

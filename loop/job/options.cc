@@ -17,7 +17,7 @@ absl::Status Validate(const JobOptions& options) {
            {"steps", options.steps, 1},
            {"batch", options.batch, 1},
            {"microbatch", options.microbatch, 1},
-           {"validation_samples", options.validation_samples, 0},
+           {"valid_samples", options.valid_samples, 0},
            {"valid_every", options.valid_every, 0},
            {"save_every", options.save_every, 0},
            {"keep", options.keep, 1},
@@ -30,8 +30,8 @@ absl::Status Validate(const JobOptions& options) {
   if (!(options.clip >= 0) || options.memory_budget < 0) {
     return base::UsageError("clip and memory_budget must be numbers, and not negative");
   }
-  if (options.validation_samples > 0 && !options.validation) {
-    return base::UsageError("there are validation_samples, but no validation data");
+  if (options.valid_samples > 0 && !options.valid_batches) {
+    return base::UsageError("there are valid_samples, but no validation data");
   }
   for (const auto& [name, object] : options.state) {
     if (object == nullptr) return base::UsageError(absl::StrCat("the state '", name, "' is null"));

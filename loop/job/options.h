@@ -74,10 +74,10 @@ struct JobOptions {
   std::filesystem::path init;
   serialization::KeyMap init_keys;
 
-  // Its first `validation_samples` are evaluated after the last step, and every `valid_every`
+  // Its first `valid_samples` are evaluated after the last step, and every `valid_every`
   // steps.
-  Batches validation;
-  int64_t validation_samples = 0;
+  Batches valid_batches;
+  int64_t valid_samples = 0;
   int64_t valid_every = 0;
 
   // The run's folder, which every rank must see. If it holds a checkpoint, the job resumes.

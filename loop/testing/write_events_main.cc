@@ -19,7 +19,7 @@ absl::Status Run(const std::string& folder, int64_t after, int64_t count, double
       const auto tracker,
       Tracker::Create({.folder = folder, .step = after, .console = false, .histogram_buckets = 8}));
   const Namespace names(*tracker, "train");
-  Loop loop(*tracker, {.count = count, .write_interval = 1});
+  Loop loop(*tracker, {.count = count, .write_every = 1});
   for (const int64_t step : loop) {
     tracker->Add("loss", factor * static_cast<double>(step));
     tracker->Add("naïve\xff", NAN);

@@ -66,7 +66,7 @@ struct Row {
 };
 
 std::string BranchText(const Value& value) {
-  return value.is_object() ? Printable(value.object().type) : std::string(KindName(value.kind()));
+  return value.is_object() ? Printable(value.object().type) : std::string(ToString(value.kind()));
 }
 
 bool IsBranch(const Value& value) {
@@ -174,7 +174,7 @@ absl::Status PrintJson(const Value& root, bool with_crc32, std::ostream& out) {
 
 int64_t DataBytes(const Value& root) {
   int64_t bytes = 0;
-  for (const NamedTensor& named : Flatten(root)) {
+  for (const FlatTensor& named : Flatten(root)) {
     if (named.tensor.has_data()) bytes = SaturatingSum(bytes, named.tensor.nbytes());
   }
   return bytes;

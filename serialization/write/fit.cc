@@ -195,7 +195,7 @@ Value Fitter::FitEntries(const Value& value, bool flattened) {
 
 Value Fitter::ForDcp(const Value& root) {
   if (root.is_dict()) return FitEntries(root, /*flattened=*/true);
-  Lost(absl::StrCat("is of type ", KindName(root.kind()), ", not a dict"), "written as one");
+  Lost(absl::StrCat("is of type ", ToString(root.kind()), ", not a dict"), "written as one");
   if (root.is_object() || root.size() > 0) return FitEntries(root, /*flattened=*/true);
   return FitEntries(Value::Dict({{"", root}}), /*flattened=*/true);
 }
@@ -242,7 +242,7 @@ void Fitter::ForSafetensors(const Value& value, Value& flat) {
   }
   // One line stands for a whole branch without tensors.
   if (!(path_.empty() && value.is_dict()) && Flatten(value).empty()) {
-    return Lost(absl::StrCat("is no tensor (", KindName(value.kind()), ")"), "left out");
+    return Lost(absl::StrCat("is no tensor (", ToString(value.kind()), ")"), "left out");
   }
   if (path_.size() == 1) Changed("is nested, and its tensors get dotted names");
   for (const auto& [key, child] : value.Children()) {

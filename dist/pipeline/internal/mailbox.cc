@@ -6,7 +6,6 @@
 
 #include <condition_variable>
 #include <mutex>
-#include <numeric>
 #include <utility>
 
 #include "absl/status/status_macros.h"
@@ -65,12 +64,10 @@ struct Mailbox::Inbox {
 
 absl::StatusOr<std::unique_ptr<Mailbox>> Mailbox::Create(const Group& group, c10::Device device,
                                                          bool ordered, const std::set<int>& peers) {
-  std::vector<int> all(group.size());
-  std::iota(all.begin(), all.end(), 0);
-  ABSL_ASSIGN_OR_RETURN(Group host, group.Subgroup(all));
+  ABSL_ASSIGN_OR_RETURN(Group host, group.Duplicate());
   auto mailbox = std::make_unique<Mailbox>(std::move(host), device);
   for (int direction = 0; ordered && direction < 2; ++direction) {
-    ABSL_ASSIGN_OR_RETURN(Group lane, group.Subgroup(all));
+    ABSL_ASSIGN_OR_RETURN(Group lane, group.Duplicate());
     // NCCL connects a pair at its first transfer, which blocks both hosts. Every rank takes its
     // peers in rising order, so no ring of ranks can wait on each other.
     for (const int peer : peers) {

@@ -125,7 +125,7 @@ TEST(OrderedTransfersTest, NoScheduleDeadlocksOrMismatches) {
 }
 
 TEST(OrderedTransfersTest, OneCommunicatorForBothDirectionsWouldDeadlock) {
-  EXPECT_FALSE(RunsToTheEnd(*partition::OneFOneB(2, 4), 1));
+  EXPECT_FALSE(RunsToTheEnd(*partition::MakeSchedule(partition::ScheduleKind::kOneFOneB, 2, 4), 1));
 }
 
 }  // namespace

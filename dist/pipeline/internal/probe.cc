@@ -79,7 +79,7 @@ absl::Status Probe::ForEach(const module::Layers& layers, const LossFunction& lo
     module::Values values = AsInputs(microbatch, device);
     for (int layer = 0; layer < layers.size(); ++layer) {
       ABSL_ASSIGN_OR_RETURN(auto stack,
-                            module::Stack::Build(layers, {.device = device, .only = {{layer}}}));
+                            module::Stack::Create(layers, {.device = device, .only = {{layer}}}));
       const auto [twin, is_new] = seen.emplace(Signature(stack, layer, values), layer);
       Probe probe(std::move(stack), layer, layer + 1 == layers.size() ? &loss : nullptr, values,
                   autocast);
@@ -89,7 +89,7 @@ absl::Status Probe::ForEach(const module::Layers& layers, const LossFunction& lo
       } else {
         copy(layer, twin->second);
         StageGraph().Enter(values);
-        values = Fresh(probe.Forward(checkpoint::Mode::kKeep, values));
+        values = Fresh(probe.Forward(checkpoint::Mode::kNone, values));
       }
     }
     return absl::OkStatus();

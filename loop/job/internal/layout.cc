@@ -24,7 +24,7 @@ std::string Layout::ToJson(const std::string& request) const {
                                  {"chunks", chunks},
                                  {"predicted_seconds", predicted_seconds}};
   for (const partition::Range& range : partition) json["partition"].push_back(range.size());
-  for (const Mode mode : modes) json["recompute"].push_back(checkpoint::ModeName(mode));
+  for (const Mode mode : modes) json["recompute"].push_back(checkpoint::ToString(mode));
   return json.dump() + "\n";
 }
 
@@ -41,7 +41,7 @@ std::optional<Layout> Layout::FromJson(std::string_view text, const std::string&
         .predicted_seconds = json.at("predicted_seconds")};
     for (const auto& name : json.at("recompute")) {
       for (const Mode mode : checkpoint::kModes) {
-        if (name.get<std::string>() == checkpoint::ModeName(mode)) layout.modes.push_back(mode);
+        if (name.get<std::string>() == checkpoint::ToString(mode)) layout.modes.push_back(mode);
       }
     }
     const bool sound = std::ssize(layout.modes) == layers &&
@@ -74,7 +74,7 @@ std::string Layout::Describe(const dist::Mesh& mesh, const module::Layers& layer
                       c10::DeviceTypeName(mesh.world().device().type()));
   for (const Mode mode : {Mode::kSelective, Mode::kFull}) {
     if (const auto count = std::ranges::count(modes, mode); count > 0) {
-      absl::StrAppend(&text, ", ", checkpoint::ModeName(mode), " recomputation of ", count,
+      absl::StrAppend(&text, ", ", checkpoint::ToString(mode), " recomputation of ", count,
                       " layers");
     }
   }

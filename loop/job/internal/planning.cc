@@ -82,7 +82,7 @@ class Planner {
 
  private:
   dist::ProfileOptions ProfileOptions() const {
-    return {task_.mesh.world().device(), request_.autocast, request_.mode.value_or(Mode::kKeep)};
+    return {task_.mesh.world().device(), request_.autocast, request_.mode.value_or(Mode::kNone)};
   }
 
   // The settings stand for the model, and the program's file for its code.
@@ -96,7 +96,7 @@ class Planner {
         "\n", absl::StrJoin(task_.options.notes, "\n", absl::PairFormatter("=")), "\n",
         program.st_ino, " ", program.st_size, " ", program.st_mtim.tv_sec, " ", machine.nodename,
         " ", task_.mesh.world().device().str(), " ", at::get_num_threads(), " ",
-        task_.options.precision, " ", checkpoint::ModeName(ProfileOptions().mode), " ",
+        task_.options.precision, " ", checkpoint::ToString(ProfileOptions().mode), " ",
         task_.layers.size());
     for (const auto& [name, value] : sample.named) {
       if (value.defined()) key += c10::str(" ", name, value.sizes());
@@ -122,7 +122,7 @@ class Planner {
 
   Layout Plain(const partition::Candidate& candidate) const {
     return {candidate.kind, candidate.chunks, candidate.partition,
-            std::vector(task_.layers.size(), request_.mode.value_or(Mode::kKeep)),
+            std::vector(task_.layers.size(), request_.mode.value_or(Mode::kNone)),
             candidate.step_seconds};
   }
 
@@ -154,7 +154,7 @@ class Planner {
     }
     if (best) return *best;
     const auto largest =
-        std::ranges::max_element(costs, {}, [](const auto& c) { return c.keep.bytes; });
+        std::ranges::max_element(costs, {}, [](const auto& c) { return c.none.bytes; });
     return absl::ResourceExhaustedError(absl::StrCat(
         "no plan fits a memory budget of ", task_.options.memory_budget,
         " bytes; the least that does is ", least_budget, " (", (least_budget >> 20) + 1,

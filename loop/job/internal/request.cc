@@ -56,7 +56,7 @@ absl::StatusOr<Request> Request::Parse(const JobOptions& options) {
   }
   ABSL_RETURN_IF_ERROR(ParsePartition(options, request));
   ABSL_ASSIGN_OR_RETURN(request.mode, OneOf<std::optional<Mode>>("recompute", options.recompute,
-                                                                 {{"none", Mode::kKeep},
+                                                                 {{"none", Mode::kNone},
                                                                   {"selective", Mode::kSelective},
                                                                   {"full", Mode::kFull},
                                                                   {"auto", std::nullopt}}));
