@@ -134,7 +134,7 @@ bool Fits(const at::Tensor& qkv) {
 
 at::Tensor AttentionOp(const at::Tensor& qkv, int64_t heads) {
   CheckShape(qkv, heads);
-  TORCH_CHECK(Fits(qkv), "baton::causal_attention needs fp32 and AVX-512");
+  TORCH_CHECK(Fits(qkv), "baton::causal_attention needs fp32 and AVX2");
   at::Tensor output = at::empty({qkv.size(0), qkv.size(1), qkv.size(2) / 3}, qkv.options());
   float* y = output.mutable_data_ptr<float>();
   ForEachHead(qkv, heads, [&](const Head& head, float* scratch) { head.Forward(y, scratch); });

@@ -4,7 +4,7 @@
 //   at::Tensor y = kernels::Linear(kernels::CausalAttention(qkv, heads), mix->weight, mix->bias);
 //
 // It copies no head apart, and keeps only `qkv` for backward. Anything but fp32 on a CPU with
-// AVX-512, without autocast or dropout, is left to `at::scaled_dot_product_attention`.
+// AVX2, without autocast or dropout, is left to `at::scaled_dot_product_attention`.
 #ifndef BATON_KERNELS_ATTENTION_H_
 #define BATON_KERNELS_ATTENTION_H_
 

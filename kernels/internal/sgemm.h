@@ -1,11 +1,13 @@
-// A single-threaded fp32 matrix product for AVX-512. It exists because MKL, which LibTorch calls,
-// runs well below the processor's limit on AMD's cores, most of all with few rows.
+// A single-threaded fp32 matrix product for AVX2 and AVX-512. It exists because MKL, which LibTorch
+// calls, runs well below the processor's limit on AMD's cores, most of all with few rows.
 #ifndef BATON_KERNELS_INTERNAL_SGEMM_H_
 #define BATON_KERNELS_INTERNAL_SGEMM_H_
 
 #include <cstdint>
 
 namespace baton::kernels::internal {
+
+struct TileKernels;
 
 // One of the two strides is 1.
 struct Operand {
@@ -36,8 +38,8 @@ bool CanRunSgemm();
 bool SgemmBeatsBlas();
 
 // Requires `CanRunSgemm` and a positive k. An element's rounding depends on k alone, so cutting c
-// into parts does not change the result.
-void Sgemm(const SgemmArguments& arguments);
+// into parts does not change the result. By default it uses the widest instructions that there are.
+void Sgemm(const SgemmArguments& arguments, const TileKernels* kernels = nullptr);
 
 }  // namespace baton::kernels::internal
 
