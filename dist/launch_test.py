@@ -67,6 +67,15 @@ class LaunchTest(unittest.TestCase):
             done = launch(f"--max_restarts={restarts}", "bash", "-c", script)
             self.assertEqual((done.returncode, done.stdout.count("run")), (code, runs))
 
+    def test_signals_that_stop_nothing_leave_restarts_on(self):
+        self.addCleanup(signal.signal, signal.SIGHUP, signal.signal(signal.SIGHUP, signal.SIG_IGN))
+        for name in ["HUP", "USR1"]:
+            script = (
+                "(( TORCHELASTIC_RESTART_COUNT == 1 )) && exit; "
+                f"trap '' USR1; kill -{name} $PPID; sleep 0.5; exit 1"
+            )
+            self.assertEqual(launch("--max_restarts=1", "bash", "-c", script).returncode, 0, name)
+
     def test_forwards_signals(self):
         job, _ = start("trap 'echo got; exit 143' TERM; echo ready; while sleep 0.1; do :; done")
         job.send_signal(signal.SIGTERM)

@@ -118,7 +118,7 @@ class Attempt {
         raise(SIGSTOP);
         SignalAll(SIGCONT);
       } else if (signal != SIGCHLD) {
-        signalled_ = true;
+        signalled_ |= signal != SIGUSR1 && signal != SIGUSR2;
         SignalAll(signal);
       }
     }
@@ -176,6 +176,10 @@ absl::StatusOr<int> internal::Fork(const std::function<int()>& rank_main,
   sigemptyset(&handled);
   for (const int signal : {SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGTSTP, SIGUSR1, SIGUSR2}) {
     sigaddset(&handled, signal);
+  }
+  // Under nohup. A blocked signal is queued even though it is ignored.
+  if (struct sigaction now; sigaction(SIGHUP, nullptr, &now) == 0 && now.sa_handler == SIG_IGN) {
+    sigdelset(&handled, SIGHUP);
   }
   sigprocmask(SIG_BLOCK, &handled, &earlier);
   // If SIGCHLD is ignored, children vanish without a status.

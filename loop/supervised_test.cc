@@ -151,11 +151,11 @@ struct TwoHeads : nn::Module {
 
 TEST_F(Supervising, LogsActivationsAndParametersAtTheirIntervals) {
   const auto loss = [](const auto& heads, const at::Tensor&) { return std::get<1>(heads).mean(); };
-  ASSERT_OK_AND_ASSIGN(auto step, Supervised::Create(*tracker_, std::make_shared<TwoHeads>(), loss,
-                                                     {.accumulate = 4,
-                                                      .write_every = 1,
-                                                      .activations_every = 2,
-                                                      .parameters_every = 3}));
+  ASSERT_OK_AND_ASSIGN(
+      auto step,
+      Supervised::Create(
+          *tracker_, std::make_shared<TwoHeads>(), loss,
+          {.accumulate = 4, .write_every = 1, .activations_every = 2, .parameters_every = 3}));
   const auto lines_after = [&](int64_t position) {
     EXPECT_OK(step->Step(x_, y_, {position, 100}));
     return Read("metrics.jsonl");

@@ -86,8 +86,7 @@ TEST_F(Training, InnerIterationsSeeEachBatchOnce) {
 TEST_F(Training, ResumesAfterASignalAtAnyBatch) {
   for (const int64_t inner : {1, 2, 7}) {
     for (const int64_t stop_every : {1, 3}) {
-      TrainerOptions options{
-          .epochs = 2, .inner_iterations = inner, .stop_every = stop_every};
+      TrainerOptions options{.epochs = 2, .inner_iterations = inner, .stop_every = stop_every};
       signal_at_ = 0;
       ASSERT_OK(Run(5, 3, options));
       const std::string unbroken = std::exchange(log_, "");

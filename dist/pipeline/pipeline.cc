@@ -1,6 +1,7 @@
 #include "baton/dist/pipeline/pipeline.h"
 
 #include <ATen/ops/tensor.h>
+#include <torch/nn/module.h>
 
 #include <cmath>
 #include <map>
@@ -108,6 +109,8 @@ class MeshPipeline final : public Pipeline {
       if (guard) {
         ABSL_RETURN_IF_ERROR(guard->Check());
       }
+      // Otherwise validation would mix the replicas' statistics, and a resume would change them.
+      ABSL_RETURN_IF_ERROR(internal::Replicate(mesh_.data(), {stack_.buffers().values()}));
       result.scale = result.weight > 0 ? 1 / result.weight : 0;
       result.grad_norm *= result.scale;
       // As `clip_grad_norm_` computes it.
@@ -152,9 +155,25 @@ class MeshPipeline final : public Pipeline {
     return result;
   }
 
-  // Only on a change, so that a module that the user put in evaluation mode stays there meanwhile.
+  // A module that the user put in evaluation mode is still in it when training goes on.
   void SetTraining(bool on) {
-    if (std::exchange(training_, on) != on) stack_.Train(on);
+    if (std::exchange(training_, on) == on) return;
+    if (on) {
+      for (const auto& [module, was_training] : std::exchange(modes_, {})) {
+        module->train(was_training);
+      }
+      return;
+    }
+    for (int layer = 0; layer < stack_.layers().size(); ++layer) {
+      if (const auto module = stack_.module(layer)) RememberModes(module);
+    }
+    stack_.Train(false);
+  }
+
+  // Parents first, because `train` also sets the children.
+  void RememberModes(const std::shared_ptr<torch::nn::Module>& module) {
+    modes_.emplace_back(module, module->is_training());
+    for (const auto& child : module->children()) RememberModes(child);
   }
 
   absl::StatusOr<const Schedule*> TrainingSchedule(int microbatches) {
@@ -221,6 +240,7 @@ class MeshPipeline final : public Pipeline {
   std::unique_ptr<internal::Mailbox> mailbox_;
   Schedule schedule_;
   bool training_ = true;
+  std::vector<std::pair<std::shared_ptr<torch::nn::Module>, bool>> modes_;
   bool state_checked_ = false;
   int agreed_count_ = 0;
   uint64_t steps_ = 0;
@@ -260,7 +280,7 @@ absl::StatusOr<std::unique_ptr<Pipeline>> Pipeline::Create(const Mesh& mesh,
   ABSL_ASSIGN_OR_RETURN(
       module::Stack stack,
       module::Stack::Create(layers,
-                           {.seed = options.seed, .device = mesh.world().device(), .only = own}));
+                            {.seed = options.seed, .device = mesh.world().device(), .only = own}));
   auto pipeline = std::make_unique<MeshPipeline>(mesh, std::move(stack), std::move(loss),
                                                  std::move(options), sample.stage_ranks);
   ABSL_RETURN_IF_ERROR(base::Catching([&] { return pipeline->Connect(); }));

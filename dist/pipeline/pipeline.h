@@ -23,6 +23,7 @@
 
 namespace baton::dist {
 
+// Only Baton derives from this, so it may gain methods.
 class Pipeline {
  public:
   // Builds this rank's layers on the world's device. Fails if the ranks disagree on the model or
@@ -34,7 +35,7 @@ class Pipeline {
   virtual ~Pipeline() = default;
 
   // Replaces the gradients with those of the mean loss over `count` microbatches, which the
-  // replicas share as evenly as they can.
+  // replicas share as evenly as they can. Afterwards they all have the first replica's buffers.
   virtual absl::StatusOr<StepResult> Step(int count, const Microbatches& load,
                                           const StepOptions& options) = 0;
   absl::StatusOr<StepResult> Step(int count, const Microbatches& load) {

@@ -51,7 +51,10 @@ Layers Awkward() {
              }));
   layers.Add("frozen", With<T, T, T>(
                            [](const T& x, const T& index, const T& /*unused*/, const T& w) {
-                             return x.transpose(0, 1).matmul(w) + at::embedding(w, index * 0);
+                             // Throws unless x has kept its order in memory.
+                             const T back = x.transpose(0, 1);
+                             return back.view(-1).view_as(back).matmul(w) +
+                                    at::embedding(w, index * 0);
                            },
                            /*frozen=*/true));
   layers.Add("rare", With<T, T>([](const T& x, const T& index, const T& w) {

@@ -24,7 +24,8 @@ namespace baton::loop {
 using Batch = std::map<std::string, at::Tensor>;
 
 // One microbatch of `step`: the samples from `begin` up to `end`. Steps count from 1, and samples
-// from 0 over the whole run. Every rank of a pipeline asks, and must get the same. May throw.
+// from 0 over the whole run. Every rank of a pipeline asks, and must get the same. LibTorch's
+// generators are seeded for each call, so it may draw from them. May throw.
 using Batches = std::function<Batch(int64_t step, int64_t begin, int64_t end)>;
 
 // The examples of a LibTorch dataset of known size, stacked as "input" and "target", pass after

@@ -66,6 +66,7 @@ class Job::Impl {
     }
     ABSL_RETURN_IF_ERROR(Build(batches));
     if (finished) return options.valid_samples > 0 ? Evaluate() : absl::OkStatus();
+    ABSL_RETURN_IF_ERROR(TryValidation());
 
     const StopSignals signals;
     ABSL_ASSIGN_OR_RETURN(dist::Group saving, world().Duplicate());
@@ -105,6 +106,10 @@ class Job::Impl {
                          int64_t samples) const {
     return [=, this, &batches](int index) {
       const int64_t begin = index * options.microbatch;
+      // Random augmentation is then the same on every rank and layout, and after a resume.
+      module::SeedGenerators(
+          module::DeriveSeed(module::DeriveSeed(options.seed, "batches"), first + begin),
+          mesh.world().device());
       module::Values values;
       values.named =
           batches(step, first + begin, first + std::min(samples, begin + options.microbatch));
@@ -129,7 +134,10 @@ class Job::Impl {
     ABSL_ASSIGN_OR_RETURN(pipeline, dist::Pipeline::Create(mesh, layers, loss, std::move(how)));
     if (speaks()) std::cerr << layout.Describe(mesh, layers, pipeline->stage_ranks());
     // Reading may take longer on one rank than an operation is allowed to.
-    return dist::Rejoin(world(), base::Catching([&] { return Load(); }));
+    ABSL_RETURN_IF_ERROR(dist::Rejoin(world(), base::Catching([&] { return Load(); })));
+    ABSL_RETURN_IF_ERROR(learner->Agree(world()));
+    position.optimizer = learner->kind();
+    return absl::OkStatus();
   }
 
   absl::Status Load() {
@@ -228,6 +236,15 @@ class Job::Impl {
         pipeline->Evaluate(Count(samples), Cut(options.valid_batches, position.step, 0, samples));
     if (result.ok()) valid_loss = result->loss;
     return base::Within("validation", result.status());
+  }
+
+  // Its first and last microbatches, so that a fault shows before there is training to lose.
+  absl::Status TryValidation() {
+    const int count = Count(options.valid_samples);
+    if (count == 0) return absl::OkStatus();
+    const auto load = Cut(options.valid_batches, position.step, 0, options.valid_samples);
+    const auto ends = [&](int index) { return load(index == 0 ? 0 : count - 1); };
+    return base::Within("validation", pipeline->Evaluate(std::min(count, 2), ends).status());
   }
 
   absl::Status Save(bool last) {

@@ -44,6 +44,18 @@ struct Counter : serialization::Stateful {
   int64_t count = 0;
 };
 
+// Subtracts a mean that its forward pass updates, and has a child that is never to train.
+struct Extra : torch::nn::Module {
+  Extra() { drop->eval(); }
+  at::Tensor forward(const at::Tensor& x) {
+    if (is_training() && follows) mean.lerp_(x.detach().mean(0), 0.5);
+    return drop(x - mean.clone());
+  }
+  bool follows = false;
+  at::Tensor mean = register_buffer("mean", at::zeros(8));
+  torch::nn::Dropout drop = register_module("drop", torch::nn::Dropout(0.5));
+};
+
 // A job to run, whose fields each test changes.
 struct Scenario {
   Outcome Run(int ranks = 1) const {
@@ -56,6 +68,7 @@ struct Scenario {
       layers.Add("b", [&] { return torch::nn::Linear(width, width); });
       layers.Add("out", [&] { return torch::nn::Linear(width, 8); });
       layers.Tie("a.weight", "b.weight");
+      if (last_layer) layers.Add("last", last_layer);
       const auto loss = [](const module::Values& out) {
         return dist::Loss{(out.positional[0] - out.named.at("target")).square().sum(),
                           static_cast<double>(out.positional[0].size(0))};
@@ -92,6 +105,7 @@ struct Scenario {
 
   int64_t width = 32;
   bool batch_norm = false;
+  std::function<std::shared_ptr<Extra>()> last_layer;
   Batches batches = DatasetBatches(Waves(), 5);
   OptimizerFactory make_optimizer = [](const module::NamedTensors& parameters) -> Optimizer {
     return std::make_unique<kernels::AdamW>(parameters.values());
@@ -178,6 +192,102 @@ TEST(JobTest, ResumesOnAnyLayoutWithAnyOptimizer) {
   }
 }
 
+TEST(JobTest, RandomDataAndLayerwiseRatesAreTheSameOnAnyLayout) {
+  Scenario alone;
+  alone.batches = [](int64_t /*step*/, int64_t begin, int64_t end) -> Batch {
+    const at::Tensor x = at::randn({end - begin, 8});
+    return {{"input", x}, {"target", x.flip(1)}};
+  };
+  alone.make_optimizer = [](const module::NamedTensors& parameters) -> Optimizer {
+    std::vector<torch::optim::OptimizerParamGroup> groups;
+    for (const auto& item : parameters) {
+      const double rate = item.key().starts_with("in.") ? 0.1 : 1;
+      groups.emplace_back(std::vector{item.value()},
+                          std::make_unique<torch::optim::AdamOptions>(rate));
+    }
+    return std::make_unique<torch::optim::Adam>(groups);
+  };
+  Scenario spread = alone;
+  spread.options.out = NewFolder();
+  spread.options.pipeline = 2;
+  spread.options.shard_optimizer = true;
+  ASSERT_RUNS(alone.Run());
+  ASSERT_RUNS(spread.Run(4));
+  ExpectSameRun(spread, alone);
+}
+
+TEST(JobTest, ReplicasResumeWithTheBuffersThatTheyHad) {
+  Scenario unbroken;
+  unbroken.last_layer = [] {
+    auto layer = std::make_shared<Extra>();
+    layer->follows = true;
+    return layer;
+  };
+  Scenario broken = unbroken;
+  broken.options.out = NewFolder();
+  ASSERT_RUNS(unbroken.Run(2));
+  for (const int steps : {4, 10}) {
+    broken.options.steps = steps;
+    ASSERT_RUNS(broken.Run(2));
+  }
+  EXPECT_EQ(broken.Column("loss"), unbroken.Column("loss"));
+}
+
+TEST(JobTest, ValidationChangesNoLossAndFailsEarly) {
+  Scenario plain;
+  plain.last_layer = [] { return std::make_shared<Extra>(); };
+  Scenario validated = plain;
+  validated.options.out = NewFolder();
+  validated.options.valid_samples = 23;
+  validated.options.valid_every = 2;
+  validated.options.valid_batches = [](int64_t /*step*/, int64_t begin, int64_t end) -> Batch {
+    TORCH_CHECK(end < 23, "no such sample");
+    return {{"input", at::ones({end - begin, 8})}, {"target", at::ones({end - begin, 8})}};
+  };
+  validated.after_step = [](const dist::World&, int64_t) { std::cerr << "trained\n"; };
+  const Outcome failed = validated.Run();
+  ExpectFails(failed, "validation: no such sample");
+  EXPECT_THAT(failed.errors, ::testing::Not(HasSubstr("trained")));
+
+  validated.options.valid_samples = 22;
+  ASSERT_RUNS(validated.Run());
+  ASSERT_RUNS(plain.Run());
+  EXPECT_EQ(validated.Column("loss"), plain.Column("loss"));
+}
+
+TEST(JobTest, SavesAFrozenMaskAndRefusesASparseBufferEarly) {
+  Scenario setup;
+  setup.last_layer = [] {
+    auto layer = std::make_shared<Extra>();
+    layer->register_buffer("graph", at::eye(2).to_sparse());
+    return layer;
+  };
+  ExpectFails(setup.Run(), "'last.graph' is not dense");
+  EXPECT_THAT(setup.Column("step"), ElementsAre());
+  setup.last_layer = [] {
+    auto layer = std::make_shared<Extra>();
+    layer->register_parameter("mask", at::full(2, -INFINITY), /*requires_grad=*/false);
+    return layer;
+  };
+  ASSERT_RUNS(setup.Run());
+  EXPECT_THAT(setup.Checkpoints(), ElementsAre("step-10"));
+}
+
+TEST(JobTest, ACheckpointThatCannotBeReadIsNotSetAside) {
+  Scenario setup;
+  setup.options.save_every = 4;
+  ASSERT_RUNS(setup.Run());
+  for (const auto& entry : fs::directory_iterator(setup.options.out / "checkpoints/step-10")) {
+    if (entry.path().extension() != ".distcp") continue;
+    // Unlike missing permissions, a link to itself stops root too.
+    fs::remove(entry.path());
+    fs::create_symlink(entry.path().filename(), entry.path());
+    break;
+  }
+  ExpectFails(setup.Run(), "Too many levels of symbolic links");
+  EXPECT_THAT(setup.Checkpoints(), ElementsAre("step-10", "step-8"));
+}
+
 TEST(JobTest, ADamagedNewestCheckpointIsSetAside) {
   Scenario setup;
   setup.options.save_every = 4;
@@ -254,7 +364,11 @@ TEST(JobTest, AResumeSaysWhatDiffers) {
   other.make_optimizer = [](const auto& p) -> Optimizer {
     return std::make_unique<torch::optim::SGD>(p.values(), 1);
   };
-  ExpectFails(other.Run(), "the optimizer's state for");
+  ExpectFails(other.Run(), "the optimizer was AdamW and is now SGD");
+  other.make_optimizer = [](const auto& p) -> Optimizer {
+    return std::make_unique<torch::optim::Adam>(p.values());
+  };
+  ExpectFails(other.Run(), "the optimizer was AdamW and is now Adam");
   EXPECT_EQ(setup.Column("step").size(), 10);
 }
 

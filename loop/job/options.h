@@ -64,7 +64,8 @@ struct JobOptions {
   int64_t microbatch = 4;
   // The tensors of a batch that are the first layer's positional values. All are named values too.
   std::vector<std::string> inputs = {"input"};
-  // The rate of the optimizer's first group; the others keep their ratio to it. Default: as it is.
+  // For the optimizer's group with the highest rate; the others keep their ratio to it. Default:
+  // the optimizer's own.
   Rate rate;
   // The largest global gradient norm. Default: 0, for no clipping.
   double clip = 0;

@@ -26,7 +26,7 @@ absl::Status Replicate(const Group& group, const std::vector<std::vector<at::Ten
   for (int owner = 0; owner < std::ssize(by_owner); ++owner) {
     std::map<std::pair<at::ScalarType, bool>, Parcel*> open;
     for (const at::Tensor& tensor : by_owner[owner]) {
-      if (!tensor.defined()) continue;
+      if (!tensor.defined() || tensor.layout() != at::kStrided) continue;
       Parcel* alone = nullptr;
       Parcel*& parcel =
           tensor.nbytes() < kSmallBytes ? open[{tensor.scalar_type(), tensor.is_cpu()}] : alone;

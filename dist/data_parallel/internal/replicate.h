@@ -14,7 +14,8 @@
 
 namespace baton::dist::internal {
 
-// Broadcasts the tensors in `by_owner[r]` from member r, in place. Small ones travel together.
+// Broadcasts the tensors in `by_owner[r]` from member r, in place. Small ones travel together,
+// and sparse ones are left as they are.
 absl::Status Replicate(const Group& group, const std::vector<std::vector<at::Tensor>>& by_owner);
 
 // Each tensor's type and shape, as settings for `CheckAgreement`.

@@ -1,9 +1,22 @@
 #include "baton/dist/pipeline/internal/envelope.h"
 
+#include <ATen/ExpandUtils.h>
+#include <ATen/ops/empty_strided.h>
+#include <c10/util/strides.h>
+
 #include <utility>
 
 namespace baton::dist::internal {
 namespace {
+
+std::vector<int64_t> DenseStrides(const at::Tensor& tensor) {
+  if (tensor.layout() != at::kStrided) {
+    return at::IntArrayRef(c10::contiguous_strides(tensor.sizes())).vec();
+  }
+  return tensor.is_non_overlapping_and_dense()
+             ? tensor.strides().vec()
+             : at::infer_dense_strides(tensor.sizes(), tensor.strides());
+}
 
 Envelope::Item DescribeItem(const at::Tensor& tensor, bool named, const std::string& name) {
   if (!tensor.defined()) return {.named = named, .name = name};
@@ -13,10 +26,15 @@ Envelope::Item DescribeItem(const at::Tensor& tensor, bool named, const std::str
           .requires_grad = tensor.requires_grad(),
           .on_cpu = tensor.is_cpu(),
           .type = tensor.scalar_type(),
-          .shape = tensor.sizes().vec()};
+          .shape = tensor.sizes().vec(),
+          .strides = DenseStrides(tensor)};
 }
 
 }  // namespace
+
+at::Tensor Envelope::Item::Allocate(c10::Device device) const {
+  return at::empty_strided(shape, strides, at::dtype(type).device(device));
+}
 
 Envelope Envelope::Describe(Address address, const module::Values& values) {
   Envelope envelope{.address = address, .items = {}};
@@ -44,6 +62,7 @@ std::vector<int64_t> Envelope::Encode() const {
     words.insert(words.end(), item.name.begin(), item.name.end());
     words.push_back(std::ssize(item.shape));
     words.insert(words.end(), item.shape.begin(), item.shape.end());
+    words.insert(words.end(), item.strides.begin(), item.strides.end());
   }
   return words;
 }
@@ -66,6 +85,7 @@ Envelope Envelope::Decode(std::span<const int64_t> words) {
     item.type = static_cast<at::ScalarType>(next());
     for (int64_t length = next(); length > 0; --length) item.name += static_cast<char>(next());
     for (int64_t rank = next(); rank > 0; --rank) item.shape.push_back(next());
+    while (item.strides.size() < item.shape.size()) item.strides.push_back(next());
   }
   return envelope;
 }

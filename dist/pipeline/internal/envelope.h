@@ -25,6 +25,8 @@ struct Address {
 
 struct Envelope {
   struct Item {
+    at::Tensor Allocate(c10::Device device) const;
+
     bool named = false;
     std::string name;
     bool defined = false;
@@ -32,6 +34,8 @@ struct Envelope {
     bool on_cpu = true;
     at::ScalarType type = at::kFloat;
     std::vector<int64_t> shape;
+    // The sender's, less any gaps. Random draws and `view` depend on the order in memory.
+    std::vector<int64_t> strides;
   };
 
   static Envelope Describe(Address address, const module::Values& values);

@@ -30,6 +30,9 @@ bool TakesLane(const Envelope::Item& item, bool ordered, c10::Device device) {
   return ordered && item.defined && item.on_cpu == device.is_cpu();
 }
 
+// The elements of a tensor without gaps, in their order in memory.
+at::Tensor Flat(const at::Tensor& tensor) { return tensor.as_strided({tensor.numel()}, {1}); }
+
 absl::StatusOr<Letter> ReceiveLetter(const Group& host, int peer, bool ordered,
                                      c10::Device device) {
   const auto receive = [&](const at::Tensor& tensor) {
@@ -47,8 +50,8 @@ absl::StatusOr<Letter> ReceiveLetter(const Group& host, int peer, bool ordered,
   for (const Envelope::Item& item : letter.envelope.items) {
     at::Tensor& tensor = letter.tensors.emplace_back();
     if (!item.defined || TakesLane(item, ordered, device)) continue;
-    tensor = at::empty(item.shape, item.type);
-    ABSL_RETURN_IF_ERROR(receive(tensor));
+    tensor = item.Allocate(at::kCPU);
+    ABSL_RETURN_IF_ERROR(receive(Flat(tensor)));
   }
   return letter;
 }
@@ -123,11 +126,13 @@ absl::Status Mailbox::Send(int peer, Address address, const module::Values& valu
   const Group* lane = Lane(host_.rank(), peer);
   for (size_t i = 0; i < tensors.size(); ++i) {
     if (!tensors[i].defined()) continue;
-    const at::Tensor dense = tensors[i].detach().to_dense();
-    if (TakesLane(envelope.items[i], lane != nullptr, device_)) {
-      lane_sends_.push_back(lane->SendAsync(dense, peer));
+    const Envelope::Item& item = envelope.items[i];
+    at::Tensor dense = tensors[i].detach().to_dense();
+    if (dense.strides() != item.strides) dense = item.Allocate(dense.device()).copy_(dense);
+    if (TakesLane(item, lane != nullptr, device_)) {
+      lane_sends_.push_back(lane->SendAsync(Flat(dense), peer));
     } else {
-      host_sends_.push_back(host_.SendAsync(dense, peer));
+      host_sends_.push_back(host_.SendAsync(Flat(dense), peer));
     }
   }
   return absl::OkStatus();
@@ -153,8 +158,8 @@ absl::Status Mailbox::TakeNext(int peer) {
     const Envelope::Item& item = letter.envelope.items[i];
     at::Tensor& tensor = letter.tensors[i];
     if (TakesLane(item, lane != nullptr, device_)) {
-      tensor = at::empty(item.shape, at::dtype(item.type).device(device_));
-      ABSL_RETURN_IF_ERROR(lane->Receive(tensor, peer));
+      tensor = item.Allocate(device_);
+      ABSL_RETURN_IF_ERROR(lane->Receive(Flat(tensor), peer));
     } else if (!item.on_cpu) {
       tensor = tensor.to(device_);
     }
@@ -193,10 +198,7 @@ absl::StatusOr<module::Values> BroadcastValues(const Group& group, const module:
   for (size_t i = 0; i < tensors.size(); ++i) {
     const Envelope::Item& item = envelope.items[i];
     if (!item.defined) continue;
-    if (group.rank() != root) {
-      tensors[i] =
-          at::empty(item.shape, at::dtype(item.type).device(item.on_cpu ? at::kCPU : device));
-    }
+    if (group.rank() != root) tensors[i] = item.Allocate(item.on_cpu ? at::kCPU : device);
     ABSL_RETURN_IF_ERROR(group.Broadcast(tensors[i], root));
   }
   return envelope.Assemble(std::move(tensors));

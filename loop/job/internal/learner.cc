@@ -1,15 +1,20 @@
 #include "baton/loop/job/internal/learner.h"
 
+#include <ATen/ops/scalar_tensor.h>
+#include <c10/util/Type.h>
 #include <torch/optim/optimizer.h>
 
+#include <algorithm>
 #include <functional>
 #include <set>
 #include <utility>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 #include "baton/base/errors.h"
 #include "baton/kernels/adamw.h"
+#include "baton/loop/job/internal/position.h"
 #include "baton/loop/optimizer_state.h"
 
 namespace baton::loop::internal {
@@ -29,12 +34,24 @@ Shard RowsOf(std::vector<std::string> path, const at::Tensor& rows, const at::Te
   return shard;
 }
 
+// By its options, which a subclass shares with the optimizer whose state it keeps.
+std::string KindOf(const torch::optim::Optimizer& optimizer) {
+  const auto& options = optimizer.defaults();
+  const std::string type = c10::demangle(typeid(options).name());
+  return std::string(absl::StripSuffix(absl::StripPrefix(type, "torch::optim::"), "Options"));
+}
+
 }  // namespace
 
 Learner::Learner(const dist::Pipeline& pipeline, const OptimizerFactory& make_optimizer,
                  bool sharded)
     : pipeline_(pipeline), sharded_(sharded) {
   const module::NamedTensors& parameters = pipeline.stack().parameters();
+  // Better to learn now than at the first checkpoint that something cannot be saved.
+  for (const auto& item : ModelState()) {
+    TORCH_CHECK(item->layout() == at::kStrided && !item->is_quantized(), "'", item.key(),
+                "' is not dense, so no checkpoint could hold it; keep it as a plain member");
+  }
   std::set<std::string> tied;
   for (const auto& tie : pipeline.stack().layers().ties()) tied.insert(tie.front());
   module::NamedTensors untied;
@@ -59,9 +76,10 @@ Learner::Learner(const dist::Pipeline& pipeline, const OptimizerFactory& make_op
   TORCH_CHECK(optimizer_ != nullptr && !optimizer_->param_groups().empty(),
               "the optimizer factory returned null, or an optimizer with no group");
   for (const auto& group : optimizer_->param_groups()) {
-    rate_ratios_.push_back(rate() > 0 ? group.options().get_lr() / rate() : 1);
+    first_rates_.push_back(group.options().get_lr());
   }
-  // Better to learn now than at the first checkpoint that its state cannot be saved.
+  top_rate_ = std::ranges::max(first_rates_);
+  kind_ = KindOf(*optimizer_);
   const absl::Status savable = OptimizerState(*optimizer_, optimized_.front().value()).status();
   TORCH_CHECK(!absl::IsUnimplemented(savable), savable.message());
 }
@@ -70,13 +88,27 @@ Learner::~Learner() = default;
 
 bool Learner::scales() const { return dynamic_cast<kernels::AdamW*>(optimizer_.get()) != nullptr; }
 
+absl::Status Learner::Agree(const dist::Group& world) {
+  const at::Tensor top = at::scalar_tensor(top_rate_, at::kDouble);
+  ABSL_RETURN_IF_ERROR(world.AllReduce(top, dist::Reduction::kMax));
+  top_rate_ = top.item<double>();
+  ABSL_ASSIGN_OR_RETURN(const auto kinds, world.AllGatherBytes(kind_));
+  kind_ = std::ranges::max(kinds);
+  return absl::OkStatus();
+}
+
 double Learner::rate() const {
-  return optimizer_ ? optimizer_->param_groups().front().options().get_lr() : 0;
+  const auto top = std::ranges::max_element(first_rates_);
+  if (top == first_rates_.end() || *top == 0) return top_rate_;
+  // The user may have changed the rates through a pointer of their own.
+  const auto& group = optimizer_->param_groups()[top - first_rates_.begin()];
+  return top_rate_ * (group.options().get_lr() / *top);
 }
 
 absl::Status Learner::Update(double scale, std::optional<double> rate) {
-  for (size_t i = 0; rate && i < rate_ratios_.size(); ++i) {
-    optimizer_->param_groups()[i].options().set_lr(*rate * rate_ratios_[i]);
+  for (size_t i = 0; rate && i < first_rates_.size(); ++i) {
+    const double ratio = top_rate_ > 0 ? first_rates_[i] / top_rate_ : 1;
+    optimizer_->param_groups()[i].options().set_lr(*rate * ratio);
   }
   if (scales()) static_cast<kernels::AdamW&>(*optimizer_).ScaleNextGradients(scale);
   // One optimizer serves every set of shards, so their steps nest around its own.
@@ -124,7 +156,7 @@ absl::StatusOr<Learner::Share> Learner::ShareToSave() const {
       share.buffers.push_back(
           {{"model", item.key()}, item->detach().to(at::kCPU, false, true), {}, {}});
     } else if (!item->requires_grad()) {
-      share.trained.push_back({{"model", item.key()}, item.value(), {}, {}});
+      share.frozen.push_back({{"model", item.key()}, item.value(), {}, {}});
     }
   }
   return share;
@@ -146,6 +178,11 @@ absl::Status Learner::Initialize(const Value& weights, const serialization::KeyM
 }
 
 absl::Status Learner::Restore(const Value& checkpoint) {
+  const Value* kind = checkpoint.FindPath({Position::kEntry, "optimizer"});
+  if (optimizer_ && kind != nullptr && !kind->as_string().empty() && kind->as_string() != kind_) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("the optimizer was ", kind->as_string(), " and is now ", kind_));
+  }
   const Value* found = checkpoint.Find("model");
   Value model = found == nullptr ? Value::Dict() : *found;
   // The rest is for other ranks to check. Rank 0's first layer answers for what belongs to no

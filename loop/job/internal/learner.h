@@ -24,7 +24,13 @@ class Learner {
   // Whether `Update` can scale the gradients at no cost.
   bool scales() const;
 
-  // That of the optimizer's first group, or 0 on a rank with nothing to optimize.
+  // Learns from the other ranks what is the same on every layout. Call it before `Update`.
+  absl::Status Agree(const dist::Group& world);
+
+  // "AdamW". Empty if no rank has anything to optimize.
+  const std::string& kind() const { return kind_; }
+
+  // That of the group that began with the highest, on whichever rank it is.
   double rate() const;
 
   // `scale` must be 1 unless it `scales()`.
@@ -34,6 +40,8 @@ class Learner {
   struct Share {
     // Views of the tensors that only `Update` changes.
     std::vector<serialization::Shard> trained;
+    // Views too, but they need not be finite: a mask may be among them.
+    std::vector<serialization::Shard> frozen;
     // Copies of the buffers.
     std::vector<serialization::Shard> buffers;
   };
@@ -56,7 +64,9 @@ class Learner {
   module::NamedTensors optimized_;
   std::map<std::string, int64_t> first_rows_;  // Of the `optimized_`, where they are shares.
   std::unique_ptr<torch::optim::Optimizer> optimizer_;
-  std::vector<double> rate_ratios_;
+  std::string kind_;
+  std::vector<double> first_rates_;  // Of each group.
+  double top_rate_ = 0;              // The highest of those over all ranks.
 };
 
 }  // namespace baton::loop::internal

@@ -61,11 +61,17 @@ std::vector<std::string> Differences(Settings saved, Settings now) {
   return differences;
 }
 
+// As against a failure to read, which says nothing about the checkpoint and may pass.
+bool IsDamage(const absl::Status& status) {
+  return absl::IsDataLoss(status) || absl::IsNotFound(status) || absl::IsInvalidArgument(status) ||
+         absl::IsUnimplemented(status) || absl::IsInternal(status);
+}
+
 absl::StatusOr<Position> Search(const RunFolder& folder, const Settings& settings) {
   std::vector<std::pair<int64_t, absl::Status>> damaged;
   for (const int64_t step : folder.Steps()) {
     auto position = base::Catching([&] { return Read(folder.Checkpoint(step)); });
-    if (absl::IsFailedPrecondition(position.status())) return position.status();
+    if (!position.ok() && !IsDamage(position.status())) return position.status();
     if (position.ok() && position->step != step) {
       position = absl::DataLossError(absl::StrCat("it holds step ", position->step));
     }
@@ -101,6 +107,7 @@ Value Position::ToValue() const {
                       {"step", step},
                       {"samples", samples},
                       {"lr", lr},
+                      {"optimizer", optimizer},
                       {"settings", saved}});
 }
 

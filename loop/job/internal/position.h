@@ -21,7 +21,8 @@ struct Position {
 
   int64_t step = 0;
   int64_t samples = 0;
-  double lr = 0;  // The last step's, for readers; a resume computes its own.
+  double lr = 0;          // The last step's, for readers; a resume computes its own.
+  std::string optimizer;  // Its kind. `Learner::Restore` reads it.
   std::map<std::string, std::string> settings;
 };
 

@@ -38,7 +38,9 @@ absl::StatusOr<std::string> Write(const std::filesystem::path& folder, int rank,
   for (const Shard& shard : share.trained) {
     ABSL_RETURN_IF_ERROR(CheckFinite(shard));
   }
-  share.trained.insert(share.trained.end(), share.buffers.begin(), share.buffers.end());
+  for (const auto* others : {&share.frozen, &share.buffers}) {
+    share.trained.insert(share.trained.end(), others->begin(), others->end());
+  }
   ABSL_RETURN_IF_ERROR(base::CreateFolders(folder));
   if (rank != 0) return serialization::WriteShards(folder, rank, share.trained, Value());
   // As Lightning Fabric does, because the sharded format would turn integer keys into strings.
@@ -60,8 +62,11 @@ absl::Status Saver::Start(const Position& position, Learner::Share share, Value 
                            copied = std::move(copied)]() mutable {
         const base::TraceScope trace("save");
         const absl::Status copy = base::Catching([&] {
-          for (Shard& shard : share.trained)
-            shard.data = shard.data.to(at::kCPU, false, /*copy=*/!last);
+          for (auto* views : {&share.trained, &share.frozen}) {
+            for (Shard& shard : *views) {
+              shard.data = shard.data.detach().to(at::kCPU, false, /*copy=*/!last);
+            }
+          }
         });
         copied.set_value();
         const auto receipt = base::Catching([&]() -> absl::StatusOr<std::string> {
