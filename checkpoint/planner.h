@@ -56,13 +56,14 @@ struct Plan {
   int64_t peak_bytes = 0;
 };
 
-// The plan of least time with `peak_bytes <= memory_budget`, and of those the smallest. `layers` are
-// those of one rank. The search is exact up to 32 sizes of layer and 4,096 undominated partial
+// The plan of least time with `peak_bytes <= memory_budget`, and of those the smallest. `layers`
+// are those of one rank. The search is exact up to 32 sizes of layer and 4,096 undominated partial
 // plans; past that it thins them, and still finds a plan whenever one fits.
 //
 // ResourceExhausted: nothing fits. The message gives the least budget that does.
 // InvalidArgument: a figure is negative or not finite, or the bytes add up past int64.
-absl::StatusOr<Plan> PlanRecomputation(const std::vector<LayerCosts>& layers, int64_t memory_budget);
+absl::StatusOr<Plan> PlanRecomputation(const std::vector<LayerCosts>& layers,
+                                       int64_t memory_budget);
 
 // The time and the peak of the given modes.
 absl::StatusOr<Plan> EvaluatePlan(const std::vector<LayerCosts>& layers, std::vector<Mode> modes);

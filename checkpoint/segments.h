@@ -40,8 +40,8 @@ Value CallLayer(Layer& layer, Value value) {
 
 // Passes `value` through `layers`: a range of callables, module holders, pointers to modules or
 // `AnyModule`s, each of which takes and returns a `Value`. The last segment is not recomputed,
-// since backward begins with it. Segments differ in size by at most one, and none is empty, so there
-// are fewer if there are fewer layers. Throws unless `segments` is positive.
+// since backward begins with it. Segments differ in size by at most one, and none is empty, so
+// there are fewer if there are fewer layers. Throws unless `segments` is positive.
 template <typename Range, typename Value>
 Value RecomputeSegments(const Range& layers, int segments, Value value,
                         const RecomputeOptions& options = {}) {

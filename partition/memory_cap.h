@@ -16,7 +16,8 @@
 namespace baton::partition {
 
 // The partition with the least time in its costliest stage, among those where no rank's state and
-// activations exceed `memory_cap` bytes, counting the microbatches that `schedule` keeps in flight there.
+// activations exceed `memory_cap` bytes, counting the microbatches that `schedule` keeps in flight
+// there.
 //
 // Exact when each rank has one stage, or the partitions are few enough to try all; otherwise the
 // result of a local search. If nothing fits, a resource-exhausted error gives the least cap that

@@ -74,8 +74,10 @@ TEST(StageCosts, CountsATiedWeightOnceOnARank) {
   };
   EXPECT_THAT(peaks(ScheduleKind::kZbV), ::testing::ElementsAre(102, 2));
   EXPECT_THAT(peaks(ScheduleKind::kInterleaved), ::testing::ElementsAre(102, 102));
-  EXPECT_THAT(StageCosts(profile, {{0, 9}}, *MakeSchedule(ScheduleKind::kOneFOneB, 1, 1)), Fails("holds 9 layers"));
-  EXPECT_THAT(StageCosts(profile, {{0, 4}}, *MakeSchedule(ScheduleKind::kOneFOneB, 2, 1)), Fails("has 1 stages"));
+  EXPECT_THAT(StageCosts(profile, {{0, 9}}, *MakeSchedule(ScheduleKind::kOneFOneB, 1, 1)),
+              Fails("holds 9 layers"));
+  EXPECT_THAT(StageCosts(profile, {{0, 4}}, *MakeSchedule(ScheduleKind::kOneFOneB, 2, 1)),
+              Fails("has 1 stages"));
 }
 
 }  // namespace

@@ -57,7 +57,8 @@ TEST(OneFOneBTest, Alternates) {
 TEST(OneFOneBTest, HasTheKnownLengthAndMemory) {
   for (int ranks = 1; ranks <= 6; ++ranks) {
     for (int microbatches = 1; microbatches <= 10; ++microbatches) {
-      ASSERT_OK_AND_ASSIGN(const Schedule schedule, MakeSchedule(ScheduleKind::kOneFOneB, ranks, microbatches));
+      ASSERT_OK_AND_ASSIGN(const Schedule schedule,
+                           MakeSchedule(ScheduleKind::kOneFOneB, ranks, microbatches));
       EXPECT_EQ(Ticks(schedule), 2 * (microbatches + ranks - 1));
       for (int rank = 0; rank < ranks; ++rank) {
         EXPECT_EQ(std::ssize(schedule.actions[rank]), 2 * microbatches);

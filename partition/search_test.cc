@@ -28,7 +28,9 @@ TEST(SearchSchedule, MatchesThePublishedSearch) {
                                                    .transfer = row.transfer,
                                                    .activation_bytes = 2,
                                                    .freed_by_input_bytes = 1});
-    const int64_t cap = 2 * Simulate(*MakeSchedule(ScheduleKind::kOneFOneB, row.ranks, row.microbatches), costs)->peak_bytes[0];
+    const int64_t cap =
+        2 * Simulate(*MakeSchedule(ScheduleKind::kOneFOneB, row.ranks, row.microbatches), costs)
+                ->peak_bytes[0];
     ASSERT_OK_AND_ASSIGN(
         const Schedule schedule,
         SearchSchedule(costs,

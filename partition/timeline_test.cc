@@ -18,7 +18,9 @@ TEST(TimelineText, DrawsToScale) {
 }
 
 TEST(TimelineText, DrawsNothingWhenNoTimePasses) {
-  EXPECT_EQ(TimelineText(Simulate(*MakeSchedule(ScheduleKind::kOneFOneB, 1, 2), {StageCost{}}).value()), "rank 0 ||\n");
+  EXPECT_EQ(
+      TimelineText(Simulate(*MakeSchedule(ScheduleKind::kOneFOneB, 1, 2), {StageCost{}}).value()),
+      "rank 0 ||\n");
 }
 
 }  // namespace

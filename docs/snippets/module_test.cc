@@ -67,7 +67,8 @@ TEST(ModuleDocs, Sequential) {
   torch::manual_seed(7);
   torch::nn::Sequential model(torch::nn::Linear(8, 8), torch::nn::ReLU());
   module::Layers layers = module::FromSequential(model);
-  EXPECT_THAT(module::Stack::Create(layers)->parameters().keys(), ElementsAre("0.weight", "0.bias"));
+  EXPECT_THAT(module::Stack::Create(layers)->parameters().keys(),
+              ElementsAre("0.weight", "0.bias"));
 }
 
 struct Attention : torch::nn::Module {
