@@ -19,16 +19,15 @@
 namespace baton::serialization::internal {
 namespace {
 
-absl::Status CheckStorageSize(const StorageId& id, const Source& source) {
-  if (id.bytes <= source.size()) return absl::OkStatus();
+absl::Status TooSmall(const StorageId& id, int64_t bytes) {
   return absl::DataLossError(absl::StrCat("the storage ", Quoted(id.key), " should have ", id.bytes,
-                                          " bytes, but has ", source.size()));
+                                          " bytes, but has ", bytes));
 }
 
 class TorchZip {
  public:
   TorchZip(std::shared_ptr<const zip::Archive> archive, Context& context)
-      : archive_(std::move(archive)), context_(context), records_(archive_->entries().size()) {}
+      : archive_(std::move(archive)), context_(context) {}
 
   absl::StatusOr<Value> Open() {
     ABSL_RETURN_IF_ERROR(FindFolder());
@@ -76,40 +75,35 @@ class TorchZip {
   }
 
   // A pickle names its storages in the archive's order, so the next entry is tried first.
-  const zip::Entry* FindStorage(std::string_view path) {
+  const zip::Entry* FindStorage(std::string_view folder, std::string_view key) {
     const std::span<const zip::Entry> entries = archive_->entries();
-    const bool guessed = next_ < entries.size() && entries[next_].name == path;
-    const zip::Entry* entry = guessed ? &entries[next_] : archive_->Find(path);
+    const std::string_view next = next_ < entries.size() ? entries[next_].name : "";
+    const bool guessed = next.size() == folder.size() + key.size() && next.starts_with(folder) &&
+                         next.ends_with(key);
+    const zip::Entry* entry = guessed ? &entries[next_] : archive_->Find(absl::StrCat(folder, key));
     if (entry != nullptr) next_ = entry - entries.data() + 1;
     return entry;
   }
 
   // One source for each record, which is what makes tensors share a storage.
-  const SourcePtr& Record(const zip::Entry& entry) {
-    SourcePtr& record = records_[&entry - archive_->entries().data()];
-    if (!record) record = archive_->Record(entry);
-    return record;
-  }
+  SourcePtr Record(const zip::Entry& entry) const { return archive_->Record(entry); }
 
   // NAME.pkl, with the storages under NAME/.
   absl::StatusOr<Value> Load(std::string_view name) {
     ABSL_ASSIGN_OR_RETURN(const std::string bytes,
                           context_.ReadAll(*Record(*Find(absl::StrCat(name, ".pkl")))));
-    std::string path = absl::StrCat(folder_, name, "/");
-    const size_t prefix = path.size();
+    const std::string folder = absl::StrCat(folder_, name, "/");
     return Unpickle(bytes, *archive_->file(), context_,
                     [&](const StorageId& id) -> absl::StatusOr<Stored> {
-                      path.resize(prefix);
-                      const zip::Entry* entry = FindStorage(path.append(id.key));
+                      const zip::Entry* entry = FindStorage(folder, id.key);
                       if (entry == nullptr) return NoStorages(id);
-                      ABSL_RETURN_IF_ERROR(CheckStorageSize(id, *Record(*entry)));
+                      if (id.bytes > entry->size) return TooSmall(id, entry->size);
                       return Stored{Record(*entry), big_endian_};
                     });
   }
 
   std::shared_ptr<const zip::Archive> archive_;
   Context& context_;
-  std::vector<SourcePtr> records_;
   std::string_view folder_;
   size_t next_ = 0;
   bool big_endian_ = false;
@@ -195,7 +189,7 @@ absl::StatusOr<Value> OpenTorchLegacy(const SourcePtr& file, Context& context) {
   return BuildTree(graph, *file, context, [&](const StorageId& id) -> absl::StatusOr<Stored> {
     const auto found = storages.find(id.key);
     if (found == storages.end()) return NoStorages(id);
-    ABSL_RETURN_IF_ERROR(CheckStorageSize(id, *found->second));
+    if (id.bytes > found->second->size()) return TooSmall(id, found->second->size());
     return Stored{found->second};
   });
 }

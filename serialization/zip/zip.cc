@@ -4,6 +4,7 @@
 #include <zlib.h>
 
 #include <algorithm>
+#include <atomic>
 #include <mutex>
 #include <utility>
 
@@ -31,19 +32,18 @@ constexpr int64_t kMaxDeflateRatio = 1032;
 // Small enough to be still in the cache when its CRC is computed.
 constexpr int64_t kCrcPiece = int64_t{1} << 19;
 
-class RecordSource final : public Source {
+std::string RecordName(const Source& file, const Entry& entry) {
+  return absl::StrCat(file.name(), ": record ", Quoted(entry.name));
+}
+
+// A record that is being read. Its arguments must outlive it.
+class RecordReader final : public Source {
  public:
-  RecordSource(std::shared_ptr<const Archive> archive, const Entry& entry, bool check_crc)
-      : Source(entry.size),
-        archive_(std::move(archive)),
-        entry_(entry),
-        check_(check_crc && entry.crc != 0) {}
+  RecordReader(const SourcePtr& file, const Entry& entry, bool check_crc)
+      : Source(entry.size), file_(file), entry_(entry), check_(check_crc && entry.crc != 0) {}
 
-  std::string name() const override {
-    return absl::StrCat(archive_->file()->name(), ": record ", Quoted(entry_.name));
-  }
-
-  bool sequential() const override { return entry_.deflated || archive_->file()->sequential(); }
+  std::string name() const override { return RecordName(*file_, entry_); }
+  bool sequential() const override { return entry_.deflated || file_->sequential(); }
 
   std::shared_ptr<char> Map(int64_t offset, int64_t length) const override {
     const auto contents = Contents();
@@ -67,19 +67,18 @@ class RecordSource final : public Source {
   absl::StatusOr<const Source*> Contents() const {
     const std::lock_guard lock(mutex_);
     if (contents_) return contents_.get();
-    const SourcePtr& file = archive_->file();
     std::string header(kLocalHeaderSize + entry_.name.size(), '\0');
-    ABSL_RETURN_IF_ERROR(file->Read(entry_.header_offset, header));
+    ABSL_RETURN_IF_ERROR(file_->Read(entry_.header_offset, header));
     if (!header.starts_with("PK\3\4") || !header.ends_with(entry_.name) ||
         LoadLittle<uint16_t>(&header[26]) != entry_.name.size()) {
       return Damaged("its local header is corrupt");
     }
     const int64_t start =
         entry_.header_offset + std::ssize(header) + LoadLittle<uint16_t>(&header[28]);
-    if (!Contains(file->size(), start, entry_.stored_size)) {
+    if (!Contains(file_->size(), start, entry_.stored_size)) {
       return Damaged("it runs past the end of the file");
     }
-    contents_ = internal::RangeSource(file, start, entry_.stored_size);
+    contents_ = internal::RangeSource(file_, start, entry_.stored_size);
     if (entry_.deflated) contents_ = internal::InflatedSource(contents_, size());
     return contents_.get();
   }
@@ -124,7 +123,7 @@ class RecordSource final : public Source {
     return summed_ == size() ? Compare(sum_) : absl::OkStatus();
   }
 
-  const std::shared_ptr<const Archive> archive_;
+  const SourcePtr& file_;
   const Entry& entry_;
   const bool check_;
   mutable std::mutex mutex_;
@@ -181,6 +180,44 @@ bool ApplyZip64(std::string_view extra, Entry& entry) {
 
 }  // namespace
 
+// A few words until its first read, so that opening costs little for each record.
+class Archive::RecordSource final : public Source {
+ public:
+  RecordSource(const Archive& archive, const Entry& entry)
+      : Source(entry.size), archive_(archive) {}
+  // For std::vector, which has room for all the records and so never moves one.
+  RecordSource(RecordSource&& other) noexcept
+      : Source(other.size()), archive_(other.archive_), reader_(other.reader_.exchange(nullptr)) {}
+  ~RecordSource() override { delete reader_.load(); }
+
+  std::string name() const override { return RecordName(*archive_.file_, entry()); }
+  bool sequential() const override { return entry().deflated || archive_.file_->sequential(); }
+  std::shared_ptr<char> Map(int64_t offset, int64_t length) const override {
+    return Reader().Map(offset, length);
+  }
+  absl::Status FinishCheck() const override { return Reader().FinishCheck(); }
+
+ private:
+  const Entry& entry() const { return archive_.entries_[this - archive_.records_.data()]; }
+
+  const RecordReader& Reader() const {
+    const RecordReader* reader = reader_.load();
+    if (reader != nullptr) return *reader;
+    auto fresh = std::make_unique<RecordReader>(archive_.file_, entry(), archive_.check_crc_);
+    return reader_.compare_exchange_strong(reader, fresh.get()) ? *fresh.release() : *reader;
+  }
+
+  absl::Status ReadInside(int64_t offset, std::span<char> out, int threads) const override {
+    return Reader().Read(offset, out, threads);
+  }
+
+  const Archive& archive_;
+  mutable std::atomic<const RecordReader*> reader_ = nullptr;
+};
+
+Archive::Archive() = default;
+Archive::~Archive() = default;
+
 absl::StatusOr<std::shared_ptr<const Archive>> Archive::Open(SourcePtr file,
                                                              const OpenOptions& options) {
   ABSL_ASSIGN_OR_RETURN(const Tail tail, FindEndRecord(*file));
@@ -214,6 +251,7 @@ absl::StatusOr<std::shared_ptr<const Archive>> Archive::Open(SourcePtr file,
 
 absl::Status Archive::ParseDirectory(int64_t count, int64_t data_end, const OpenOptions& options) {
   entries_.reserve(count);
+  records_.reserve(count);
   by_name_.reserve(count);
   std::string_view rest = directory_;
   int64_t unclaimed = data_end;
@@ -225,15 +263,15 @@ absl::Status Archive::ParseDirectory(int64_t count, int64_t data_end, const Open
     const auto u32 = [&](int at) { return LoadLittle<uint32_t>(&rest[at]); };
     const size_t length = kDirectoryHeaderSize + u16(28) + u16(30) + u16(32);
     if (length > rest.size()) return file_->Damaged("the zip's central directory is corrupt");
-    Entry entry = {.name = rest.substr(kDirectoryHeaderSize, u16(28)),
-                   .header_offset = u32(42),
-                   .stored_size = u32(20),
-                   .size = u32(24),
-                   .crc = u32(16),
-                   .deflated = u16(10) == Z_DEFLATED};
+    Entry& entry = entries_.emplace_back();
+    entry = {.name = rest.substr(kDirectoryHeaderSize, u16(28)),
+             .header_offset = u32(42),
+             .stored_size = u32(20),
+             .size = u32(24),
+             .crc = u32(16),
+             .deflated = u16(10) == Z_DEFLATED};
     const auto fault = [&](absl::StatusCode code, std::string_view cause) {
-      return absl::Status(code,
-                          absl::StrCat(file_->name(), ": record ", Quoted(entry.name), " ", cause));
+      return absl::Status(code, absl::StrCat(RecordName(*file_, entry), " ", cause));
     };
     using enum absl::StatusCode;
     if ((u16(8) & 1) != 0) return fault(kUnimplemented, "is encrypted");
@@ -257,9 +295,8 @@ absl::Status Archive::ParseDirectory(int64_t count, int64_t data_end, const Open
                        : entry.size != entry.stored_size) {
       return fault(kDataLoss, "has inconsistent sizes");
     }
-    if (!by_name_.emplace(entry.name, &entries_.emplace_back(entry)).second) {
-      return fault(kDataLoss, "occurs twice");
-    }
+    if (!by_name_.insert(&entry).second) return fault(kDataLoss, "occurs twice");
+    records_.emplace_back(*this, entry);
     rest.remove_prefix(length);
   }
   return absl::OkStatus();
@@ -267,11 +304,11 @@ absl::Status Archive::ParseDirectory(int64_t count, int64_t data_end, const Open
 
 const Entry* Archive::Find(std::string_view name) const {
   const auto found = by_name_.find(name);
-  return found == by_name_.end() ? nullptr : found->second;
+  return found == by_name_.end() ? nullptr : *found;
 }
 
 SourcePtr Archive::Record(const Entry& entry) const {
-  return std::make_shared<RecordSource>(shared_from_this(), entry, check_crc_);
+  return {shared_from_this(), &records_[&entry - entries_.data()]};
 }
 
 }  // namespace baton::serialization::zip

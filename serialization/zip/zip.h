@@ -14,7 +14,8 @@
 #include <string_view>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "absl/hash/hash.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "baton/serialization/internal/source.h"
@@ -36,23 +37,38 @@ class Archive : public std::enable_shared_from_this<Archive> {
   static absl::StatusOr<std::shared_ptr<const Archive>> Open(internal::SourcePtr file,
                                                              const OpenOptions& options);
 
+  Archive();
+  ~Archive();
+
   std::span<const Entry> entries() const { return entries_; }
   const Entry* Find(std::string_view name) const;
 
-  // The contents of one of `entries`. With `check_crc`, the read that completes the record, at
-  // once or front to back, fails if the CRC differs.
+  // The contents of one of `entries`, the same source each time. With `check_crc`, the read that
+  // completes the record, at once or front to back, fails if the CRC differs.
   internal::SourcePtr Record(const Entry& entry) const;
 
   const internal::SourcePtr& file() const { return file_; }
 
  private:
+  class RecordSource;
+
+  // Hashes and compares entries by name.
+  struct ByName {
+    using is_transparent = void;
+    static std::string_view Name(std::string_view name) { return name; }
+    static std::string_view Name(const Entry* entry) { return entry->name; }
+    size_t operator()(const auto& key) const { return absl::HashOf(Name(key)); }
+    bool operator()(const auto& a, const auto& b) const { return Name(a) == Name(b); }
+  };
+
   absl::Status ParseDirectory(int64_t count, int64_t data_end, const OpenOptions& options);
 
   internal::SourcePtr file_;
   bool check_crc_ = true;
   std::string directory_;
   std::vector<Entry> entries_;
-  absl::flat_hash_map<std::string_view, const Entry*> by_name_;
+  std::vector<RecordSource> records_;  // One for each entry.
+  absl::flat_hash_set<const Entry*, ByName, ByName> by_name_;
 };
 
 }  // namespace baton::serialization::zip
