@@ -12,6 +12,7 @@ struct OpenOptions {
   // Containers inside containers. Python's own pickler gives up near 330.
   int max_depth = 500;
   // Objects in the tree, counting a shared one wherever it stands. A tensor takes about 40.
+  // The `.metadata` of a DCP folder grows with its ranks, and gets two more for each of its bytes.
   int64_t max_objects = 50'000'000;
   // The size, once decompressed, of a pickle or of anything else that `Open` holds in memory.
   int64_t max_metadata_bytes = int64_t{2} << 30;

@@ -18,6 +18,10 @@
 namespace baton::serialization::internal {
 namespace {
 
+// A chunk takes some 130 bytes of metadata, and counts as some 100 objects.
+constexpr int64_t kObjectsPerByte = 2;
+constexpr int64_t kMaxCountedBytes = int64_t{1} << 32;
+
 // From a key and a chunk's offsets to its _StorageInfo.
 using Locations = absl::flat_hash_map<std::pair<std::string, std::vector<int64_t>>, Value>;
 
@@ -123,6 +127,9 @@ absl::Status CheckTiling(DcpItem& item, int64_t& comparisons_left) {
   const auto box = [](const DcpPiece& piece) { return std::tie(piece.offsets, piece.sizes); };
   std::ranges::stable_sort(pieces, {}, box);
   // Without coordination, every rank saves what is replicated.
+  for (size_t i = 1; i < pieces.size(); ++i) {
+    if (box(pieces[i]) == box(pieces[i - 1])) item.copies.push_back(pieces[i]);
+  }
   pieces.erase(std::ranges::unique(pieces, {}, box).begin(), pieces.end());
   if (pieces.size() > 1) {
     const size_t dim = SweepDimension(item);
@@ -154,7 +161,7 @@ absl::Status AddEntry(const Value& entry, const Locations& locations, bool first
   }
   item.is_tensor = is_tensor;
   if (is_tensor) return AddChunks(entry, locations, first, item);
-  return first ? Locate(locations, item.key, item.pieces.emplace_back()) : absl::OkStatus();
+  return Locate(locations, item.key, (first ? item.pieces : item.copies).emplace_back());
 }
 
 absl::Status AboutKey(const Source& file, std::string_view key, const absl::Status& status) {
@@ -162,10 +169,7 @@ absl::Status AboutKey(const Source& file, std::string_view key, const absl::Stat
   return base::Within(absl::StrCat(file.name(), ": key ", Quoted(key)), status);
 }
 
-}  // namespace
-
-absl::StatusOr<std::vector<DcpItem>> ReadDcpMetadata(std::span<const SourcePtr> files,
-                                                     Context& context) {
+absl::StatusOr<std::vector<DcpItem>> Merge(std::span<const SourcePtr> files, Context& context) {
   std::vector<DcpItem> items;
   absl::flat_hash_map<std::string, size_t> positions;
   for (const SourcePtr& file : files) {
@@ -202,6 +206,25 @@ absl::StatusOr<std::vector<DcpItem>> ReadDcpMetadata(std::span<const SourcePtr> 
     if (!item.is_tensor) continue;
     ABSL_RETURN_IF_ERROR(AboutKey(*files[0], item.key, CheckTiling(item, comparisons_left)));
   }
+  return items;
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<DcpItem>> ReadDcpMetadata(std::span<const SourcePtr> files,
+                                                     Context& context) {
+  // A large job has millions of chunks. These files are never compressed, so an allowance by their
+  // size admits any real one, and leaves a small hostile one no more room than any other pickle.
+  int64_t bytes = 0;
+  for (const SourcePtr& file : files) bytes += std::min(file->size(), kMaxCountedBytes);
+  const int64_t limit = context.options.max_objects;
+  const int64_t allowance =
+      std::min(kObjectsPerByte * bytes, INT64_MAX - std::max<int64_t>(limit, 0));
+  Context wider = context;
+  wider.options.max_objects += allowance;
+  absl::StatusOr<std::vector<DcpItem>> items = Merge(files, wider);
+  context.objects = std::max(context.objects, wider.objects - allowance);
+  context.held_bytes = wider.held_bytes;
   return items;
 }
 

@@ -32,9 +32,11 @@ struct DcpItem {
   TensorSpec spec;  // Without data.
   // A tensor's tile it exactly, and none is empty. Anything else has one.
   std::vector<DcpPiece> pieces;
+  // What later ranks saved in the place of one of `pieces`. Only verification reads these.
+  std::vector<DcpPiece> copies;
 };
 
-// Merges `files`: one `.metadata`, or one from each rank.
+// Merges `files`: one `.metadata`, or one from each rank in the order of the ranks.
 absl::StatusOr<std::vector<DcpItem>> ReadDcpMetadata(std::span<const SourcePtr> files,
                                                      Context& context);
 
