@@ -100,6 +100,7 @@ absl::StatusOr<Value> Materialize(const Value& root, const ReadOptions& options)
     auto spec = std::make_shared<internal::TensorSpec>(LazyTensor(tensors[i]).spec());
     spec->is_parameter = lazy[i].is_parameter();
     spec->is_numpy = lazy[i].is_numpy();
+    spec->instance = lazy[i].spec().instance;
     replacements.try_emplace(&lazy[i].spec(), LazyTensor(std::move(spec)));
   }
   return root.MapTensors([&](const LazyTensor& tensor) { return replacements.at(&tensor.spec()); });

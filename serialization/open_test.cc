@@ -93,6 +93,7 @@ TEST(Open, KeepsKeysAndFlags) {
   EXPECT_EQ(root.Find("namespace")->object().type, "argparse.Namespace");
   EXPECT_EQ(root.Find("parameter")->ToString(), "float32[4, 6] parameter");
   EXPECT_TRUE(root.Find("parameter")->tensor().Materialize()->requires_grad());
+  EXPECT_EQ(TensorIn(File("old_2.legacy"), "weight").ToString(), "float32[2, 3] parameter");
   EXPECT_EQ(TensorIn(File("cuda.zip"), "base").saved_device(), "cuda:1");
   EXPECT_EQ(*Open(File("zstd.dcp"))->Find("step"), 7);
   ASSERT_OK_AND_ASSIGN(const Value meta, Open(File("meta.pt")));
@@ -215,6 +216,34 @@ TEST(BadInput, KeepsToLimits) {
   EXPECT_THAT(Open(File("views_deflated.zip"), {.max_decompressed_bytes = 99}),
               Fails("max_decompressed_bytes"));
   EXPECT_EQ(Open(File("cycle.pt"))->ToString(), "[float32[1], <cycle>()]");
+}
+
+TEST(BadInput, TheLimitOnDcpMetadataGrowsWithItsSize) {
+  EXPECT_OK(Open(File("cells"), {.max_objects = 1000}));  // 256 chunks, of 100 objects each.
+  EXPECT_OK(Open(File("cells"), {.max_objects = INT64_MAX}));
+  EXPECT_THAT(Open(File("shared_metadata.bad")), Fails("max_objects"));
+}
+
+TEST(BadInput, SharedArgumentsAreNotConvertedOverAndOver) {
+  // Each level is t = ([f(*t), f(*t)],), so only the tuples are referred to twice.
+  std::string pickle = "\x80\2cm\nf\nq\1)q\2";
+  for (int i = 0; i < 60; ++i) pickle += "0](h\1h\2Rh\1h\2Re\x85q\2";
+  const std::string magic = "\x80\2\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19.N.N.";
+  EXPECT_THAT(Open(Written(magic + pickle + ".]."), {.max_objects = int64_t{1} << 50}),
+              Fails("max_objects"));
+}
+
+TEST(Value, AnInstanceOutlivesChanges) {
+  Value dict = Value::DictSubclass({.type = "collections.OrderedDict",
+                                    .state = Value::Dict({{"_metadata", 1}}),
+                                    .entries = {{"a", at::zeros({1})}, {"b", 2}}});
+  const Value copy = dict;
+  dict.Set("c", 3);
+  dict.RemoveIf([](const Value& key, const Value&) { return key == "b"; });
+  ASSERT_OK_AND_ASSIGN(const Value loaded, Materialize(dict));
+  EXPECT_EQ(loaded.ToString(), "{'a': float32[1], 'c': 3}");
+  EXPECT_EQ(loaded.instance(), copy.instance());
+  EXPECT_EQ(*loaded.instance().Find("_metadata"), 1);
 }
 
 TEST(Value, CopiesAreIndependent) {

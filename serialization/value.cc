@@ -9,6 +9,7 @@
 
 #include "absl/hash/hash.h"
 #include "absl/strings/str_cat.h"
+#include "baton/serialization/internal/tensor_spec.h"
 
 namespace baton::serialization {
 namespace {
@@ -100,7 +101,8 @@ void FlattenInto(const Value& value, std::vector<Value>& path, std::vector<FlatT
 
 // A dict. Its index is built by the first lookup, because most dicts are only ever walked.
 struct Value::Table {
-  explicit Table(std::vector<Entry> initial) : entries(std::move(initial)) {}
+  explicit Table(std::vector<Entry> initial, Value rest = {})
+      : entries(std::move(initial)), instance(std::move(rest)) {}
 
   // The position of `key`, or the number of entries.
   size_t Position(const Value& key) const {
@@ -122,6 +124,7 @@ struct Value::Table {
   }
 
   std::vector<Entry> entries;
+  Value instance;
   mutable std::mutex mutex;
   mutable std::atomic<bool> indexed = false;
   mutable std::unordered_multimap<size_t, size_t> index;
@@ -172,10 +175,17 @@ Value Value::Object(InertObject object) {
   return value;
 }
 
+Value Value::DictSubclass(InertObject object) {
+  Value dict = Dict(std::move(object.entries));
+  dict.MutableTable().instance =
+      Object({.type = std::move(object.type), .state = std::move(object.state)});
+  return dict;
+}
+
 void Value::Require(bool ok, std::string_view wanted) const {
   if (ok) return;
-  throw std::invalid_argument(
-      absl::StrCat("expected ", wanted, ", but found the ", serialization::ToString(kind_), " ", ToString(60)));
+  throw std::invalid_argument(absl::StrCat("expected ", wanted, ", but found the ",
+                                           serialization::ToString(kind_), " ", ToString(60)));
 }
 
 bool Value::as_bool() const {
@@ -206,6 +216,13 @@ const LazyTensor& Value::tensor() const {
 const InertObject& Value::object() const {
   Require(is_object(), "an object");
   return *std::get<std::shared_ptr<const InertObject>>(data_);
+}
+
+const Value& Value::instance() const {
+  static const Value* const none = new Value();
+  if (is_tensor() && tensor().spec().instance) return *tensor().spec().instance;
+  const auto* table = std::get_if<std::shared_ptr<Table>>(&data_);
+  return table && *table ? (*table)->instance : *none;
 }
 
 std::span<const Value> Value::items() const {
@@ -250,7 +267,7 @@ const Value* Value::FindPath(const std::vector<Value>& path) const {
 Value::Table& Value::MutableTable() {
   Require(is_dict(), "a dict");
   auto& table = std::get<std::shared_ptr<Table>>(data_);
-  if (table.use_count() > 1) table = std::make_shared<Table>(table->entries);
+  if (table.use_count() > 1) table = std::make_shared<Table>(table->entries, table->instance);
   return *table;
 }
 
@@ -288,7 +305,7 @@ void Value::RemoveIf(absl::FunctionRef<bool(const Value&, const Value&)> unwante
   for (const Entry& entry : entries()) {
     if (!unwanted(entry.first, entry.second)) kept.push_back(entry);
   }
-  *this = Dict(std::move(kept));
+  data_ = std::make_shared<Table>(std::move(kept), instance());
 }
 
 Value Value::MapTensors(absl::FunctionRef<Value(const LazyTensor&)> replace) const {
@@ -313,7 +330,9 @@ Value Value::MapTensors(absl::FunctionRef<Value(const LazyTensor&)> replace) con
   if (is_dict()) {
     std::vector<Entry> copy(entries().begin(), entries().end());
     for (Entry& entry : copy) map(entry.second);
-    return changed ? Dict(std::move(copy)) : *this;
+    Value mapped = *this;
+    if (changed) mapped.data_ = std::make_shared<Table>(std::move(copy), instance());
+    return mapped;
   }
   std::vector<Value> copy(items().begin(), items().end());
   std::ranges::for_each(copy, map);

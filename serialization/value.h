@@ -79,6 +79,8 @@ class Value {
   // The keys must differ.
   static Value Dict(std::vector<Entry> entries = {});
   static Value Object(InertObject object);
+  // A dict of the entries of `object`, whose type and state become its `instance`.
+  static Value DictSubclass(InertObject object);
 
   Kind kind() const { return kind_; }
   bool is_none() const { return kind_ == Kind::kNone; }
@@ -98,6 +100,11 @@ class Value {
   const std::string& as_string() const;  // Also the bytes of a kBytes, kGlobal or kBigInt.
   const LazyTensor& tensor() const;
   const InertObject& object() const;
+
+  // Where Python has more than a plain dict or tensor, an object with that class and the
+  // attributes; otherwise None. Such are a Counter, a state_dict with its `_metadata`, and a
+  // parameter `p` with a `p.scale`. The attributes are no `Children`, and `==` ignores them.
+  const Value& instance() const;
 
   // Those of a list, tuple or set; otherwise empty.
   std::span<const Value> items() const;

@@ -218,7 +218,7 @@ at::Tensor CheckedSparse(const TensorSpec& spec, const std::vector<at::Tensor>& 
     }
     ascending &= position > std::exchange(previous, position);
   }
-  return tensor._coalesced_(ascending && std::get<Sparse>(spec.data).coalesced.value_or(false));
+  return tensor._coalesced_(ascending && std::get<SparsePtr>(spec.data)->coalesced.value_or(false));
 }
 
 absl::StatusOr<at::Tensor> ReadSparse(const TensorSpec& spec, const Sparse& sparse, int threads) {
@@ -254,11 +254,24 @@ absl::StatusOr<at::Tensor> ReadQuantized(const TensorSpec& spec, const Quantized
   return tensor;
 }
 
+at::Tensor CloneSpecial(const at::Tensor& tensor) {
+  if (!tensor.is_quantized() || tensor.qscheme() != at::kPerChannelAffineFloatQParams) {
+    return tensor.detach().clone();
+  }
+  // LibTorch's `clone` does not know this scheme.
+  const at::Tensor bytes = at::empty({0}, at::device(tensor.device()).dtype(at::kByte));
+  at::Tensor copy = at::_empty_per_channel_affine_quantized(
+      tensor.sizes(), tensor.q_per_channel_scales().clone(),
+      tensor.q_per_channel_zero_points().clone(), tensor.q_per_channel_axis(), tensor.options());
+  return copy.set_(bytes.set_(tensor.storage()).clone().storage(), tensor.storage_offset(),
+                   tensor.sizes(), tensor.strides());
+}
+
 absl::StatusOr<at::Tensor> ReadSpecial(const TensorSpec& spec, int threads) {
-  if (const auto* sparse = std::get_if<Sparse>(&spec.data))
-    return ReadSparse(spec, *sparse, threads);
-  if (const auto* tensor = std::get_if<at::Tensor>(&spec.data)) return tensor->detach().clone();
-  return ReadQuantized(spec, std::get<Quantized>(spec.data), threads);
+  if (const auto* sparse = std::get_if<SparsePtr>(&spec.data))
+    return ReadSparse(spec, **sparse, threads);
+  if (const auto* tensor = std::get_if<at::Tensor>(&spec.data)) return CloneSpecial(*tensor);
+  return ReadQuantized(spec, *std::get<QuantizedPtr>(spec.data), threads);
 }
 
 // The span of a `Stored` tensor, as one dimension.
@@ -325,8 +338,8 @@ absl::Status StreamTensor(const TensorSpec& spec, int64_t max_bytes, int threads
                           absl::FunctionRef<absl::Status(const at::Tensor&)> consume) {
   ABSL_RETURN_IF_ERROR(CheckHasData(spec));
   if (spec.numel() == 0) return absl::OkStatus();
-  if (const auto* quantized = std::get_if<Quantized>(&spec.data)) {
-    return StreamTensor(*quantized->integers, max_bytes, threads, consume);
+  if (const auto* quantized = std::get_if<QuantizedPtr>(&spec.data)) {
+    return StreamTensor(*(*quantized)->integers, max_bytes, threads, consume);
   }
   if ((spec.numel() - spec.span()) * spec.itemsize() > kMaxExpandedBytes) {
     return absl::ResourceExhaustedError(absl::StrCat(

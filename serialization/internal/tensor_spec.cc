@@ -1,6 +1,7 @@
 #include "baton/serialization/internal/tensor_spec.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
@@ -37,8 +38,8 @@ int64_t TensorSpec::span() const {
 
 std::string TensorSpec::file() const {
   if (const auto* stored = std::get_if<Stored>(&data)) return stored->source->name();
-  if (const auto* sparse = std::get_if<Sparse>(&data)) return sparse->file;
-  if (const auto* quantized = std::get_if<Quantized>(&data)) return quantized->file;
+  if (const auto* sparse = std::get_if<SparsePtr>(&data)) return (*sparse)->file;
+  if (const auto* quantized = std::get_if<QuantizedPtr>(&data)) return (*quantized)->file;
   if (const auto* none = std::get_if<NoData>(&data)) return none->file;
   return std::holds_alternative<Chunked>(data) ? "a sharded tensor" : "a tensor in memory";
 }
@@ -76,7 +77,9 @@ absl::Status CheckView(const TensorSpec& spec) {
         !__builtin_add_overflow(last, reach, &last);
   }
   const auto* stored = std::get_if<Stored>(&spec.data);
-  const int64_t capacity = stored ? stored->source->size() / spec.itemsize() : kMaxElements;
+  // Element sizes are powers of two, and a division would cost as much as all the rest.
+  const int shift = std::countr_zero(c10::elementSize(spec.dtype));
+  const int64_t capacity = stored ? stored->source->size() >> shift : kMaxElements;
   if (valid && last < (spec.numel() == 0 ? kMaxElements : capacity)) return absl::OkStatus();
   return absl::DataLossError(absl::StrCat("a tensor of shape [", absl::StrJoin(spec.shape, ", "),
                                           "], strides [", absl::StrJoin(spec.strides, ", "),

@@ -17,6 +17,10 @@
 #include "absl/status/statusor.h"
 #include "baton/serialization/internal/source.h"
 
+namespace baton::serialization {
+class Value;
+}  // namespace baton::serialization
+
 namespace baton::serialization::internal {
 
 struct TensorSpec;
@@ -49,7 +53,7 @@ struct Chunk {
 // The box at `origin` of a tensor that `chunks` tile.
 struct Chunked {
   std::shared_ptr<const std::vector<std::unique_ptr<Chunk>>> chunks;
-  at::DimVector origin;
+  std::vector<int64_t> origin;
 };
 
 struct Sparse {
@@ -68,6 +72,10 @@ struct Quantized {
   std::string file;
 };
 
+// The rare kinds are held apart, so that they do not make every tensor larger.
+using SparsePtr = std::shared_ptr<const Sparse>;
+using QuantizedPtr = std::shared_ptr<const Quantized>;
+
 struct NoData {
   std::string file;
 };
@@ -82,7 +90,8 @@ struct TensorSpec {
   at::DimVector strides;
   int64_t offset = 0;
   std::string device = "cpu";
-  std::variant<NoData, Stored, Chunked, Sparse, Quantized, at::Tensor> data;
+  std::variant<NoData, Stored, Chunked, SparsePtr, QuantizedPtr, at::Tensor> data;
+  std::shared_ptr<const Value> instance;  // If set, what `Value::instance` gives.
 
   int64_t itemsize() const { return static_cast<int64_t>(c10::elementSize(dtype)); }
   int64_t numel() const;

@@ -46,15 +46,20 @@ class Machine {
  public:
   Machine(std::string_view bytes, int64_t max_objects)
       : bytes_(bytes), limit_(std::min<int64_t>(max_objects, INT32_MAX)), budget_(limit_) {
-    graph_.nodes_.reserve(std::min<size_t>(bytes.size() / 6, 1 << 22) + 8);
-    graph_.mutables_.emplace_back();
+    // Enough for a pickle of tensors, so that nothing regrows. What stays unused is never touched.
+    const size_t expected = std::min<size_t>(bytes.size(), 1 << 26) / 8 + 8;
+    graph_.nodes_.reserve(expected);
+    graph_.links_.reserve(2 * expected);
+    memo_.reserve(expected);
+    graph_.contents_.emplace_back();
     Add(Type::kNone, 0);
     Add(Type::kBool, 0);
     Add(Type::kBool, 1);
     Add(Type::kTuple, 0);
   }
 
-  absl::StatusOr<Graph> Run() && {
+  // A tensor takes some 30 opcodes, each too small to be worth a call.
+  [[gnu::flatten]] absl::StatusOr<Graph> Run() && {
     while (status_.ok()) {
       opcode_at_ = at_;
       const auto op = static_cast<Op>(Number<uint8_t>());
@@ -64,23 +69,29 @@ class Machine {
         if (status_.ok()) return std::move(graph_);
       }
       Step(op);
-      if (--budget_ < 0) {
-        status_.Update(absl::ResourceExhaustedError(absl::StrCat(
-            "the pickle holds more than the limit of ", limit_, " objects (max_objects)")));
-      }
+      if (--budget_ < 0) FailOverBudget();
     }
     return status_;
   }
 
  private:
-  void Fail(std::string_view cause) {
+  [[gnu::cold, gnu::noinline]] void Fail(std::string_view cause) {
     status_.Update(
         absl::DataLossError(absl::StrCat("corrupt pickle: ", cause, " at byte ", opcode_at_)));
   }
 
+  [[gnu::cold, gnu::noinline]] void FailOverBudget() {
+    status_.Update(absl::ResourceExhaustedError(absl::StrCat(
+        "the pickle holds more than the limit of ", limit_, " objects (max_objects)")));
+  }
+
+  [[gnu::cold, gnu::noinline]] void FailCutOff() {
+    status_.Update(absl::OutOfRangeError("the pickle is cut off (truncated)"));
+  }
+
   std::string_view Take(uint64_t length) {
-    if (length > bytes_.size() - at_) [[unlikely]] {
-      status_.Update(absl::OutOfRangeError("the pickle is cut off (truncated)"));
+    if (length > bytes_.size() - at_) {
+      FailCutOff();
       return {};
     }
     return {bytes_.data() + std::exchange(at_, at_ + length), length};
@@ -107,7 +118,10 @@ class Machine {
   }
 
   Ref Add(Type type, int64_t number, uint32_t size = 0) {
-    graph_.nodes_.push_back({.type = type, .size = size, .number = number});
+    Graph::Node& node = graph_.nodes_.emplace_back();
+    node.type = type;
+    node.size = size;
+    node.number = number;
     return graph_.nodes_.size() - 1;
   }
 
@@ -165,8 +179,18 @@ class Machine {
       Fail("a call whose arguments are no tuple");
     }
     budget_ -= 4;  // For its size.
-    graph_.mutables_.push_back({.callable = callable, .arguments = arguments});
-    return Add(type, std::ssize(graph_.mutables_) - 1);
+    const Ref ref = Add(type, 0);
+    graph_.nodes_[ref].call = {callable, arguments};
+    return ref;
+  }
+
+  Graph::Contents& ContentsOf(Ref mutable_object) {
+    uint32_t& place = graph_.nodes_[mutable_object].size;
+    if (place == 0) {
+      place = graph_.contents_.size();
+      graph_.contents_.emplace_back();
+    }
+    return graph_.contents_[place];
   }
 
   // Moves the stack from `start` on into a new immutable object.
@@ -177,23 +201,28 @@ class Machine {
   }
 
   void MoveTop(size_t start, std::vector<Ref>& to) {
-    for (size_t i = start; i < stack_.size(); ++i) to.push_back(stack_[i]);
-    stack_.resize(start);
+    for (const Ref ref : std::span(stack_).subspan(start)) to.push_back(ref);
+    stack_.erase(stack_.begin() + static_cast<ptrdiff_t>(start), stack_.end());
   }
 
   size_t Floor() const { return marks_.empty() ? 0 : marks_.back(); }
 
   // Where the top `count` objects start.
   size_t Last(size_t count) {
-    if (stack_.size() - Floor() >= count) [[likely]] {
-      return stack_.size() - count;
-    }
-    Fail("too few objects on the stack");
-    stack_.resize(stack_.size() + count, kNoneRef);
+    if (stack_.size() - Floor() < count) FailAndPad(count);
     return stack_.size() - count;
   }
 
+  [[gnu::cold, gnu::noinline]] void FailAndPad(size_t count) {
+    Fail("too few objects on the stack");
+    stack_.resize(stack_.size() + count, kNoneRef);
+  }
+
   void Push(Ref ref) { stack_.push_back(ref); }
+  void PushAgain(Ref ref) {
+    graph_.nodes_[ref].shared = true;
+    Push(ref);
+  }
   Ref Top() { return stack_[Last(1)]; }
   Ref Pop() {
     const Ref ref = Top();
@@ -217,8 +246,8 @@ class Machine {
       return Fail("items for an object that takes none");
     }
     if (type == Type::kDict && (stack_.size() - start) % 2 != 0) return Fail("a key with no value");
-    Mutable& details = graph_.mutables_[graph_.nodes_[target].number];
-    MoveTop(start, type == Type::kDict ? details.entries : details.items);
+    Graph::Contents& contents = ContentsOf(target);
+    MoveTop(start, type == Type::kDict ? contents.entries : contents.items);
   }
 
   void Extend(Type type, size_t start) {
@@ -233,10 +262,12 @@ class Machine {
 
   void Put(uint32_t index) {
     const Ref ref = Top();
+    index == memo_.size() ? memo_.push_back(ref) : PutOutOfOrder(index, ref);
+  }
+
+  [[gnu::noinline]] void PutOutOfOrder(uint32_t index, Ref ref) {
     if (index < memo_.size()) {
       memo_[index] = ref;
-    } else if (index == memo_.size()) {
-      memo_.push_back(ref);
     } else if (index < memo_.size() + 4) {  // Python 2 counts from 1.
       memo_.resize(index, kUnsetRef);
       memo_.push_back(ref);
@@ -246,10 +277,14 @@ class Machine {
   }
 
   void Get(uint32_t index) {
-    if (index < memo_.size() && memo_[index] != kUnsetRef) return Push(memo_[index]);
+    if (index < memo_.size() && memo_[index] != kUnsetRef) return PushAgain(memo_[index]);
+    GetSparse(index);
+  }
+
+  [[gnu::noinline]] void GetSparse(uint32_t index) {
     const auto found = sparse_memo_.find(index);
     if (found == sparse_memo_.end()) return Fail("a reference to an object that was never stored");
-    Push(found->second);
+    PushAgain(found->second);
   }
 
   void PushCall() {
@@ -279,7 +314,7 @@ class Machine {
     const Ref state = Pop();
     const Ref target = Top();
     if (graph_.type(target) != Type::kCall) return Fail("state for something that is no object");
-    graph_.mutables_[graph_.nodes_[target].number].state = state;
+    ContentsOf(target).state = state;
   }
 
   void PushStackGlobal() {
@@ -308,7 +343,7 @@ class Machine {
       case Op::kMark: return marks_.push_back(stack_.size());
       case Op::kPop: if (stack_.size() > Floor()) stack_.pop_back(); else PopMark(); return;
       case Op::kPopMark: return stack_.resize(PopMark());
-      case Op::kDup: return Push(Top());
+      case Op::kDup: return PushAgain(Top());
 
       case Op::kNone: return Push(kNoneRef);
       case Op::kNewTrue: return Push(kTrueRef);

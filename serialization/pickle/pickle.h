@@ -43,15 +43,6 @@ enum class Type : uint8_t {
   kCall,  // An object made by REDUCE, NEWOBJ, INST or OBJ.
 };
 
-// What opcodes can change after an object is made.
-struct Mutable {
-  Ref callable = kNoneRef;
-  Ref arguments = kNoneRef;  // A tuple, for a call. Keyword arguments are a last dict.
-  Ref state = kNoneRef;
-  std::vector<Ref> items;
-  std::vector<Ref> entries;  // Key, value, key, value.
-};
-
 // Every accessor takes any Ref of the graph, and gives zero or empty for one of another type.
 class Graph {
  public:
@@ -76,30 +67,60 @@ class Graph {
     return {nodes_[ref].text, nodes_[ref].size};
   }
   std::span<const Ref> items(Ref ref) const {
-    if (!Is(ref, Type::kTuple, Type::kPersistent)) return details(ref).items;
-    return std::span(links_).subspan(nodes_[ref].number, nodes_[ref].size);
+    if (!Is(ref, Type::kTuple, Type::kPersistent)) return contents(ref).items;
+    return {links_.data() + nodes_[ref].number, nodes_[ref].size};
   }
-  const Mutable& details(Ref ref) const {
-    return mutables_[Is(ref, Type::kList, Type::kCall) ? nodes_[ref].number : 0];
+  // Key, value, key, value.
+  std::span<const Ref> entries(Ref ref) const { return contents(ref).entries; }
+
+  // Of a call. Its arguments are a tuple, in which keyword arguments are a last dict.
+  Ref callable(Ref ref) const {
+    return type(ref) == Type::kCall ? nodes_[ref].call.callable : kNoneRef;
   }
+  Ref arguments(Ref ref) const {
+    return type(ref) == Type::kCall ? nodes_[ref].call.arguments : kNoneRef;
+  }
+  Ref state(Ref ref) const { return contents(ref).state; }
+
+  // Whether the pickle refers to the object again after making it. What is inside a shared object
+  // does not count as shared for that alone.
+  bool shared(Ref ref) const { return nodes_[ref].shared; }
 
  private:
   friend class Machine;
 
+  struct Call {
+    Ref callable;
+    Ref arguments;
+  };
+
   struct Node {
     Type type;
-    uint32_t size;
+    bool shared;
+    uint32_t size;  // Or, from `kList` on, the place in `contents_`.
     union {
-      int64_t number;  // Or where the contents are in `links_` or `mutables_`.
+      int64_t number;  // Or where the items are in `links_`.
       const char* text;
+      Call call;
     };
   };
+
+  // What opcodes add to an object after it is made. Most calls never get any.
+  struct Contents {
+    Ref state = kNoneRef;
+    std::vector<Ref> items;
+    std::vector<Ref> entries;
+  };
+
+  const Contents& contents(Ref ref) const {
+    return contents_[Is(ref, Type::kList, Type::kCall) ? nodes_[ref].size : 0];
+  }
 
   bool Is(Ref ref, Type first, Type last) const { return type(ref) >= first && type(ref) <= last; }
 
   std::vector<Node> nodes_;
   std::vector<Ref> links_;
-  std::deque<Mutable> mutables_;  // The first stays empty.
+  std::vector<Contents> contents_;  // The first stays empty.
   std::deque<std::string> decoded_;
   Ref root_ = kNoneRef;
   size_t length_ = 0;

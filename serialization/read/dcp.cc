@@ -129,6 +129,7 @@ class DcpReader {
   DcpReader(const Folder& folder, Context& context) : folder_(folder), context_(context) {}
 
   absl::StatusOr<Value> Load(const DcpItem& item) {
+    if (context_.to_verify != nullptr) ABSL_RETURN_IF_ERROR(ListCopies(item));
     if (!item.is_tensor) {
       ABSL_ASSIGN_OR_RETURN(const auto shard, ShardOf(item, item.pieces[0]));
       return shard->OpenSaved(item.pieces[0], context_);
@@ -139,11 +140,23 @@ class DcpReader {
       chunks->push_back(MakeChunk(std::move(shard), item, piece, context_.options));
     }
     TensorSpec spec = item.spec;
-    spec.data = Chunked{std::move(chunks), at::DimVector(spec.shape.size(), 0)};
+    spec.data = Chunked{std::move(chunks), std::vector<int64_t>(spec.shape.size())};
     return MakeLazy(std::move(spec));
   }
 
  private:
+  // Opening a piece adds its records to those that are verified.
+  absl::Status ListCopies(const DcpItem& item) {
+    for (const DcpPiece& copy : item.copies) {
+      ABSL_ASSIGN_OR_RETURN(const auto shard, ShardOf(item, copy));
+      ABSL_RETURN_IF_ERROR(
+          item.is_tensor
+              ? MakeChunk(shard, item, copy, context_.options)->open(context_.to_verify).status()
+              : shard->OpenSaved(copy, context_).status());
+    }
+    return absl::OkStatus();
+  }
+
   absl::StatusOr<std::shared_ptr<DcpShard>> ShardOf(const DcpItem& item, const DcpPiece& piece) {
     std::shared_ptr<DcpShard>& shard = shards_[piece.file];
     if (!shard) {
@@ -162,8 +175,11 @@ class DcpReader {
 };
 
 absl::StatusOr<std::vector<DcpItem>> ReadItems(const Folder& folder, Context& context) {
+  // By rank, so that "__2.metadata" comes before "__10.metadata".
+  std::vector<std::string> names(folder.files.begin(), folder.files.end());
+  std::ranges::sort(names, {}, [](std::string_view name) { return std::pair(name.size(), name); });
   std::vector<SourcePtr> files;
-  for (const std::string& name : folder.files) {
+  for (const std::string& name : names) {
     if (folder.Has(".metadata") ? name == ".metadata" : IsRankMetadata(name)) {
       ABSL_ASSIGN_OR_RETURN(files.emplace_back(), folder.open(name, false));
     }

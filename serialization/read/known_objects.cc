@@ -40,7 +40,7 @@ bool HoldsTensor(const Value& value) {
 }
 
 std::optional<Value> AsDict(InertObject& object) {
-  // A state_dict's `_metadata` is dropped, but tensors must stay reachable.
+  // `Flatten` would not find tensors among the attributes of a dict.
   if (HoldsTensor(object.state)) return std::nullopt;
   std::vector<Value::Entry> entries;
   if (!object.arguments.empty() && object.type != "collections.defaultdict") {
@@ -51,9 +51,9 @@ std::optional<Value> AsDict(InertObject& object) {
       entries.emplace_back(pair.items()[0], pair.items()[1]);
     }
   }
-  if (entries.empty()) return Value::Dict(std::move(object.entries));
-  entries.insert(entries.end(), object.entries.begin(), object.entries.end());
-  return Value::Dict(std::move(entries));
+  object.entries.insert(object.entries.begin(), entries.begin(), entries.end());
+  if (object.type == "builtins.dict") return Value::Dict(std::move(object.entries));
+  return Value::DictSubclass(std::move(object));
 }
 
 std::optional<Value> AsStandard(InertObject& object) {

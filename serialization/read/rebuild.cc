@@ -18,14 +18,14 @@ using pickle::Ref;
 using pickle::Type;
 using Arguments = std::span<const Ref>;
 
-absl::Status Malformed(std::string_view what) {
+constexpr std::string_view kParameter = "torch.nn.parameter.Parameter";
+
+[[gnu::cold]] absl::Status Malformed(std::string_view what) {
   return absl::DataLossError(absl::StrCat("malformed ", what, " in the pickle"));
 }
 
 // The arguments of a call such as torch.Size((2, 3)); empty for anything else.
-Arguments ArgumentsOf(const Graph& graph, Ref call) {
-  return graph.items(graph.details(call).arguments);
-}
+Arguments ArgumentsOf(const Graph& graph, Ref call) { return graph.items(graph.arguments(call)); }
 
 // The name that `ref` is, or that it is made from, as torch.device("cpu") is.
 std::string_view NameOf(const Graph& graph, Ref ref) {
@@ -33,12 +33,13 @@ std::string_view NameOf(const Graph& graph, Ref ref) {
   return graph.text(arguments.empty() ? ref : arguments.back());
 }
 
+// Appends to `out`.
 absl::Status ReadDimensions(const Graph& graph, Ref ref, at::DimVector& out) {
   if (const Arguments size = ArgumentsOf(graph, ref); size.size() == 1) ref = size[0];
   const bool sequence = graph.type(ref) == Type::kTuple || graph.type(ref) == Type::kList;
-  if (!sequence || graph.items(ref).size() > kMaxDimensions) return Malformed("shape or strides");
-  out.clear();
-  for (const Ref item : graph.items(ref)) {
+  const Arguments items = graph.items(ref);
+  if (!sequence || items.size() > kMaxDimensions) return Malformed("shape or strides");
+  for (const Ref item : items) {
     if (graph.type(item) != Type::kInt) return Malformed("shape or strides");
     out.push_back(graph.integer(item));
   }
@@ -64,25 +65,55 @@ absl::StatusOr<SpecPtr> ReadPart(const Rebuilder& from, Ref ref) {
   return std::make_shared<const TensorSpec>(std::move(spec));
 }
 
-// From (storage, offset, size, stride), not yet checked.
-absl::StatusOr<TensorSpec> ReadView(const Rebuilder& from, Arguments arguments) {
-  const Graph& graph = from.graph;
-  if (arguments.size() < 4 || graph.type(arguments[1]) != Type::kInt) return Malformed("tensor");
-  absl::StatusOr<TensorSpec> spec = from.Storage(arguments[0]);
-  if (!spec.ok()) return spec;
-  const int64_t offset = graph.integer(arguments[1]);
-  if (offset < 0 || __builtin_add_overflow(spec->offset, offset, &spec->offset)) {
-    return absl::DataLossError(absl::StrCat("the offset ", offset, " lies outside its storage"));
+// The dtype of a class such as "torch.FloatStorage" or "torch.cuda.HalfStorage".
+std::optional<c10::ScalarType> DtypeOfStorage(std::string_view name) {
+  absl::ConsumePrefix(&name, "torch.");
+  if (const auto dtype = FindDtype(&DtypeNames::storage, name)) return dtype;
+  name.remove_prefix(name.rfind('.') + 1);
+  if (name.ends_with("UntypedStorage")) return at::kByte;
+  // LibTorch's pickler makes up such a name for every dtype, as in "UInt16Storage".
+  if (!absl::ConsumeSuffix(&name, "Storage")) return std::nullopt;
+  for (const DtypeNames& row : AllDtypes()) {
+    if (name == c10::toString(row.dtype)) return row.dtype;
   }
-  ABSL_RETURN_IF_ERROR(ReadDimensions(graph, arguments[2], spec->shape));
-  ABSL_RETURN_IF_ERROR(ReadDimensions(graph, arguments[3], spec->strides));
-  return spec;
+  return std::nullopt;
 }
 
-absl::StatusOr<TensorSpec> Dense(const Rebuilder& from, Arguments arguments, bool with_dtype) {
+// Fills in all of `spec` but its shape and strides, and gives the storage's number of elements.
+absl::StatusOr<int64_t> ReadStorage(const Rebuilder& from, Ref persistent, TensorSpec& spec) {
+  const auto parsed = ParseStorageId(from.graph, persistent);
+  if (!parsed.ok()) return parsed.status();
+  if (!parsed->has_value()) return Malformed("storage");
+  const StorageId& id = **parsed;
+  absl::StatusOr<Stored> stored = from.load(id);
+  if (!stored.ok()) return stored.status();
+  spec.dtype = id.dtype;
+  spec.offset = id.view_offset;
+  if (id.device != "cpu") spec.device = id.device;
+  spec.data.emplace<Stored>(*std::move(stored));
+  return id.view_size;
+}
+
+// From (storage, offset, size, stride) into a new `spec`, which is not yet checked.
+absl::Status ReadView(const Rebuilder& from, Arguments arguments, TensorSpec& spec) {
   const Graph& graph = from.graph;
-  absl::StatusOr<TensorSpec> spec = ReadView(from, arguments);
-  if (!spec.ok()) return spec;
+  if (arguments.size() < 4 || graph.type(arguments[1]) != Type::kInt) return Malformed("tensor");
+  if (const auto size = ReadStorage(from, arguments[0], spec); !size.ok()) return size.status();
+  const int64_t offset = graph.integer(arguments[1]);
+  if (offset < 0 || __builtin_add_overflow(spec.offset, offset, &spec.offset)) {
+    return absl::DataLossError(absl::StrCat("the offset ", offset, " lies outside its storage"));
+  }
+  ABSL_RETURN_IF_ERROR(ReadDimensions(graph, arguments[2], spec.shape));
+  return ReadDimensions(graph, arguments[3], spec.strides);
+}
+
+// Most of a checkpoint's tensors take this path, so the spec is made where it stays.
+absl::StatusOr<Value> Dense(const Rebuilder& from, const Call& call) {
+  const Graph& graph = from.graph;
+  const Arguments arguments = call.arguments;
+  const bool with_dtype = call.function.ends_with("_v3");
+  auto spec = std::make_shared<TensorSpec>();
+  ABSL_RETURN_IF_ERROR(ReadView(from, arguments, *spec));
   spec->requires_grad = arguments.size() > 4 && graph.integer(arguments[4]) != 0;
   if (with_dtype) {
     if (arguments.size() < 7) return Malformed("tensor");
@@ -90,7 +121,7 @@ absl::StatusOr<TensorSpec> Dense(const Rebuilder& from, Arguments arguments, boo
   }
   if (c10::isQIntType(spec->dtype)) return Malformed("quantized tensor");
   if (const size_t at = with_dtype ? 7 : 6; arguments.size() > at) {
-    const auto& metadata = graph.details(arguments[at]).entries;
+    const Arguments metadata = graph.entries(arguments[at]);
     auto& stored = std::get<Stored>(spec->data);
     if (metadata.size() > 64) return Malformed("tensor metadata");
     for (size_t i = 0; i < metadata.size(); i += 2) {
@@ -100,7 +131,7 @@ absl::StatusOr<TensorSpec> Dense(const Rebuilder& from, Arguments arguments, boo
     }
   }
   ABSL_RETURN_IF_ERROR(CheckView(*spec));
-  return spec;
+  return LazyTensor(std::move(spec));
 }
 
 // Scales or zero points: a tensor, or in old files a list.
@@ -121,9 +152,11 @@ absl::StatusOr<SpecPtr> ReadChannels(const Rebuilder& from, Ref ref) {
                  .data = Stored{MemorySource(std::string(from.file), *bytes, bytes)}});
 }
 
-absl::StatusOr<TensorSpec> QuantizedTensor(const Rebuilder& from, Arguments arguments) {
+absl::StatusOr<Value> QuantizedTensor(const Rebuilder& from, const Call& call) {
   const Graph& graph = from.graph;
-  ABSL_ASSIGN_OR_RETURN(TensorSpec spec, ReadView(from, arguments));
+  const Arguments arguments = call.arguments;
+  TensorSpec spec;
+  ABSL_RETURN_IF_ERROR(ReadView(from, arguments, spec));
   if (arguments.size() < 5 || !c10::isQIntType(spec.dtype)) return Malformed("quantized tensor");
   TensorSpec integers = spec;
   integers.dtype = c10::toUnderlying(spec.dtype);
@@ -156,11 +189,46 @@ absl::StatusOr<TensorSpec> QuantizedTensor(const Rebuilder& from, Arguments argu
   } else {
     return Malformed("quantizer");
   }
-  spec.data = std::move(quantized);
+  spec.data = std::make_shared<const Quantized>(std::move(quantized));
+  return MakeLazy(std::move(spec));
+}
+
+// One or two tensors of indices, and the values.
+size_t CountParts(at::Layout layout) { return layout == at::kSparse ? 2 : 3; }
+
+absl::StatusOr<TensorSpec> ReadSparse(const Rebuilder& from, at::Layout layout, Arguments parts,
+                                      Ref shape, std::optional<bool> coalesced) {
+  Sparse sparse = {.coalesced = coalesced, .file = std::string(from.file)};
+  for (const Ref part : parts) {
+    ABSL_ASSIGN_OR_RETURN(sparse.parts.emplace_back(), ReadPart(from, part));
+  }
+  const TensorSpec& values = *sparse.parts.back();
+  TensorSpec spec = {.dtype = values.dtype,
+                     .layout = layout,
+                     .requires_grad = values.requires_grad,
+                     .device = values.device};
+  ABSL_RETURN_IF_ERROR(ReadDimensions(from.graph, shape, spec.shape));
+  ABSL_RETURN_IF_ERROR(CheckShape(spec.shape));
+  spec.data = std::make_shared<const Sparse>(std::move(sparse));
   return spec;
 }
 
-absl::StatusOr<TensorSpec> SparseTensor(const Rebuilder& from, Arguments arguments) {
+// From (layout as a number, size, requires_grad, *parts, hooks), as LibTorch's pickler writes it.
+absl::StatusOr<Value> FlatSparseTensor(const Rebuilder& from, const Call& call) {
+  const int64_t number = from.graph.integer(call.arguments[0]);
+  const at::Layout layout = number == static_cast<int>(at::kSparse) ? at::kSparse : at::kSparseCsr;
+  if (number != static_cast<int>(layout) || call.arguments.size() < 3 + CountParts(layout)) {
+    return Malformed("sparse tensor");
+  }
+  ABSL_ASSIGN_OR_RETURN(TensorSpec spec,
+                        ReadSparse(from, layout, call.arguments.subspan(3, CountParts(layout)),
+                                   call.arguments[1], std::nullopt));
+  spec.requires_grad = from.graph.integer(call.arguments[2]) != 0;
+  return MakeLazy(std::move(spec));
+}
+
+// From (layout, (*parts, size[, coalesced])).
+absl::StatusOr<Value> SparseTensor(const Rebuilder& from, const Call& call) {
   static constexpr std::pair<std::string_view, at::Layout> kLayouts[] = {
       {"torch.sparse_coo", at::kSparse},
       {"torch.sparse_csr", at::kSparseCsr},
@@ -168,29 +236,24 @@ absl::StatusOr<TensorSpec> SparseTensor(const Rebuilder& from, Arguments argumen
       {"torch.sparse_bsr", at::kSparseBsr},
       {"torch.sparse_bsc", at::kSparseBsc}};
   const Graph& graph = from.graph;
-  if (arguments.size() != 2) return Malformed("sparse tensor");
-  TensorSpec spec;
-  for (const auto& [name, layout] : kLayouts) {
-    if (name == NameOf(graph, arguments[0])) spec.layout = layout;
+  if (call.arguments.size() > 2) return FlatSparseTensor(from, call);
+  if (call.arguments.size() != 2) return Malformed("sparse tensor");
+  at::Layout layout = at::kStrided;
+  for (const auto& [name, named] : kLayouts) {
+    if (name == NameOf(graph, call.arguments[0])) layout = named;
   }
-  const Arguments data = graph.items(arguments[1]);
-  const size_t parts = spec.layout == at::kSparse ? 2 : 3;
-  if (spec.layout == at::kStrided || data.size() <= parts) return Malformed("sparse tensor");
-  Sparse sparse = {.file = std::string(from.file)};
-  for (const Ref part : data.first(parts)) {
-    ABSL_ASSIGN_OR_RETURN(sparse.parts.emplace_back(), ReadPart(from, part));
-  }
-  if (data.size() > parts + 1) sparse.coalesced = graph.integer(data[parts + 1]) != 0;
-  ABSL_RETURN_IF_ERROR(ReadDimensions(graph, data[parts], spec.shape));
-  ABSL_RETURN_IF_ERROR(CheckShape(spec.shape));
-  spec.dtype = sparse.parts.back()->dtype;
-  spec.device = sparse.parts.back()->device;
-  spec.requires_grad = sparse.parts.back()->requires_grad;
-  spec.data = std::move(sparse);
-  return spec;
+  const Arguments data = graph.items(call.arguments[1]);
+  const size_t parts = CountParts(layout);
+  if (layout == at::kStrided || data.size() <= parts) return Malformed("sparse tensor");
+  std::optional<bool> coalesced;
+  if (data.size() > parts + 1) coalesced = graph.integer(data[parts + 1]) != 0;
+  ABSL_ASSIGN_OR_RETURN(TensorSpec spec,
+                        ReadSparse(from, layout, data.first(parts), data[parts], coalesced));
+  return MakeLazy(std::move(spec));
 }
 
-absl::StatusOr<TensorSpec> MetaTensor(const Rebuilder& from, Arguments arguments) {
+absl::StatusOr<Value> MetaTensor(const Rebuilder& from, const Call& call) {
+  const Arguments arguments = call.arguments;
   if (arguments.size() < 4) return Malformed("meta tensor");
   TensorSpec spec = {.requires_grad = from.graph.integer(arguments[3]) != 0,
                      .device = "meta",
@@ -199,57 +262,73 @@ absl::StatusOr<TensorSpec> MetaTensor(const Rebuilder& from, Arguments arguments
   ABSL_RETURN_IF_ERROR(ReadDimensions(from.graph, arguments[1], spec.shape));
   ABSL_RETURN_IF_ERROR(ReadDimensions(from.graph, arguments[2], spec.strides));
   ABSL_RETURN_IF_ERROR(CheckView(spec));
-  return spec;
+  return MakeLazy(std::move(spec));
 }
 
 // From (data, dtype, device, requires_grad). The data keeps the dtype in which it was stored.
-absl::StatusOr<TensorSpec> DeviceTensor(const Rebuilder& from, Arguments arguments) {
+absl::StatusOr<Value> DeviceTensor(const Rebuilder& from, const Call& call) {
+  const Arguments arguments = call.arguments;
   if (arguments.size() < 4) return Malformed("tensor");
   ABSL_ASSIGN_OR_RETURN(TensorSpec spec, ReadSpec(from, arguments[0]));
   spec.is_numpy = false;
   spec.device = from.graph.text(arguments[2]).substr(0, 64);
   spec.requires_grad = from.graph.integer(arguments[3]) != 0;
-  return spec;
+  return MakeLazy(std::move(spec));
 }
 
-// The data may be a wrapper such as a DTensor, which stays an object.
-absl::StatusOr<Value> Parameter(const Rebuilder& from, Arguments arguments) {
-  if (arguments.size() < 2) return Malformed("parameter");
-  ABSL_ASSIGN_OR_RETURN(Value data, from.convert(arguments[0]));
+void SetInstance(TensorSpec& spec, std::string_view type, Value state) {
+  spec.instance = std::make_shared<const Value>(
+      Value::Object({.type = std::string(type), .state = std::move(state)}));
+}
+
+// From (data, requires_grad[, hooks, state]). The data may be a wrapper such as a DTensor, which
+// stays an object.
+absl::StatusOr<Value> Parameter(const Rebuilder& from, const Call& call) {
+  if (call.arguments.size() < 2) return Malformed("parameter");
+  ABSL_ASSIGN_OR_RETURN(Value data, from.convert(call.arguments[0]));
   if (!data.is_tensor()) return data;
   TensorSpec spec = data.tensor().spec();
   spec.is_parameter = true;
-  spec.requires_grad = from.graph.integer(arguments[1]) != 0;
+  spec.requires_grad = from.graph.integer(call.arguments[1]) != 0;
+  if (call.arguments.size() > 3) {
+    ABSL_ASSIGN_OR_RETURN(Value state, from.convert(call.arguments[3]));
+    SetInstance(spec, kParameter, std::move(state));
+  }
+  return MakeLazy(std::move(spec));
+}
+
+// From the state (data, grad, hooks, requires_grad, volatile), as before PyTorch 0.4.
+absl::StatusOr<Value> OldVariable(const Rebuilder& from, const Call& call) {
+  const Arguments state = from.graph.items(call.state);
+  ABSL_ASSIGN_OR_RETURN(TensorSpec spec, ReadSpec(from, state[0]));
+  spec.is_parameter = call.function == kParameter;
+  spec.requires_grad = from.graph.integer(state[3]) != 0;
   return MakeLazy(std::move(spec));
 }
 
 // From (function, type, arguments, state). A subclass with data of its own is read as that data.
-absl::StatusOr<Value> Subclass(const Rebuilder& from, Arguments arguments) {
+absl::StatusOr<Value> Subclass(const Rebuilder& from, const Call& call) {
   const Graph& graph = from.graph;
+  const Arguments arguments = call.arguments;
   if (arguments.size() != 4) return Malformed("tensor subclass");
-  const std::string_view function = graph.text(arguments[0]);
-  if (function.starts_with("torch._tensor.")) return Malformed("tensor subclass");
-  ABSL_ASSIGN_OR_RETURN(std::optional<Value> data, from.Call(function, graph.items(arguments[2])));
+  const Call inner = {graph.text(arguments[0]), graph.items(arguments[2])};
+  if (inner.function.starts_with("torch._tensor.")) return Malformed("tensor subclass");
+  Value data;
+  if (const TensorMaker make = FindTensorMaker(graph, inner)) {
+    ABSL_ASSIGN_OR_RETURN(data, make(from, inner));
+  }
+  const std::string_view type = graph.text(arguments[1]).substr(0, 1024);
   ABSL_ASSIGN_OR_RETURN(Value state, from.convert(arguments[3]));
-  if (data && data->is_tensor()) {
-    TensorSpec spec = data->tensor().spec();
+  if (data.is_tensor()) {
+    TensorSpec spec = data.tensor().spec();
     spec.is_parameter |= state.Find("_is_param") != nullptr;
+    SetInstance(spec, type, std::move(state));
     return MakeLazy(std::move(spec));
   }
   ABSL_ASSIGN_OR_RETURN(const Value rest, from.convert(arguments[2]));
-  return Value::Object({.type = std::string(graph.text(arguments[1]).substr(0, 1024)),
+  return Value::Object({.type = std::string(type),
                         .arguments = {rest.items().begin(), rest.items().end()},
                         .state = std::move(state)});
-}
-
-absl::StatusOr<std::optional<Value>> Found(absl::StatusOr<TensorSpec>&& spec) {
-  if (!spec.ok()) return spec.status();
-  return std::optional<Value>(MakeLazy(*std::move(spec)));
-}
-
-absl::StatusOr<std::optional<Value>> Found(absl::StatusOr<Value>&& value) {
-  if (!value.ok()) return value.status();
-  return std::optional<Value>(*std::move(value));
 }
 
 }  // namespace
@@ -264,9 +343,7 @@ absl::StatusOr<std::optional<StorageId>> ParseStorageId(const Graph& graph, Ref 
   const Arguments fields = graph.items(graph.items(persistent)[0]);
   if (fields.size() < 5 || graph.text(fields[0]) != "storage") return std::nullopt;
   const std::string_view type = graph.text(fields[1]).substr(0, 256);
-  const std::string_view name = type.substr(type.rfind('.') + 1);
-  const auto dtype =
-      name.ends_with("UntypedStorage") ? at::kByte : FindDtype(&DtypeNames::storage, name);
+  const auto dtype = DtypeOfStorage(type);
   if (!dtype) return absl::UnimplementedError(absl::StrCat("unknown storage type ", Quoted(type)));
   const int64_t count = graph.integer(fields[4]);
   StorageId id = {.dtype = *dtype,
@@ -287,39 +364,29 @@ absl::StatusOr<std::optional<StorageId>> ParseStorageId(const Graph& graph, Ref 
   return id;
 }
 
-absl::StatusOr<TensorSpec> Rebuilder::Storage(Ref persistent) const {
-  ABSL_ASSIGN_OR_RETURN(const std::optional<StorageId> id, ParseStorageId(graph, persistent));
-  if (!id) return Malformed("storage");
-  ABSL_ASSIGN_OR_RETURN(Stored stored, load(*id));
-  return TensorSpec{.dtype = id->dtype,
-                    .shape = {id->view_size},
-                    .strides = {1},
-                    .offset = id->view_offset,
-                    .device = std::string(id->device),
-                    .data = std::move(stored)};
+absl::StatusOr<Value> Rebuilder::Storage(Ref persistent) const {
+  TensorSpec spec = {.strides = {1}};
+  ABSL_ASSIGN_OR_RETURN(const int64_t size, ReadStorage(*this, persistent, spec));
+  spec.shape = {size};
+  if (c10::isQIntType(spec.dtype)) spec.dtype = c10::toUnderlying(spec.dtype);
+  return MakeLazy(std::move(spec));
 }
 
-absl::StatusOr<std::optional<Value>> Rebuilder::Call(std::string_view function,
-                                                     Arguments arguments) const {
-  if (absl::ConsumePrefix(&function, "torch._utils._rebuild_")) {
-    if (function == "tensor_v2" || function == "tensor")
-      return Found(Dense(*this, arguments, false));
-    if (function == "tensor_v3") return Found(Dense(*this, arguments, true));
-    if (function.starts_with("parameter")) return Found(Parameter(*this, arguments));
-    if (function == "qtensor") return Found(QuantizedTensor(*this, arguments));
-    if (function == "sparse_tensor" || function == "sparse_csr_tensor") {
-      return Found(SparseTensor(*this, arguments));
-    }
-    if (function == "meta_tensor_no_storage") return Found(MetaTensor(*this, arguments));
-    if (function.starts_with("device_tensor_from_") || function == "xla_tensor") {
-      return Found(DeviceTensor(*this, arguments));
-    }
-  } else if (function.starts_with("torch._tensor._rebuild_from_type")) {
-    return Found(Subclass(*this, arguments));
-  } else if (function == "torch.nn.parameter.Parameter" && arguments.size() == 2) {
-    return Found(Parameter(*this, arguments));
+TensorMaker FindTensorMaker(const Graph& graph, const Call& call) {
+  std::string_view name = call.function;
+  if (absl::ConsumePrefix(&name, "torch._utils._rebuild_")) {
+    if (name == "tensor_v2" || name == "tensor_v3" || name == "tensor") return Dense;
+    if (name.starts_with("parameter")) return Parameter;
+    if (name == "qtensor") return QuantizedTensor;
+    if (name == "sparse_tensor" || name == "sparse_csr_tensor") return SparseTensor;
+    if (name == "meta_tensor_no_storage") return MetaTensor;
+    if (name.starts_with("device_tensor_from_") || name == "xla_tensor") return DeviceTensor;
+    return nullptr;
   }
-  return std::nullopt;
+  if (name.starts_with("torch._tensor._rebuild_from_type")) return Subclass;
+  if (name == kParameter && call.arguments.size() == 2) return Parameter;
+  const bool variable = name == kParameter || name == "torch.autograd.variable.Variable";
+  return variable && graph.items(call.state).size() == 5 ? OldVariable : nullptr;
 }
 
 }  // namespace baton::serialization::internal

@@ -34,18 +34,26 @@ absl::StatusOr<std::optional<StorageId>> ParseStorageId(const pickle::Graph& gra
 using StorageLoader = absl::FunctionRef<absl::StatusOr<Stored>(const StorageId&)>;
 
 struct Rebuilder {
-  // The value of `function(*arguments)`, or nothing if that is no call that makes a tensor.
-  absl::StatusOr<std::optional<Value>> Call(std::string_view function,
-                                            std::span<const pickle::Ref> arguments) const;
-
-  // The storage that `persistent` names, as one dimension.
-  absl::StatusOr<TensorSpec> Storage(pickle::Ref persistent) const;
+  // The storage that `persistent` names, as a tensor of one dimension.
+  absl::StatusOr<Value> Storage(pickle::Ref persistent) const;
 
   const pickle::Graph& graph;
   std::string_view file;
   StorageLoader load;
   absl::FunctionRef<absl::StatusOr<Value>(pickle::Ref)> convert;
 };
+
+// `function(*arguments)`, which is then given `state`.
+struct Call {
+  std::string_view function;
+  std::span<const pickle::Ref> arguments;
+  pickle::Ref state = pickle::kNoneRef;
+};
+
+using TensorMaker = absl::StatusOr<Value> (*)(const Rebuilder&, const Call&);
+
+// What gives the value of `call`, or null if that is no call that makes a tensor.
+TensorMaker FindTensorMaker(const pickle::Graph& graph, const Call& call);
 
 inline LazyTensor MakeLazy(TensorSpec spec) {
   return LazyTensor(std::make_shared<const TensorSpec>(std::move(spec)));

@@ -7,6 +7,7 @@ Usage: make_files.py FOLDER
 
 import argparse
 import collections
+import copyreg
 import io
 import json
 import pickle
@@ -18,6 +19,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import safetensors.torch
@@ -198,6 +200,19 @@ def write_torch_files(out: Path) -> dict[str, Any]:
     return good
 
 
+def write_old_parameter(out: Path) -> dict[str, Any]:
+    """Pickles a parameter as PyTorch did before 0.4, and expects what it loads from that today."""
+
+    def reduce(parameter: torch.Tensor, _: int) -> tuple[Any, ...]:
+        state = (parameter.data, None, None, parameter.requires_grad, False)
+        return vars(copyreg)["__newobj__"], (torch.nn.Parameter,), state
+
+    value = {"weight": torch.nn.Parameter(torch.randn(2, 3))}
+    with mock.patch.object(torch.nn.Parameter, "__reduce_ex__", reduce):
+        torch.save(value, out / "old_2.legacy", _use_new_zipfile_serialization=False)
+    return {"old_2.legacy": torch.load(out / "old_2.legacy", weights_only=False)}
+
+
 def write_folders(out: Path) -> dict[str, Any]:
     matrix = torch.arange(24.0).reshape(4, 6)
     flat = {"a": matrix, "b.c": matrix.bfloat16(), "d": torch.zeros(0)}
@@ -234,6 +249,13 @@ def write_folders(out: Path) -> dict[str, Any]:
     good["fabric"] = nested | {"extra": matrix}
     grid = [(0, 0, 1, 6), (1, 0, 3, 2), (1, 2, 3, 4)]
     save_grid(out / "grid.dcp", matrix, grid)
+    good["cells"] = {"w": torch.randn(16, 16)}
+    save_grid(out / "cells", good["cells"]["w"], [(i // 16, i % 16, 1, 1) for i in range(256)])
+    (out / "shared_metadata.bad").mkdir()
+    shared: list[Any] = []
+    for _ in range(60):
+        shared = [shared, shared]
+    (out / "shared_metadata.bad" / ".metadata").write_bytes(pickle.dumps(shared))
     save_grid(out / "hole.bad", matrix, grid[:2])
     save_grid(out / "overlap.bad", matrix, [(0, 0, 2, 6), (1, 0, 2, 6)])
     save_grid(out / "no_shard.bad", matrix, grid, "1.distcp")
@@ -268,7 +290,7 @@ def main() -> None:
     torch.manual_seed(0)
     out = Path(sys.argv[1])
     out.mkdir(parents=True, exist_ok=True)
-    good = write_torch_files(out) | write_folders(out)
+    good = write_torch_files(out) | write_old_parameter(out) | write_folders(out)
     (out / "expected.json").write_text(
         json.dumps({name: list(listing(value)) for name, value in good.items()})
     )
