@@ -37,6 +37,14 @@ ABSL_FLAG(double, rtol, 0, "diff: the relative tolerance.");
 ABSL_FLAG(std::string, to, "", "convert: pt, safetensors or dcp. Default: by the name of TO.");
 ABSL_FLAG(bool, strict, false, "convert: write nothing if the format cannot hold everything.");
 ABSL_FLAG(bool, check_crc, true, "Whether to check the CRCs of what is read. verify always does.");
+ABSL_FLAG(int, max_depth, baton::serialization::OpenOptions().max_depth,
+          "Refuse containers that nest deeper. At most 1000.");
+ABSL_FLAG(int64_t, max_objects, baton::serialization::OpenOptions().max_objects,
+          "Refuse a checkpoint of more objects.");
+ABSL_FLAG(std::string, max_metadata_bytes, "",
+          "Refuse a checkpoint whose pickles and headers are larger. Default: 2GiB.");
+ABSL_FLAG(std::string, max_decompressed_bytes, "",
+          "Refuse a compressed storage or chunk that is larger. Default: 64GiB.");
 
 namespace baton::serialization {
 namespace {
@@ -63,8 +71,35 @@ std::optional<Value> FindDotted(const Value& value, std::string_view name) {
   return std::nullopt;
 }
 
+// Leaves `bytes` as it is if the flag is not given.
+absl::Status ReadSize(std::string_view flag, const std::string& text, int64_t& bytes) {
+  if (text.empty()) return absl::OkStatus();
+  const absl::StatusOr<int64_t> size = base::ParseBytes(text);
+  if (!size.ok()) return base::UsageError(absl::StrCat(flag, " must be a size such as 8GiB"));
+  bytes = *size;
+  return absl::OkStatus();
+}
+
+absl::StatusOr<OpenOptions> ReadOpenOptions() {
+  OpenOptions options = {.check_crc = absl::GetFlag(FLAGS_check_crc),
+                         .max_depth = absl::GetFlag(FLAGS_max_depth),
+                         .max_objects = absl::GetFlag(FLAGS_max_objects)};
+  // Each level takes room on the stack.
+  if (options.max_depth < 1 || options.max_depth > 1000) {
+    return base::UsageError("--max_depth must be from 1 to 1000");
+  }
+  if (options.max_objects < 1) return base::UsageError("--max_objects must be 1 or more");
+  ABSL_RETURN_IF_ERROR(ReadSize("--max_metadata_bytes", absl::GetFlag(FLAGS_max_metadata_bytes),
+                                options.max_metadata_bytes));
+  ABSL_RETURN_IF_ERROR(ReadSize("--max_decompressed_bytes",
+                                absl::GetFlag(FLAGS_max_decompressed_bytes),
+                                options.max_decompressed_bytes));
+  return options;
+}
+
 absl::StatusOr<Value> OpenEntry(const Path& path) {
-  ABSL_ASSIGN_OR_RETURN(Value root, Open(path, {.check_crc = absl::GetFlag(FLAGS_check_crc)}));
+  ABSL_ASSIGN_OR_RETURN(const OpenOptions options, ReadOpenOptions());
+  ABSL_ASSIGN_OR_RETURN(Value root, Open(path, options));
   const std::string name = absl::GetFlag(FLAGS_key);
   if (name.empty()) return root;
   if (std::optional<Value> entry = FindDotted(root, name)) return *entry;
@@ -81,9 +116,10 @@ absl::Status RunList(const Path& path) {
 }
 
 absl::Status RunVerify(const Path& path) {
+  ABSL_ASSIGN_OR_RETURN(const OpenOptions options, ReadOpenOptions());
   internal::Progress progress("verifying");
   ABSL_RETURN_IF_ERROR(
-      Verify(path, {}, [&](int64_t done, int64_t total) { progress.Show(done, total); }));
+      Verify(path, options, [&](int64_t done, int64_t total) { progress.Show(done, total); }));
   progress.Erase();
   std::cout << internal::Printable(path.native(), PATH_MAX) << ": OK\n";
   return absl::OkStatus();

@@ -31,6 +31,9 @@ void AddLeaves(const Value& value, const std::string& name, bool root, Leaves& l
   const std::vector<Value::Entry> children = value.Children();
   if (value.kind() == Value::Kind::kSet || (children.empty() && !(root && value.is_dict()))) {
     leaves.emplace_back(name, value);
+    for (const auto& [key, held] : TensorAttributes(value)) {
+      AddLeaves(held, root ? KeyName(key) : absl::StrCat(name, ".", KeyName(key)), false, leaves);
+    }
     return;
   }
   for (const auto& [key, child] : children) {

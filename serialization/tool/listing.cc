@@ -85,7 +85,10 @@ class Tree {
   absl::StatusOr<Totals> Add(const std::string& name, const Value& value, int depth) {
     const std::string label =
         depth < 0 ? "" : std::string(2 * static_cast<size_t>(depth), ' ') + Printable(name);
-    if (value.is_tensor()) return AddTensor(name, label, value.tensor());
+    if (value.is_tensor()) {
+      ABSL_ASSIGN_OR_RETURN(const Totals own, AddTensor(name, label, value.tensor()));
+      return AddAll(TensorAttributes(value), depth + 1, own);
+    }
     if (!IsBranch(value)) {
       rows_.push_back({label, value.ToString(kMaxValueText), ""});
       return Totals();
@@ -93,12 +96,7 @@ class Tree {
     const size_t index = rows_.size();
     const bool shown = depth >= 0 || value.is_object();
     if (shown) rows_.push_back({label, BranchText(value), ""});
-    Totals totals;
-    for (const auto& [key, child] : value.Children()) {
-      ABSL_ASSIGN_OR_RETURN(const Totals below, Add(KeyName(key), child, depth + 1));
-      totals = {totals.tensors + below.tensors, SaturatingSum(totals.elements, below.elements),
-                SaturatingSum(totals.bytes, below.bytes)};
-    }
+    ABSL_ASSIGN_OR_RETURN(const Totals totals, AddAll(value.Children(), depth + 1, {}));
     if (shown && totals.tensors > 0) {
       absl::StrAppend(&rows_[index].text, " with ", Count(totals.tensors, "tensor"));
       rows_[index].size = base::FormatBytes(totals.bytes);
@@ -124,6 +122,16 @@ class Tree {
   }
 
  private:
+  absl::StatusOr<Totals> AddAll(const std::vector<Value::Entry>& children, int depth,
+                                Totals totals) {
+    for (const auto& [key, child] : children) {
+      ABSL_ASSIGN_OR_RETURN(const Totals below, Add(KeyName(key), child, depth));
+      totals = {totals.tensors + below.tensors, SaturatingSum(totals.elements, below.elements),
+                SaturatingSum(totals.bytes, below.bytes)};
+    }
+    return totals;
+  }
+
   absl::StatusOr<Totals> AddTensor(const std::string& name, const std::string& label,
                                    const LazyTensor& tensor) {
     const int64_t bytes = tensor.has_data() ? tensor.nbytes() : 0;
@@ -170,6 +178,14 @@ absl::Status PrintJson(const Value& root, bool with_crc32, std::ostream& out) {
   checksums.reset();
   out << lines;
   return absl::OkStatus();
+}
+
+std::vector<Value::Entry> TensorAttributes(const Value& value) {
+  if (!value.is_tensor()) return {};
+  std::vector<Value::Entry> attributes = value.instance().Children();
+  std::erase_if(attributes,
+                [](const Value::Entry& entry) { return Flatten(entry.second).empty(); });
+  return attributes;
 }
 
 int64_t DataBytes(const Value& root) {

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <ostream>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "baton/serialization/value.h"
@@ -18,6 +19,9 @@ absl::Status PrintJson(const Value& root, bool with_crc32, std::ostream& out);
 
 // The bytes of all tensors with data, as if dense and unshared. Stops growing at the largest int64.
 int64_t DataBytes(const Value& root);
+
+// Those attributes of a tensor that hold tensors, such as `scale` after `p.scale = torch.ones(8)`.
+std::vector<Value::Entry> TensorAttributes(const Value& value);
 
 }  // namespace baton::serialization::internal
 

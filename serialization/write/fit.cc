@@ -31,6 +31,8 @@ namespace {
 
 using Kind = Value::Kind;
 
+constexpr std::string_view kOrderedDict = "collections.OrderedDict";
+
 // UTF-8, but for the lone surrogates that Python lets pass. Those start with the byte ED, and any
 // tail that is valid after EE makes one or an ordinary character.
 bool IsPythonText(const std::string& text) {
@@ -54,6 +56,14 @@ bool IsAllowedObject(const InertObject& object) {
          std::ranges::all_of(object.arguments, [](const Value& v) {
            return v.is_int() || v.is_float() || (v.is_string() && IsPythonText(v.as_string()));
          });
+}
+
+// Whether `weights_only` can rebuild a dict with this `Value::instance`.
+bool IsAllowedDict(const Value& instance) {
+  if (instance.is_none()) return false;
+  const InertObject& object = instance.object();
+  if (object.type == "collections.Counter") return object.state.is_none();
+  return object.type == kOrderedDict && (object.state.is_none() || object.state.is_dict());
 }
 
 bool IsHashable(const Value& value) {
@@ -81,7 +91,10 @@ class Fitter {
   Value FitText(const Value& text);
   Value FitItems(const Value& value, bool flattened);
   Value FitEntries(const Value& value, bool flattened);
+  Value FitDict(const Value& dict, bool flattened);
   std::optional<LazyTensor> FitToSafetensors(const LazyTensor& tensor);
+  void NotePlainDict(const Value& dict);
+  void NoteAttributes(const Value& tensor);
   void NoteChanges(const LazyTensor& tensor, bool apart);
 
   std::string Name() const {
@@ -126,8 +139,9 @@ Value Fitter::ForPickle(const Value& value, bool flattened) {
     case Kind::kSet:
       return FitItems(value, flattened);
     case Kind::kDict:
-      return FitEntries(value, flattened);
+      return FitDict(value, flattened);
     case Kind::kTensor:
+      NoteAttributes(value);
       NoteChanges(value.tensor(), /*apart=*/flattened);
       return value;
     case Kind::kObject:
@@ -193,8 +207,39 @@ Value Fitter::FitEntries(const Value& value, bool flattened) {
   return fitted;
 }
 
+Value Fitter::FitDict(const Value& dict, bool flattened) {
+  Value fitted = FitEntries(dict, flattened);
+  if (flattened || !IsAllowedDict(dict.instance())) {
+    NotePlainDict(dict);
+    return fitted;
+  }
+  const InertObject& instance = dict.instance().object();
+  return Value::DictSubclass({.type = instance.type,
+                              .state = ForPickle(instance.state, /*flattened=*/false),
+                              .entries = {fitted.entries().begin(), fitted.entries().end()}});
+}
+
+// Python's own writers of DCP and safetensors drop the same, so this is no error.
+void Fitter::NotePlainDict(const Value& dict) {
+  if (dict.instance().is_none()) return;
+  const std::string& type = dict.instance().object().type;
+  if (type != kOrderedDict) Changed(absl::StrCat("is a ", type, ", and loses that class"));
+  for (const auto& [name, value] : dict.instance().Children()) {
+    Changed(absl::StrCat("has the attribute ", Quoted(KeyName(name)), ", which is left out"));
+  }
+}
+
+void Fitter::NoteAttributes(const Value& tensor) {
+  for (const auto& [name, value] : tensor.instance().Children()) {
+    if (Flatten(value).empty()) continue;
+    path_.push_back(name);
+    Lost("is an attribute of a tensor", "left out");
+    path_.pop_back();
+  }
+}
+
 Value Fitter::ForDcp(const Value& root) {
-  if (root.is_dict()) return FitEntries(root, /*flattened=*/true);
+  if (root.is_dict()) return FitDict(root, /*flattened=*/true);
   Lost(absl::StrCat("is of type ", ToString(root.kind()), ", not a dict"), "written as one");
   if (root.is_object() || root.size() > 0) return FitEntries(root, /*flattened=*/true);
   return FitEntries(Value::Dict({{"", root}}), /*flattened=*/true);
@@ -230,6 +275,7 @@ void Fitter::NoteChanges(const LazyTensor& tensor, bool apart) {
 
 void Fitter::ForSafetensors(const Value& value, Value& flat) {
   if (value.is_tensor()) {
+    NoteAttributes(value);
     const Value name = Name();
     if (!IsUtf8(name.as_string())) {
       Lost("has a name that is not UTF-8", "left out");
@@ -244,6 +290,7 @@ void Fitter::ForSafetensors(const Value& value, Value& flat) {
   if (!(path_.empty() && value.is_dict()) && Flatten(value).empty()) {
     return Lost(absl::StrCat("is no tensor (", ToString(value.kind()), ")"), "left out");
   }
+  NotePlainDict(value);
   if (path_.size() == 1) Changed("is nested, and its tensors get dotted names");
   for (const auto& [key, child] : value.Children()) {
     path_.push_back(key);

@@ -77,6 +77,7 @@ class Archive {
   using StorageKey = std::pair<const void*, at::ScalarType>;
 
   absl::Status PushAll(std::span<const Value> values);
+  absl::Status PushDict(const Value& dict);
   void PushGlobal(std::string_view dotted);
   void PushText(const Value& text);
   absl::Status PushTensor(const LazyTensor& tensor);
@@ -161,13 +162,7 @@ absl::Status Archive::Push(const Value& value) {
       pickler_.Tuple().Tuple().Reduce();
       break;
     case Value::Kind::kDict:
-      pickler_.EmptyDict().Mark();
-      for (const auto& [key, item] : value.entries()) {
-        ABSL_RETURN_IF_ERROR(Push(key));
-        ABSL_RETURN_IF_ERROR(Push(item));
-      }
-      pickler_.SetItems();
-      break;
+      return PushDict(value);
     case Value::Kind::kTensor:
       return PushTensor(value.tensor());
     case Value::Kind::kObject:
@@ -182,6 +177,26 @@ absl::Status Archive::Push(const Value& value) {
 
 absl::Status Archive::PushAll(std::span<const Value> values) {
   for (const Value& value : values) ABSL_RETURN_IF_ERROR(Push(value));
+  return absl::OkStatus();
+}
+
+absl::Status Archive::PushDict(const Value& dict) {
+  const InertObject* subclass = dict.instance().is_object() ? &dict.instance().object() : nullptr;
+  // Older versions of `weights_only` fill a Counter only from its argument.
+  const bool as_argument = subclass != nullptr && subclass->type == "collections.Counter";
+  if (subclass != nullptr) PushGlobal(subclass->type);
+  if (as_argument) pickler_.Mark();
+  subclass != nullptr && !as_argument ? pickler_.EmptyTuple().Reduce() : pickler_.EmptyDict();
+  pickler_.Mark();
+  for (const auto& [key, item] : dict.entries()) {
+    ABSL_RETURN_IF_ERROR(Push(key));
+    ABSL_RETURN_IF_ERROR(Push(item));
+  }
+  pickler_.SetItems();
+  if (as_argument) pickler_.Tuple().Reduce();
+  if (subclass == nullptr || subclass->state.is_none()) return absl::OkStatus();
+  ABSL_RETURN_IF_ERROR(Push(subclass->state));
+  pickler_.Build();
   return absl::OkStatus();
 }
 
