@@ -29,44 +29,67 @@ BATON_INLINE __m256 LoadFirst(const float* from, int64_t count) {
                             _mm256_cmpgt_epi32(_mm256_set1_epi32(static_cast<int>(count)), lanes));
 }
 
-template <int kRows>
-BATON_INLINE void Step(const float* const (&a)[kRows], int64_t at, const float* b,
-                       __m256 (&sums)[kRows][2]) {
-  const __m256 left = _mm256_load_ps(b);
-  const __m256 right = _mm256_load_ps(b + kLanes);
+// Walks along the rows of a, with addresses that take next to no instructions: with 12 products
+// to each 8 loads, there is room for few others.
+template <int kRows, bool kByRows>
+class Factors {
+ public:
+  BATON_INLINE explicit Factors(Operand a) : step_(a.column_stride) {
 #pragma GCC unroll 6
-  for (int r = 0; r < kRows; ++r) {
-    const __m256 factor = _mm256_broadcast_ss(a[r] + at);
-    sums[r][0] = _mm256_fmadd_ps(factor, left, sums[r][0]);
-    sums[r][1] = _mm256_fmadd_ps(factor, right, sums[r][1]);
+    for (int r = 0; r < kPointers; ++r) rows_[r] = a.data + r * a.row_stride;
   }
+
+  BATON_INLINE __m256 Get(int row, int k) const {
+    return _mm256_broadcast_ss(kByRows ? rows_[row % kPointers] + k : rows_[0] + k * step_ + row);
+  }
+
+  BATON_INLINE void Advance(int count) {
+#pragma GCC unroll 6
+    for (int r = 0; r < kPointers; ++r) {
+      rows_[r] += kByRows ? count : count * step_;
+      asm("" : "+r"(rows_[r]));  // Or the compiler derives each from the one before, at each use.
+    }
+  }
+
+ private:
+  static constexpr int kPointers = kByRows ? kRows : 1;
+  const float* rows_[kPointers];
+  int64_t step_;
+};
+
+template <int kCount, int kRows, typename A>
+BATON_INLINE void Steps(A& a, const float*& b, __m256 (&sums)[kRows][2]) {
+#pragma GCC unroll 4
+  for (int k = 0; k < kCount; ++k, b += kLine) {
+    const __m256 left = _mm256_load_ps(b);
+    const __m256 right = _mm256_load_ps(b + kLanes);
+#pragma GCC unroll 6
+    for (int r = 0; r < kRows; ++r) {
+      const __m256 factor = a.Get(r, k);
+      sums[r][0] = _mm256_fmadd_ps(factor, left, sums[r][0]);
+      sums[r][1] = _mm256_fmadd_ps(factor, right, sums[r][1]);
+    }
+  }
+  a.Advance(kCount);
 }
 
 // The line of each row that starts at `column`. It prefetches the tile's lines from `line` on.
-template <int kRows>
+template <int kRows, bool kByRows>
 BATON_INLINE void MultiplyStrip(const Tile& tile, int64_t column, float* c, int64_t c_stride,
                                 int64_t& line) {
   __m256 sums[kRows][2] = {};
-  const float* a[kRows];
+  Factors<kRows, kByRows> a(tile.a);
 #pragma GCC unroll 6
-  for (int r = 0; r < kRows; ++r) {
-    a[r] = tile.a.data + r * tile.a.row_stride;
-    __builtin_prefetch(c + r * c_stride + kLine - 1);
-  }
+  for (int r = 0; r < kRows; ++r) __builtin_prefetch(c + r * c_stride + kLine - 1);
   const float* b = tile.b + column / kLine * StripSize(tile.depth);
-  const int64_t step = tile.a.column_stride;
-  int64_t at = 0;
-  for (int64_t rest = tile.depth; rest > 0; rest -= kLine) {
+  for (int64_t rest = tile.depth / kLine; rest > 0; --rest) {
     // Spread out, because a burst of misses would hold up the loads of b.
     if (line < tile.line_count) __builtin_prefetch(tile.lines[line++], 0, 2);
-    if (rest >= kLine) [[likely]] {
-#pragma GCC unroll 4
-      for (int k = 0; k < kLine; ++k, at += step, b += kLine) Step(a, at, b, sums);
-    } else {
 #pragma GCC unroll 1
-      for (int k = 0; k < rest; ++k, at += step, b += kLine) Step(a, at, b, sums);
-    }
+    for (int k = 0; k < kLine; k += 4) Steps<4>(a, b, sums);
   }
+#pragma GCC unroll 1
+  for (int64_t rest = tile.depth % kLine; rest > 0; --rest) Steps<1>(a, b, sums);
 
   const __m256 scale = _mm256_set1_ps(tile.scale);
   const bool accumulate = tile.accumulate;
@@ -85,12 +108,12 @@ BATON_INLINE void MultiplyStrip(const Tile& tile, int64_t column, float* c, int6
   }
 }
 
-template <int kRows>
+template <int kRows, bool kByRows>
 BATON_AVX2 void MultiplyTile(const Tile& tile) {
   int64_t line = 0;
   int64_t column = 0;
   for (; column + kLine <= tile.columns; column += kLine) {
-    MultiplyStrip<kRows>(tile, column, tile.c + column, tile.c_stride, line);
+    MultiplyStrip<kRows, kByRows>(tile, column, tile.c + column, tile.c_stride, line);
   }
   if (column == tile.columns) return;
   // A masked store is slower than this on AMD's cores.
@@ -99,14 +122,17 @@ BATON_AVX2 void MultiplyTile(const Tile& tile) {
   for (int r = 0; tile.accumulate && r < kRows; ++r) {
     std::memcpy(edge[r], tile.c + r * tile.c_stride + column, bytes);
   }
-  MultiplyStrip<kRows>(tile, column, edge[0], kLine, line);
+  MultiplyStrip<kRows, kByRows>(tile, column, edge[0], kLine, line);
   for (int r = 0; r < kRows; ++r) std::memcpy(tile.c + r * tile.c_stride + column, edge[r], bytes);
 }
 
+template <bool kByRows>
+constexpr std::array kTiles = {&MultiplyTile<1, kByRows>, &MultiplyTile<2, kByRows>,
+                               &MultiplyTile<3, kByRows>, &MultiplyTile<4, kByRows>,
+                               &MultiplyTile<5, kByRows>, &MultiplyTile<6, kByRows>};
+
 void Multiply(const Tile& tile) {
-  static constexpr std::array kTiles = {&MultiplyTile<1>, &MultiplyTile<2>, &MultiplyTile<3>,
-                                        &MultiplyTile<4>, &MultiplyTile<5>, &MultiplyTile<6>};
-  kTiles[tile.rows - 1](tile);
+  (tile.a.column_stride == 1 ? kTiles<true> : kTiles<false>)[tile.rows - 1](tile);
 }
 
 BATON_INLINE void Transpose(__m256 (&rows)[kLanes]) {
