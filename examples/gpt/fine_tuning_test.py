@@ -133,7 +133,11 @@ class FineTuningTest(unittest.TestCase):
         numpy.array(tokens_of(folder), "<u2").tofile(folder.parent / "tokens.bin")
         (folder / "vocab.json").unlink()
         (folder / "merges.txt").unlink()
-        self.follows(folder, f"--pipeline=1 --data={folder.parent}/tokens.bin")
+        others = ["vocab.txt", "spiece.model", "tokenizer.model"]
+        for name in others:
+            (folder / name).write_text(name)
+        written = self.follows(folder, f"--pipeline=1 --data={folder.parent}/tokens.bin")
+        self.assertEqual([(written / name).read_text() for name in others], others)
 
         weights["lm_head.weight"] = weights["lm_head.weight"] + 1
         torch.save(weights, folder / "pytorch_model.bin")

@@ -13,6 +13,19 @@ namespace fs = std::filesystem;
 
 constexpr char kStepKey[] = "baton_step";
 
+// What replacing the `model/` in `out` would destroy, unless the run in `out` wrote all of it.
+std::optional<fs::path> FindForeign(const fs::path& out) {
+  const fs::path folder = out / "model";
+  std::error_code absent;
+  const fs::file_status status = fs::symlink_status(folder, absent);
+  if (!fs::exists(status)) return std::nullopt;
+  // A run's model that was copied into another folder is no longer a run's to replace.
+  const bool run = fs::exists(out / "options.json", absent) && StepOfModelFolder(out);
+  if (!run || !fs::is_directory(status)) return folder;
+  if (const auto name = FindForeignEntry(folder)) return folder / *name;
+  return std::nullopt;
+}
+
 }  // namespace
 
 std::optional<int64_t> StepOfModelFolder(const fs::path& out) {
@@ -25,19 +38,25 @@ absl::Status CheckModelFolder(const Settings& settings) {
   const fs::path& out = settings.job.out;
   const fs::path folder = out / "model";
   std::error_code absent;
-  if (out.empty() || !fs::exists(folder, absent)) return absl::OkStatus();
+  if (out.empty()) return absl::OkStatus();
   if (fs::equivalent(folder, settings.job.init, absent)) {
     return baton::base::UsageError(absl::StrCat("the run would replace its own --init, ",
                                                 folder.string(), ". Choose another --out"));
   }
-  // Beside checkpoints, it is the run's own even if it is damaged.
-  if (StepOfModelFolder(out) || fs::exists(out / "checkpoints", absent)) return absl::OkStatus();
-  return baton::base::UsageError(absl::StrCat("the run would replace ", folder.string(),
-                                              ", which no run wrote. Choose another --out"));
+  const std::optional<fs::path> foreign = FindForeign(out);
+  if (!foreign) return absl::OkStatus();
+  return baton::base::UsageError(
+      absl::StrCat("the run would replace ", foreign->string(),
+                   ", which no run in this folder wrote. Move it, or choose another --out"));
 }
 
 absl::Status WriteModelFolder(const Settings& settings, const Inputs& inputs,
                               const baton::loop::Job& job) {
+  if (const std::optional<fs::path> foreign = FindForeign(job.folder())) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("the model is not written, because that would replace ", foreign->string(),
+                     ". Move it, and run again with --out=", job.folder().string()));
+  }
   nlohmann::json config = ConfigToJson(settings.model, settings.init_config);
   config[kStepKey] = job.step();
   Files files = inputs.model_files;

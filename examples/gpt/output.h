@@ -19,10 +19,12 @@ namespace gpt {
 // The step that the `model/` of the run in `out` is from, if a run has written one.
 std::optional<int64_t> StepOfModelFolder(const std::filesystem::path& out);
 
-// Fails if the run would replace its own `--init`, or a `model/` that no run wrote.
+// Fails if the run would replace its own `--init`, or anything as `model/` or in it that a run in
+// the same folder did not write.
 absl::Status CheckModelFolder(const Settings& settings);
 
-// From the job's newest checkpoint. One rank calls this.
+// From the job's newest checkpoint. Fails if something foreign has appeared since the check. One
+// rank calls this.
 absl::Status WriteModelFolder(const Settings& settings, const Inputs& inputs,
                               const baton::loop::Job& job);
 

@@ -25,6 +25,7 @@ namespace fs = std::filesystem;
 namespace serialization = baton::serialization;
 
 constexpr char kPrefix[] = "transformer.";
+constexpr char kWeightsFile[] = "model.safetensors";
 constexpr char kHeadKey[] = "lm_head.weight";
 
 struct Weight {
@@ -81,7 +82,33 @@ absl::StatusOr<uint32_t> FirstRowsChecksum(const serialization::LazyTensor& tens
   return rows.Crc32();
 }
 
+bool IsModelFile(const fs::directory_entry& entry) {
+  const std::string name = entry.path().filename();
+  const bool unfinished = name.starts_with(".baton-") && name.ends_with(".tmp");
+  std::error_code ignored;
+  return fs::is_regular_file(entry.symlink_status(ignored)) &&
+         (name == kWeightsFile || name == "config.json" || name == "generation_config.json" ||
+          std::ranges::count(kTokenizerFiles, name) > 0 || unfinished);
+}
+
+// The folder stays if it holds anything else.
+void RemoveModelFiles(const fs::path& folder) {
+  std::error_code ignored;
+  if (!fs::is_directory(fs::symlink_status(folder, ignored))) return;
+  for (const auto& entry : fs::directory_iterator(folder, ignored)) {
+    if (IsModelFile(entry)) fs::remove(entry, ignored);
+  }
+  fs::remove(folder, ignored);
+}
+
 }  // namespace
+
+std::optional<std::string> FindForeignEntry(const fs::path& folder) {
+  for (const auto& entry : fs::directory_iterator(folder)) {
+    if (!IsModelFile(entry)) return entry.path().filename();
+  }
+  return std::nullopt;
+}
 
 absl::StatusOr<Pretrained> InspectPretrained(const fs::path& folder, const Config& config) {
   ABSL_ASSIGN_OR_RETURN(const serialization::Value file, serialization::Open(folder));
@@ -136,13 +163,12 @@ absl::Status WritePretrained(const fs::path& checkpoint, const Config& config, c
   const fs::path partial = hidden(".partial");
   const fs::path earlier = hidden(".old");
   const auto tidy = [&] {
-    std::error_code ignored;
-    fs::remove_all(partial, ignored);
-    fs::remove_all(earlier, ignored);
+    RemoveModelFiles(partial);
+    RemoveModelFiles(earlier);
   };
   tidy();  // After a kill.
   const absl::Cleanup tidy_afterwards = tidy;
-  ABSL_RETURN_IF_ERROR(serialization::Save(weights, partial / "model.safetensors"));
+  ABSL_RETURN_IF_ERROR(serialization::Save(weights, partial / kWeightsFile));
   for (const auto& [name, contents] : files) {
     ABSL_RETURN_IF_ERROR(base::WriteFile(partial / name, contents));
   }

@@ -6,6 +6,7 @@
 #define BATON_EXAMPLES_GPT_PRETRAINED_H_
 
 #include <filesystem>
+#include <optional>
 #include <string>
 
 #include "absl/status/status.h"
@@ -26,8 +27,12 @@ struct Pretrained {
 absl::StatusOr<Pretrained> InspectPretrained(const std::filesystem::path& folder,
                                              const Config& config);
 
+// The name of something in `folder` that `WritePretrained` never writes, if there is any.
+std::optional<std::string> FindForeignEntry(const std::filesystem::path& folder);
+
 // Makes `folder` hold `files` and the weights of a job's `checkpoint`, one tensor in memory at a
-// time. It appears complete or not at all, and replaces an earlier one. One process calls this.
+// time. It appears complete or not at all, and replaces an earlier one, of which it removes no
+// foreign entry. One process calls this.
 absl::Status WritePretrained(const std::filesystem::path& checkpoint, const Config& config,
                              const Files& files, const std::filesystem::path& folder);
 

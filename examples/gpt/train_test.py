@@ -187,9 +187,36 @@ class BadInputTest(unittest.TestCase):
         self.refuses(f"--init={model}", 1, "has no tokenizer")
 
     def test_a_model_that_no_run_wrote_is_kept(self):
+        def keeps(out, foreign, flags=TINY):
+            before = sorted(out.rglob("*"))
+            self.refuses(flags, 2, f"{out / foreign}, which no run", out)
+            self.assertEqual(sorted(out.rglob("*")), before)
+
+        run = train(TINY).out
+        project = new_folder()
+        (project / "checkpoints").mkdir()
+        shutil.copytree(run / "model", project / "model/gpt2")
+        keeps(project, "model")
+        keeps(project, "model", f"--init={project}/model/gpt2")
+
+        copied = new_folder()
+        shutil.copytree(run / "model", copied / "model")
+        keeps(copied, "model")
+
+        (run / "model/README.md").write_text("mine")
+        keeps(run, "model/README.md")
+        (run / "model/README.md").unlink()
+        (run / "model/config.json").write_text("{}")
+        keeps(run, "model")
+
+    def test_tidying_after_a_kill_removes_only_what_a_run_writes(self):
         out = new_folder()
-        (out / "model").mkdir()
-        self.refuses(TINY, 2, "which no run wrote", out)
+        for name in [".model.partial/.baton-1.tmp", ".model.old/config.json", ".model.old/mine"]:
+            (out / name).parent.mkdir(exist_ok=True)
+            (out / name).touch()
+        self.assertEqual(len(train(TINY, out).metrics()), 2)
+        self.assertEqual(list(out.glob(".model*/*")), [out / ".model.old/mine"])
+        self.assertEqual(list(out.glob("model/.*")), [])
 
 
 if __name__ == "__main__":

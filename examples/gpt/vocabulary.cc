@@ -272,9 +272,7 @@ Vocabulary ByteVocabulary(int64_t size) {
 
 absl::StatusOr<Files> ReadTokenizerFiles(const fs::path& folder) {
   Files files;
-  for (const char* name :
-       {"tokenizer.json", "vocab.json", "merges.txt", "added_tokens.json",
-        "special_tokens_map.json", "tokenizer_config.json", "chat_template.jinja"}) {
+  for (const char* name : kTokenizerFiles) {
     std::error_code absent;
     if (!fs::exists(folder / name, absent)) continue;
     ABSL_ASSIGN_OR_RETURN(files[name], base::ReadFile(folder / name));

@@ -21,6 +21,11 @@ namespace gpt {
 // Contents by name.
 using Files = std::map<std::string, std::string>;
 
+inline constexpr auto kTokenizerFiles = std::to_array<const char*>(
+    {"tokenizer.json", "vocab.json", "merges.txt", "added_tokens.json", "special_tokens_map.json",
+     "tokenizer_config.json", "chat_template.jinja", "vocab.txt", "spiece.model",
+     "tokenizer.model"});
+
 // Text that is one token wherever it stands, such as "<|endoftext|>".
 struct AddedToken {
   int32_t id = 0;
@@ -47,7 +52,7 @@ struct Vocabulary {
 // Each byte below `size` is its own token.
 Vocabulary ByteVocabulary(int64_t size = 256);
 
-// Those that the folder has, whatever kind of tokenizer they describe.
+// Those of `kTokenizerFiles` that the folder has, whatever kind of tokenizer they describe.
 absl::StatusOr<Files> ReadTokenizerFiles(const std::filesystem::path& folder);
 
 // Reads tokenizer.json, or else vocab.json and merges.txt, and the settings beside them. Not found
