@@ -22,6 +22,26 @@ _TUNED_MALLOC = {
     "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
 }
 
+# What the trainer would do, and the peers do not.
+BATON_FLAGS = ["--dropout=0", "--valid_fraction=0", "--sample=0"]
+
+
+def prepare(workload: Workload, steps: int, folder: pathlib.Path) -> list[str]:
+    """Writes random tokens, and returns the flags of a run in `folder` that both sides take."""
+    count = steps * workload.batch * workload.context + 1
+    tokens = struct.pack(f"<{count}H", *random.Random(0).choices(range(workload.vocab), k=count))
+    with (folder / "tokens.bin").open("wb") as file:
+        for _ in range(max(1, workload.corpus // count)):
+            file.write(tokens)
+    flags = dataclasses.asdict(workload) | {
+        "steps": steps,
+        "data": folder / "tokens.bin",
+        "out": folder / "run",
+        "clip": 1,
+    }
+    del flags["corpus"]
+    return [f"--{key}={value}" for key, value in flags.items()]
+
 
 def _python_environment(tuned: bool) -> dict[str, str]:
     environment = dict(os.environ, GLOO_SOCKET_IFNAME="lo", **(_TUNED_MALLOC if tuned else {}))
@@ -62,23 +82,11 @@ class Runner:
         steps = 1 + workload.steps
         with tempfile.TemporaryDirectory(prefix="baton-compare-") as name:
             folder = pathlib.Path(name)
-            count = steps * workload.batch * workload.context + 1
-            tokens = random.Random(0).choices(range(workload.vocab), k=count)
-            (folder / "tokens.bin").write_bytes(struct.pack(f"<{count}H", *tokens))
-            shared = dataclasses.asdict(workload) | {
-                "steps": steps,
-                "data": folder / "tokens.bin",
-                "out": folder / "run",
-                "clip": 1,
-                "threads": self.cores // contender.ranks,
-                "device": self.device,
-                "precision": self.precision,
-            }
-            flags = [f"--{key}={value}" for key, value in shared.items()]
-            flags += contender.flags(workload)
+            flags = prepare(workload, steps, folder) + contender.flags(workload)
+            flags += [f"--threads={self.cores // contender.ranks}", f"--device={self.device}"]
+            flags.append(f"--precision={self.precision}")
             if isinstance(contender, Baton):
-                flags += ["--dropout=0", "--valid_fraction=0", "--sample=0"]
-                commands = [measure.Command([self.trainer, *flags], os.environ)]
+                commands = [measure.Command([self.trainer, *flags, *BATON_FLAGS], os.environ)]
             else:
                 commands = self._python_ranks(contender, flags, folder)
             result = measure.measure(commands, folder / "run/metrics.jsonl", steps, self.timeout)

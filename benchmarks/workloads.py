@@ -13,6 +13,7 @@ class Workload:
     context: int
     batch: int
     steps: int  # Timed steps of a run, unless --steps says otherwise.
+    corpus: int = 0  # About this many tokens in the data file, if that is more than a run reads.
 
     def layer_flops(self) -> list[int]:
         """Matrix-multiply FLOPs per token, forward and backward: embedding, each block, head.
@@ -41,9 +42,18 @@ class Workload:
         return tuple(end - begin for begin, end in itertools.pairwise(best))
 
 
+_BASE = Workload(layers=4, width=256, heads=4, vocab=256, context=64, batch=8, steps=9)
+
 WORKLOADS = {
     "small": Workload(layers=8, width=256, heads=4, vocab=256, context=128, batch=32, steps=3),
     "distil": Workload(layers=6, width=768, heads=12, vocab=50257, context=128, batch=8, steps=2),
-    # Only shows that everything runs.
+    # For growth: one size at a time is ten times as large.
+    "base": _BASE,
+    "layers_x10": dataclasses.replace(_BASE, layers=40, steps=3),
+    "batch_x10": dataclasses.replace(_BASE, batch=80, steps=3),
+    "context_x10": dataclasses.replace(_BASE, context=640, steps=3),
+    "data": dataclasses.replace(_BASE, corpus=50_000_000),
+    "data_x10": dataclasses.replace(_BASE, corpus=500_000_000),
+    # So small that the frameworks' overheads are all there is.
     "tiny": Workload(layers=4, width=32, heads=2, vocab=64, context=16, batch=8, steps=20),
 }
