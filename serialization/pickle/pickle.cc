@@ -46,11 +46,11 @@ class Machine {
  public:
   Machine(std::string_view bytes, int64_t max_objects)
       : bytes_(bytes), limit_(std::min<int64_t>(max_objects, INT32_MAX)), budget_(limit_) {
-    // Enough for a pickle of tensors, so that nothing regrows. What stays unused is never touched.
+    // Enough for a pickle of tensors, so that nothing regrows.
     const size_t expected = std::min<size_t>(bytes.size(), 1 << 26) / 8 + 8;
-    graph_.nodes_.reserve(expected);
-    graph_.links_.reserve(2 * expected);
-    memo_.reserve(expected);
+    graph_.nodes_.Reserve(expected);
+    graph_.links_.Reserve(2 * expected);
+    memo_.Reserve(expected);
     graph_.contents_.emplace_back();
     Add(Type::kNone, 0);
     Add(Type::kBool, 0);
@@ -118,10 +118,7 @@ class Machine {
   }
 
   Ref Add(Type type, int64_t number, uint32_t size = 0) {
-    Graph::Node& node = graph_.nodes_.emplace_back();
-    node.type = type;
-    node.size = size;
-    node.number = number;
+    graph_.nodes_.Push({.type = type, .shared = false, .size = size, .number = number});
     return graph_.nodes_.size() - 1;
   }
 
@@ -196,16 +193,12 @@ class Machine {
   // Moves the stack from `start` on into a new immutable object.
   Ref Collect(Type type, size_t start) {
     const Ref ref = Add(type, std::ssize(graph_.links_), stack_.size() - start);
-    MoveTop(start, graph_.links_);
+    graph_.links_.PushAll(stack_.span().subspan(start));
+    stack_.Truncate(start);
     return ref;
   }
 
-  void MoveTop(size_t start, std::vector<Ref>& to) {
-    for (const Ref ref : std::span(stack_).subspan(start)) to.push_back(ref);
-    stack_.erase(stack_.begin() + static_cast<ptrdiff_t>(start), stack_.end());
-  }
-
-  size_t Floor() const { return marks_.empty() ? 0 : marks_.back(); }
+  size_t Floor() const { return marks_.size() == 0 ? 0 : marks_.span().back(); }
 
   // Where the top `count` objects start.
   size_t Last(size_t count) {
@@ -215,10 +208,10 @@ class Machine {
 
   [[gnu::cold, gnu::noinline]] void FailAndPad(size_t count) {
     Fail("too few objects on the stack");
-    stack_.resize(stack_.size() + count, kNoneRef);
+    for (size_t i = 0; i < count; ++i) Push(kNoneRef);
   }
 
-  void Push(Ref ref) { stack_.push_back(ref); }
+  void Push(Ref ref) { stack_.Push(ref); }
   void PushAgain(Ref ref) {
     graph_.nodes_[ref].shared = true;
     Push(ref);
@@ -226,17 +219,17 @@ class Machine {
   Ref Top() { return stack_[Last(1)]; }
   Ref Pop() {
     const Ref ref = Top();
-    stack_.pop_back();
+    stack_.Truncate(stack_.size() - 1);
     return ref;
   }
 
   size_t PopMark() {
-    if (marks_.empty()) {
+    if (marks_.size() == 0) {
       Fail("a missing mark");
       return stack_.size();
     }
-    const size_t mark = marks_.back();
-    marks_.pop_back();
+    const size_t mark = Floor();
+    marks_.Truncate(marks_.size() - 1);
     return mark;
   }
 
@@ -247,7 +240,10 @@ class Machine {
     }
     if (type == Type::kDict && (stack_.size() - start) % 2 != 0) return Fail("a key with no value");
     Graph::Contents& contents = ContentsOf(target);
-    MoveTop(start, type == Type::kDict ? contents.entries : contents.items);
+    std::vector<Ref>& to = type == Type::kDict ? contents.entries : contents.items;
+    const std::span<const Ref> top = stack_.span().subspan(start);
+    to.insert(to.end(), top.begin(), top.end());
+    stack_.Truncate(start);
   }
 
   void Extend(Type type, size_t start) {
@@ -262,15 +258,15 @@ class Machine {
 
   void Put(uint32_t index) {
     const Ref ref = Top();
-    index == memo_.size() ? memo_.push_back(ref) : PutOutOfOrder(index, ref);
+    index == memo_.size() ? memo_.Push(ref) : PutOutOfOrder(index, ref);
   }
 
   [[gnu::noinline]] void PutOutOfOrder(uint32_t index, Ref ref) {
     if (index < memo_.size()) {
       memo_[index] = ref;
     } else if (index < memo_.size() + 4) {  // Python 2 counts from 1.
-      memo_.resize(index, kUnsetRef);
-      memo_.push_back(ref);
+      while (memo_.size() < index) memo_.Push(kUnsetRef);
+      memo_.Push(ref);
     } else {
       sparse_memo_[index] = ref;
     }
@@ -297,7 +293,7 @@ class Machine {
     const std::span<const Ref> positional = graph_.items(Pop());
     const size_t start = stack_.size();
     budget_ -= std::ssize(positional);
-    stack_.insert(stack_.end(), positional.begin(), positional.end());
+    stack_.PushAll(positional);
     Push(keywords);
     Push(Collect(Type::kTuple, start));
     PushCall();
@@ -340,9 +336,9 @@ class Machine {
     switch (op) {
       case Op::kProto: if (Number<uint8_t>() > 5) Fail("a protocol above 5"); return;
       case Op::kFrame: Number<uint64_t>(); return;
-      case Op::kMark: return marks_.push_back(stack_.size());
-      case Op::kPop: if (stack_.size() > Floor()) stack_.pop_back(); else PopMark(); return;
-      case Op::kPopMark: return stack_.resize(PopMark());
+      case Op::kMark: return marks_.Push(stack_.size());
+      case Op::kPop: if (stack_.size() > Floor()) Pop(); else PopMark(); return;
+      case Op::kPopMark: return stack_.Truncate(PopMark());
       case Op::kDup: return PushAgain(Top());
 
       case Op::kNone: return Push(kNoneRef);
@@ -428,9 +424,9 @@ class Machine {
   absl::Status status_;
   Graph graph_;
   std::array<Ref, 256> small_integers_ = {};
-  std::vector<Ref> stack_;
-  std::vector<uint32_t> marks_;
-  std::vector<Ref> memo_;
+  Array<Ref> stack_;
+  Array<uint32_t> marks_;
+  Array<Ref> memo_;
   absl::flat_hash_map<uint32_t, Ref> sparse_memo_;
 };
 

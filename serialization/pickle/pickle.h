@@ -17,6 +17,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "baton/serialization/pickle/array.h"
 
 namespace baton::serialization::pickle {
 
@@ -68,7 +69,7 @@ class Graph {
   }
   std::span<const Ref> items(Ref ref) const {
     if (!Is(ref, Type::kTuple, Type::kPersistent)) return contents(ref).items;
-    return {links_.data() + nodes_[ref].number, nodes_[ref].size};
+    return links_.span().subspan(nodes_[ref].number, nodes_[ref].size);
   }
   // Key, value, key, value.
   std::span<const Ref> entries(Ref ref) const { return contents(ref).entries; }
@@ -118,8 +119,8 @@ class Graph {
 
   bool Is(Ref ref, Type first, Type last) const { return type(ref) >= first && type(ref) <= last; }
 
-  std::vector<Node> nodes_;
-  std::vector<Ref> links_;
+  Array<Node> nodes_;
+  Array<Ref> links_;
   std::vector<Contents> contents_;  // The first stays empty.
   std::deque<std::string> decoded_;
   Ref root_ = kNoneRef;
