@@ -73,6 +73,17 @@ def compare_open(folder: Path, scale: float) -> None:
         f"{many[1] / few[1]:.1f}x",
         "10x is linear",
     )
+    # From the second run on, the small file reuses memory that the large one must fault in anew.
+    first = [
+        min(probe("open", "--repeats=1", folder / f"{n}.pt") for _ in range(5))
+        for n in (count, 10 * count)
+    ]
+    row(
+        "the same, for a process's first open",
+        f"{first[1] / first[0]:.1f}x",
+        "",
+        f"{first[0] * 1e3:,.1f} ms and {first[1] * 1e3:,.1f} ms",
+    )
 
 
 def compare_load(folder: Path, scale: float) -> None:
