@@ -1,4 +1,4 @@
-// What the files mean to Python is tested in round_trip_test.py.
+// What the files mean to Python is tested in round_trip/.
 #include "baton/serialization/save.h"
 
 #include <ATen/ATen.h>

@@ -6,6 +6,7 @@ import tempfile
 import unittest
 import warnings
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -40,8 +41,8 @@ RARE_DTYPES = [
 ]
 
 
-def of_dtypes(names):
-    def make(dtype):
+def of_dtypes(names: list[str]) -> dict[str, torch.Tensor]:
+    def make(dtype: torch.dtype) -> torch.Tensor:
         return torch.randint(
             2 if dtype == torch.bool else 256, (3, 2 * dtype.itemsize), dtype=torch.uint8
         ).view(dtype)
@@ -49,7 +50,7 @@ def of_dtypes(names):
     return {name: make(getattr(torch, name)) for name in names}
 
 
-def dense_tensors():
+def dense_tensors() -> dict[str, torch.Tensor]:
     return of_dtypes(COMMON_DTYPES) | {
         "scalar": torch.tensor(1.5),
         "empty": torch.empty(0, 3),
@@ -62,7 +63,7 @@ def dense_tensors():
     }
 
 
-def special_tensors():
+def special_tensors() -> dict[str, torch.Tensor]:
     matrix = torch.randn(4, 6).relu()
     scales = torch.rand(4) + 0.1
     return {
@@ -79,7 +80,7 @@ def special_tensors():
     }
 
 
-def plain_values():
+def plain_values() -> dict[str, Any]:
     return {
         "ints": [0, -1, 255, 256, 65536, -(2**31) - 1, 2**63 - 1, -(2**63), 2**64, -(10**40)],
         "floats": (0.1, -0.0, float("inf")),
@@ -99,12 +100,14 @@ def plain_values():
     }
 
 
-def raw(tensor):
+def raw(tensor: torch.Tensor) -> Any:
     dense = tensor.detach().resolve_conj().clone(memory_format=torch.contiguous_format)
     return dense.view(-1).view(torch.uint8).numpy().tobytes()
 
 
-def run(*words, program="BATON_CKPT", status=0):
+def run(
+    *words: object, program: str = "BATON_CKPT", status: int = 0
+) -> subprocess.CompletedProcess[str]:
     done = subprocess.run(
         [os.environ[program], *map(str, words)], capture_output=True, text=True, timeout=120
     )
@@ -113,16 +116,16 @@ def run(*words, program="BATON_CKPT", status=0):
 
 
 class Case(unittest.TestCase):
-    def setUp(self):
+    def setUp(self) -> None:
         warnings.simplefilter("ignore")
         torch.manual_seed(0)
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
 
-    def saved(self, value, name="python.pt"):
+    def saved(self, value: Any, name: str = "python.pt") -> Path:
         torch.save(value, self.folder / name)
         return self.folder / name
 
-    def assert_same(self, got, want, where=""):
+    def assert_same(self, got: Any, want: Any, where: str = "") -> None:
         self.assertIs(type(got), type(want), where)
         if isinstance(want, dict):
             self.assertEqual(set(got), set(want), where)
@@ -130,8 +133,8 @@ class Case(unittest.TestCase):
                 self.assert_same(got[key], want[key], f"{where}/{key}")
         elif isinstance(want, list | tuple):
             self.assertEqual(len(got), len(want), where)
-            for index, pair in enumerate(zip(got, want, strict=True)):
-                self.assert_same(*pair, f"{where}/{index}")
+            for index, (ours, theirs) in enumerate(zip(got, want, strict=True)):
+                self.assert_same(ours, theirs, f"{where}/{index}")
         elif isinstance(want, torch.Tensor):
             for field in ("dtype", "shape", "layout", "device", "requires_grad"):
                 self.assertEqual(getattr(got, field), getattr(want, field), f"{field} of {where}")

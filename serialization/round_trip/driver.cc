@@ -1,4 +1,4 @@
-// The C++ side of round_trip_test.py, for what `ckpt convert` does not reach.
+// The C++ side of the round trips, for what `ckpt convert` does not reach.
 #include <ATen/ops/arange.h>
 
 #include <filesystem>

@@ -2,6 +2,7 @@
 
 import collections
 import json
+import unittest
 import zipfile
 
 import numpy as np
@@ -143,3 +144,7 @@ class TorchSaveTest(Case):
         reader = torch._C.PyTorchFileReader(str(self.folder / "many.pt"))
         self.assertEqual(len(reader.get_all_records()), count + 3)
         self.assertEqual(reader.get_record(f"data/{count - 1}"), (count - 1).to_bytes(4, "little"))
+
+
+if __name__ == "__main__":
+    unittest.main()

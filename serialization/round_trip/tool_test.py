@@ -7,6 +7,7 @@ import os
 import signal
 import subprocess
 import time
+import unittest
 import zlib
 
 import torch
@@ -166,3 +167,7 @@ class ToolTest(Case):
             run(*words, status=2)
         self.assertIn("absent.pt", run("ls", self.folder / "absent.pt", status=1).stderr)
         self.assertIn("its keys are ['a']", run("ls", "--key=b", source, status=1).stderr)
+
+
+if __name__ == "__main__":
+    unittest.main()

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import unittest
 
 import safetensors
 import safetensors.torch
@@ -142,3 +143,7 @@ class DcpTest(Case):
         for copy in (raw(own_bytes(1)), b"rank 1"):
             shard.write_bytes(intact.replace(copy, copy[:-1] + b"?"))
             self.assertIn(shard.name, run("verify", folder, status=1).stderr)
+
+
+if __name__ == "__main__":
+    unittest.main()

@@ -1,5 +1,7 @@
 """Round trips with Python through safetensors."""
 
+import unittest
+
 import numpy as np
 import safetensors
 import safetensors.torch
@@ -54,3 +56,7 @@ class SafetensorsTest(Case):
         want = {"model.w": weight, "tied": weight, "array": torch.ones(2).double()}
         want |= {"coo": special["coo"].to_dense(), "q": special["per_tensor"].dequantize()}
         self.assert_same(safetensors.torch.load_file(target), want)
+
+
+if __name__ == "__main__":
+    unittest.main()
