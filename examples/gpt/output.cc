@@ -15,7 +15,7 @@ constexpr char kStepKey[] = "baton_step";
 
 // What replacing the `model/` in `out` would destroy, unless the run in `out` wrote all of it.
 std::optional<fs::path> FindForeign(const fs::path& out) {
-  const fs::path folder = out / "model";
+  fs::path folder = out / "model";
   std::error_code absent;
   const fs::file_status status = fs::symlink_status(folder, absent);
   if (!fs::exists(status)) return std::nullopt;

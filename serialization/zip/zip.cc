@@ -184,26 +184,27 @@ bool ApplyZip64(std::string_view extra, Entry& entry) {
 class Archive::RecordSource final : public Source {
  public:
   RecordSource(const Archive& archive, const Entry& entry)
-      : Source(entry.size), archive_(archive) {}
+      : Source(entry.size), archive_(archive), entry_(entry) {}
   // For std::vector, which has room for all the records and so never moves one.
   RecordSource(RecordSource&& other) noexcept
-      : Source(other.size()), archive_(other.archive_), reader_(other.reader_.exchange(nullptr)) {}
+      : Source(other.size()),
+        archive_(other.archive_),
+        entry_(other.entry_),
+        reader_(other.reader_.exchange(nullptr)) {}
   ~RecordSource() override { delete reader_.load(); }
 
-  std::string name() const override { return RecordName(*archive_.file_, entry()); }
-  bool sequential() const override { return entry().deflated || archive_.file_->sequential(); }
+  std::string name() const override { return RecordName(*archive_.file_, entry_); }
+  bool sequential() const override { return entry_.deflated || archive_.file_->sequential(); }
   std::shared_ptr<char> Map(int64_t offset, int64_t length) const override {
     return Reader().Map(offset, length);
   }
   absl::Status FinishCheck() const override { return Reader().FinishCheck(); }
 
  private:
-  const Entry& entry() const { return archive_.entries_[this - archive_.records_.data()]; }
-
   const RecordReader& Reader() const {
     const RecordReader* reader = reader_.load();
     if (reader != nullptr) return *reader;
-    auto fresh = std::make_unique<RecordReader>(archive_.file_, entry(), archive_.check_crc_);
+    auto fresh = std::make_unique<RecordReader>(archive_.file_, entry_, archive_.check_crc_);
     return reader_.compare_exchange_strong(reader, fresh.get()) ? *fresh.release() : *reader;
   }
 
@@ -212,6 +213,7 @@ class Archive::RecordSource final : public Source {
   }
 
   const Archive& archive_;
+  const Entry& entry_;
   mutable std::atomic<const RecordReader*> reader_ = nullptr;
 };
 
