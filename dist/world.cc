@@ -56,7 +56,11 @@ absl::Status World::FindPlace(const std::string& machine, std::optional<c10::Dev
   }
   const int gpus = device == c10::kCPU ? 0 : static_cast<int>(torch::cuda::device_count());
   const at::Tensor everywhere = at::tensor({int{gpus > 0}, int{gpus >= local_size()}});
-  ABSL_RETURN_IF_ERROR(group_.AllReduce(everywhere, Reduction::kMin));
+  if (const absl::Status status = group_.AllReduce(everywhere, Reduction::kMin); !status.ok()) {
+    // A faster rank may have joined and failed already. This one hears of it at its next call, like
+    // the others, so that the reason is printed once.
+    return session.monitor && !session.monitor->verdict().ok() ? absl::OkStatus() : status;
+  }
   if (everywhere[0].item<int>() == 0) {
     if (device != c10::kCUDA) return absl::OkStatus();
     return absl::FailedPreconditionError(
