@@ -75,10 +75,13 @@ void MultiplyBlock(const TileKernels& kernels, const SgemmArguments& p, int64_t 
     // The later they come, the likelier they are to be still there when they are packed.
     const int64_t lines_per_tile = depth / 4;
     int64_t line = std::min<int64_t>(0, lines - rows / kTileRows * lines_per_tile);
-    for (int64_t i = 0; i < rows; i += kTileRows, line += lines_per_tile) {
+    for (int64_t i = 0, height = 0; i < rows; i += height, line += lines_per_tile) {
+      // A tile of one or two rows has too few sums to keep the core busy, so 8 rows are 4 and 4.
+      const bool halve = !pack_a && rows - i > kTileRows && rows - i <= kTileRows + 2;
+      height = halve ? 4 : std::min<int64_t>(kTileRows, rows - i);
       const int64_t first = std::clamp<int64_t>(line, 0, lines);
       kernels.multiply({
-          .rows = std::min<int64_t>(kTileRows, rows - i),
+          .rows = height,
           .columns = columns,
           .depth = depth,
           .a = pack_a ? Operand{scratch.a + i * depth, 1, kTileRows} : p.a.From(row + i, k),

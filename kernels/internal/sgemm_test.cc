@@ -53,7 +53,7 @@ TEST(Sgemm, MatchesThreeLoopsAtEveryEdge) {
   for (const TileKernels* kernels : {Avx2Tiles(), Avx512Tiles()}) {
     if (kernels == nullptr) continue;
     SCOPED_TRACE(kernels == Avx2Tiles() ? "AVX2" : "AVX-512");
-    for (const int m : {1, 2, 3, 4, 5, 6, 7, 25}) {
+    for (const int m : {1, 2, 3, 4, 5, 6, 7, 8, 25}) {
       for (const int n : {1, 8, 9, 16, 17, 47, 63, 64, 65, 130}) {
         for (const int k : {1, 3, 16, 21, 384, 385}) ExpectExact(kernels, m, n, k, random);
       }
