@@ -1,0 +1,47 @@
+"""A run folder that an earlier release wrote still resumes, and its profile still plans.
+
+Each folder under stored_runs/ is two steps of FLAGS, and must never be written again. Its
+later_losses.json holds the next two losses of the release that wrote it.
+"""
+
+import json
+import os
+import shutil
+import struct
+import subprocess
+import unittest
+from pathlib import Path
+
+from examples.gpt.trainer_testing import new_folder, train
+
+FLAGS = (
+    "--layers=1 --width=4 --heads=1 --vocab=8 --context=4 --batch=4 --microbatch=2 --lr=0.05 "
+    "--warmup=0 --lr_schedule=constant --valid_fraction=0 --sample=0"
+)
+STORED = sorted(Path("examples/gpt/stored_runs").iterdir())
+
+
+class StoredRunTest(unittest.TestCase):
+    def test_resumes_with_the_losses_of_its_own_release(self):
+        self.assertTrue(STORED)
+        data = new_folder() / "tokens.bin"
+        data.write_bytes(struct.pack("<200H", *(i * i % 7 for i in range(200))))
+        for stored in STORED:
+            for layout in ["--pipeline=2", "--pipeline=1 --data_parallel=2 --shard_optimizer"]:
+                out = shutil.copytree(stored, new_folder() / "run", copy_function=shutil.copyfile)
+                run = train(f"{FLAGS} {layout} --data={data} --steps=4", out)
+                self.assertIn("Resuming after step 2", run.stderr)
+                losses = [line["loss"] for line in run.metrics()]
+                expected = json.loads((stored / "later_losses.json").read_text())
+                for loss, wanted in zip(losses[2:], expected, strict=True):
+                    self.assertAlmostEqual(loss / wanted, 1, delta=1e-4)
+
+    def test_its_profile_gives_a_plan(self):
+        for stored in STORED:
+            flags = [f"--profile={stored}/profile.json", "--ranks=2", "--microbatches=2", "--json"]
+            plan = json.loads(subprocess.check_output([os.environ["PLAN"], *flags]))
+            self.assertEqual(plan["parts"][-1][-1][1], 3)
+
+
+if __name__ == "__main__":
+    unittest.main()
