@@ -1,6 +1,7 @@
 #include "baton/base/files.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
@@ -18,6 +19,16 @@ namespace {
 
 absl::Status Failed(std::string_view verb, const std::filesystem::path& path, int error = errno) {
   return absl::ErrnoToStatus(error, absl::StrCat("cannot ", verb, " ", path.string()));
+}
+
+// Where the links at `path` lead, whether or not a file is there.
+std::filesystem::path FollowLinks(std::filesystem::path path) {
+  while (true) {
+    std::error_code no_link;
+    const std::filesystem::path target = std::filesystem::read_symlink(path, no_link);
+    if (no_link) return path;
+    path = path.parent_path() / target;
+  }
 }
 
 }  // namespace
@@ -68,12 +79,24 @@ absl::Status WriteAll(int fd, std::string_view bytes, const std::filesystem::pat
 
 absl::StatusOr<AtomicFile> AtomicFile::Create(const std::filesystem::path& path) {
   static std::atomic<int> serial = 0;
+  struct stat earlier = {};
+  const bool exists = stat(path.c_str(), &earlier) == 0;
+  if (!exists && errno != ENOENT) return Failed("write", path);
+  if (exists && !S_ISREG(earlier.st_mode)) {
+    const int fd = open(path.c_str(), O_WRONLY | O_CLOEXEC);
+    if (fd < 0) return Failed("write", path);
+    return AtomicFile(path, /*temporary=*/{}, fd);
+  }
+  const std::filesystem::path target = FollowLinks(path);
   while (true) {
     // The name leaves out `path`'s own, which may already be as long as a name can be.
     std::filesystem::path temporary =
-        path.parent_path() / absl::StrCat(".baton-", getpid(), "-", serial++, ".tmp");
+        target.parent_path() / absl::StrCat(".baton-", getpid(), "-", serial++, ".tmp");
     const int fd = open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    if (fd >= 0) return AtomicFile(path, std::move(temporary), fd);
+    if (fd >= 0) {
+      if (exists) fchmod(fd, earlier.st_mode & 0777);  // Some file systems have no permissions.
+      return AtomicFile(target, std::move(temporary), fd);
+    }
     if (errno != EEXIST) return Failed("write", path);
   }
 }
@@ -90,7 +113,7 @@ AtomicFile::AtomicFile(AtomicFile&& other) noexcept
 AtomicFile::~AtomicFile() {
   if (fd_ < 0) return;
   close(fd_);
-  unlink(temporary_.c_str());
+  if (!temporary_.empty()) unlink(temporary_.c_str());
 }
 
 absl::Status AtomicFile::Append(std::string_view bytes) {
@@ -99,8 +122,10 @@ absl::Status AtomicFile::Append(std::string_view bytes) {
 }
 
 absl::Status AtomicFile::Commit() {
-  if (fsync(fd_) != 0) return Failed("write", path_);
-  ABSL_RETURN_IF_ERROR(RenameDurably(temporary_, path_));
+  if (!temporary_.empty()) {
+    if (fsync(fd_) != 0) return Failed("write", path_);
+    ABSL_RETURN_IF_ERROR(RenameDurably(temporary_, path_));
+  }
   close(std::exchange(fd_, -1));
   return absl::OkStatus();
 }

@@ -25,7 +25,8 @@ absl::Status RenameDurably(const std::filesystem::path& from, const std::filesys
 absl::Status WriteAll(int fd, std::string_view bytes, const std::filesystem::path& path);
 
 // A file that is written under a temporary name, and takes its real one only in `Commit`.
-// Destroying it earlier removes what was written.
+// Destroying it earlier removes what was written. As when a file is written in place, links are
+// followed and an earlier file's permissions stay. A pipe or a device is written directly.
 class AtomicFile {
  public:
   static absl::StatusOr<AtomicFile> Create(const std::filesystem::path& path);
@@ -44,7 +45,7 @@ class AtomicFile {
   AtomicFile(std::filesystem::path path, std::filesystem::path temporary, int fd);
 
   std::filesystem::path path_;
-  std::filesystem::path temporary_;
+  std::filesystem::path temporary_;  // Empty for a pipe or a device.
   int fd_;
   int64_t size_ = 0;
 };

@@ -1,9 +1,11 @@
 #include "baton/base/files.h"
 
 #include <sys/resource.h>
+#include <sys/stat.h>
 
 #include <csignal>
 #include <iterator>
+#include <thread>
 
 #include "baton/base/testing/testing.h"
 
@@ -30,6 +32,31 @@ TEST(FilesTest, ErrorsNameTheFileAndTheCause) {
   EXPECT_THAT(ReadFile(folder / "absent"), Fails("absent: No such file"));
   EXPECT_THAT(ReadFile(folder), Fails("Is a directory"));
   EXPECT_THAT(WriteFile(folder / "absent" / "b", ""), Fails("absent/b: No such file"));
+}
+
+TEST(FilesTest, KeepsLinksAndPermissions) {
+  namespace fs = std::filesystem;
+  const auto folder = NewFolder();
+  fs::create_directory(folder / "far");
+  fs::create_symlink("far/link", folder / "link");
+  fs::create_symlink("file", folder / "far/link");
+  ASSERT_OK(WriteFile(folder / "link", "first"));
+  fs::permissions(folder / "far/file", fs::perms(0600));
+  ASSERT_OK(WriteFile(folder / "link", "second"));
+  EXPECT_EQ(*ReadFile(folder / "far/file"), "second");
+  EXPECT_EQ(fs::status(folder / "far/file").permissions(), fs::perms(0600));
+
+  fs::create_symlink("loop", folder / "loop");
+  EXPECT_THAT(WriteFile(folder / "loop", ""), Fails("symbolic links"));
+}
+
+TEST(FilesTest, WritesIntoAPipe) {
+  const auto pipe = NewFolder() / "pipe";
+  ASSERT_EQ(mkfifo(pipe.c_str(), 0600), 0);
+  std::thread reader([&] { EXPECT_EQ(*ReadFile(pipe), "text"); });
+  EXPECT_TRUE(WriteFile(pipe, "text").ok());
+  reader.join();
+  EXPECT_TRUE(std::filesystem::is_fifo(pipe));
 }
 
 TEST(FilesTest, AFailedWriteLeavesTheEarlierFileAndNothingElse) {

@@ -14,7 +14,7 @@ constexpr size_t kBufferBytes = 256 << 10;
 }  // namespace
 
 absl::StatusOr<Output> Output::Create(const std::filesystem::path& path) {
-  // The final rename would find these out too, but only after all the work.
+  // Only an ordinary file can be replaced atomically.
   std::error_code ignored;
   const std::filesystem::file_status existing = std::filesystem::status(path, ignored);
   if (!path.has_filename() || (exists(existing) && !is_regular_file(existing))) {
