@@ -18,10 +18,11 @@
   do {                                                                                     \
     if (!std::exchange(::baton::checkpoint::internal::reentering, false) && (condition)) { \
       return ::baton::checkpoint::RecomputeWith(                                           \
-          {.name = #method}, [baton_self = this](auto&... baton_arguments) {               \
+          {.name = #method}, [baton_self = this](auto&&... baton_arguments) {              \
             using BatonSelf = std::remove_cvref_t<decltype(*baton_self)>;                  \
             ::baton::checkpoint::internal::reentering = true;                              \
-            return baton_self->BatonSelf::method(baton_arguments...);                      \
+            return baton_self->BatonSelf::method(                                          \
+                std::forward<decltype(baton_arguments)>(baton_arguments)...);              \
           } __VA_OPT__(, ) __VA_ARGS__);                                                   \
     }                                                                                      \
   } while (false)

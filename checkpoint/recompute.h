@@ -30,7 +30,7 @@ namespace baton::checkpoint {
 // as it found them. That run ends early, by an exception that is no `std::exception`.
 //
 // Backward throws if the second run saves other tensors than the first, or if a tensor that `fn`
-// reads was changed in place in between.
+// reads was changed in place, frozen or unfrozen in between.
 template <typename Fn, typename... Args>
 auto RecomputeWith(const RecomputeOptions& options, Fn&& fn, Args&&... args) {
   using Arguments = std::tuple<decltype(internal::Own(std::declval<Args>()))...>;

@@ -94,7 +94,7 @@ TEST_P(RecomputeTest, KeepsItsOwnCopyOfArgumentsAndCallable) {
     std::string kind = "sin";
     Tensor input = x * 2;
     const Tensor y = Call(
-        [scale = 1](Tensor x, at::IntArrayRef shape, std::string_view kind, int& power) mutable {
+        [scale = 1](Tensor x, at::IntArrayRef shape, std::string_view kind, int&& power) mutable {
           x = x.view(shape) * ++scale;
           return (kind == "sin" ? x.sin() : x.cos()).pow(++power);
         },
@@ -139,6 +139,18 @@ TEST_P(RecomputeTest, MayTakeAGradientInside) {
       return torch::autograd::grad({energy}, {x}, {}, true, true)[0].sin();
     };
     Call(force, x * 2).sum().backward();
+    return Tensors{x.grad(), w.grad()};
+  });
+}
+
+// More times than the engine nests backward passes on one thread.
+TEST_P(RecomputeTest, MayEndWithAGradientInEveryStep) {
+  ExpectSame([&] {
+    const Tensor x = Leaf({3, 4}), w = Leaf({4, 4});
+    const auto force = [w](Tensor x) {
+      return torch::autograd::grad({Mlp(x, w).sum()}, {x}, {}, true, true)[0];
+    };
+    for (int step = 0; step < 100; ++step) Call(force, x * 2).sum().backward();
     return Tensors{x.grad(), w.grad()};
   });
 }
@@ -310,6 +322,15 @@ TEST_P(RecomputeTest, AnInputOrCaptureChangedAfterwardsIsAnError) {
   y = Call(fn, input);
   shift.zero_();
   EXPECT_THAT([&] { y.backward(); }, ThrowsWith("layer 'h.3'", "shape [4] that it reads"));
+}
+
+TEST_P(RecomputeTest, ACaptureThatBeginsToRequireAGradientIsAnError) {
+  const Tensor state = at::ones(4), frozen = at::ones(4);
+  Tensor y = Call([state](Tensor x) { return state.mul_(x.sigmoid()).sum(); }, Leaf({4}));
+  EXPECT_THAT([&] { y.backward(); }, ThrowsWith("layer 'h.3'", "require a gradient"));
+  y = Call([frozen](Tensor x) { return (frozen * x).sum(); }, Leaf({4}));
+  frozen.requires_grad_();
+  EXPECT_THAT([&] { y.backward(); }, ThrowsWith("layer 'h.3'", "require a gradient"));
 }
 
 TEST_P(RecomputeTest, ASavedTensorChangedInsideIsAnErrorAsWithoutRecomputation) {

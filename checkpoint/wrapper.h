@@ -20,7 +20,10 @@ struct Recomputing {
     RecomputeOptions named = recompute;
     if (named.name.empty()) named.name = inner->name();
     return RecomputeWith(
-        named, [inner](auto&... arguments) { return inner->forward(arguments...); },
+        named,
+        [inner](auto&&... arguments) {
+          return inner->forward(std::forward<decltype(arguments)>(arguments)...);
+        },
         std::forward<Args>(args)...);
   }
 

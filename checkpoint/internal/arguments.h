@@ -24,7 +24,7 @@ namespace baton::checkpoint::internal {
 template <typename T>
 concept Span = std::is_same_v<T, c10::ArrayRef<typename T::value_type>> ||
                std::is_same_v<T, std::span<typename T::element_type, T::extent>> ||
-               std::is_same_v<T, absl::Span<const typename T::value_type>>;
+               std::is_same_v<T, absl::Span<typename T::element_type>>;
 
 // A copy of `argument`; for a view, of what it refers to.
 template <typename T>
@@ -101,11 +101,10 @@ class Hollow {
 template <typename Fn, typename... Args>
 auto CallAfresh(Fn& fn, std::tuple<Args...> arguments) {
   std::conditional_t<std::is_copy_constructible_v<Fn>, Fn, Fn&> fresh = fn;
-  if constexpr (std::is_invocable_v<Fn&, Args&&...>) {
-    return std::apply(fresh, std::move(arguments));
-  } else {
-    return std::apply(fresh, arguments);
-  }
+  static_assert(std::is_invocable_v<Fn&, Args&&...>,
+                "the function gets copies of its arguments, so a write through a reference "
+                "parameter would be lost; take the argument by value, and return the result");
+  return std::apply(fresh, std::move(arguments));
 }
 
 }  // namespace baton::checkpoint::internal

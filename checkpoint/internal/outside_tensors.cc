@@ -23,10 +23,16 @@ OutsideTensors::Use* OutsideTensors::Note(const at::Tensor& tensor) {
   const c10::StorageImpl* storage = StorageOf(tensor);
   if (storage == nullptr || made_.contains(storage)) return nullptr;
   const auto [found, added] =
-      uses_.try_emplace(storage, Use{.storage = tensor.storage().getWeakStorageImpl()});
+      uses_.try_emplace(storage, Use{.storage = tensor.storage().getWeakStorageImpl(),
+                                     .first = decltype(Use::first)(tensor.getIntrusivePtr()),
+                                     .requires_grad = tensor.requires_grad()});
   if (added && !tensor.is_nested()) found->second.shape = c10::DimVector(tensor.sizes());
   found->second.versions.emplace_back(tensor);
   return &found->second;
+}
+
+void OutsideTensors::ReadInput(const at::Tensor& tensor) {
+  if (Use* use = Note(tensor)) use->requires_grad.reset();
 }
 
 void OutsideTensors::Read(const at::Tensor& tensor) { Note(tensor); }
@@ -69,6 +75,15 @@ std::optional<c10::IntArrayRef> OutsideTensors::FindChanged() const {
     if (!use.before.defined() && std::ranges::any_of(use.versions, &VersionWatch::changed)) {
       return use.shape;
     }
+  }
+  return std::nullopt;
+}
+
+std::optional<c10::IntArrayRef> OutsideTensors::FindToggled() const {
+  for (const auto& [address, use] : uses_) {
+    const auto tensor = use.first.lock();
+    if (tensor && use.requires_grad && *use.requires_grad != tensor->requires_grad())
+      return use.shape;
   }
   return std::nullopt;
 }

@@ -21,6 +21,7 @@ namespace baton::checkpoint::internal {
 class OutsideTensors {
  public:
   // During the first pass.
+  void ReadInput(const at::Tensor& tensor);
   void Read(const at::Tensor& tensor);
   void BeforeOp(const OpCall& call);
   void AfterOp(const OpCall& call);
@@ -31,6 +32,10 @@ class OutsideTensors {
   // The shape of a tensor that was only read, and has been changed in place since.
   std::optional<c10::IntArrayRef> FindChanged() const;
 
+  // The shape of a tensor, other than an input, that has begun or ceased to require a gradient.
+  // Ops would save other tensors for it.
+  std::optional<c10::IntArrayRef> FindToggled() const;
+
   // Calls `fn` with the written tensors as the first pass found them, and then undoes that and all
   // that `fn` wrote to them, also if it throws.
   void AsTheyWere(absl::FunctionRef<void()> fn);
@@ -38,6 +43,9 @@ class OutsideTensors {
  private:
   struct Use {
     c10::weak_intrusive_ptr<c10::StorageImpl> storage;
+    // The first tensor seen on the storage, and whether it required a gradient, unless an input.
+    c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl> first;
+    std::optional<bool> requires_grad;
     c10::DimVector shape;
     std::vector<VersionWatch> versions;
     at::Tensor before;  // Its bytes, if it was written.

@@ -3,6 +3,7 @@
 #include <c10/core/GradMode.h>
 #include <c10/util/StringUtil.h>
 #include <torch/csrc/autograd/function.h>
+#include <torch/csrc/autograd/graph_task.h>
 #include <torch/csrc/autograd/variable.h>
 
 #include <exception>
@@ -162,21 +163,12 @@ class SecondPass : public Saver, public Interceptor {
   }
 
   std::unique_ptr<Saved> Hold(const at::Tensor& tensor) override {
-    if (!mismatch_.empty() || Done()) throw Stop();
     // What the function writes to is about to be put back.
     const Unobserved unobserved;
     const at::Tensor value = region_.recipe->outside.IsWritten(tensor) ? tensor.clone() : tensor;
-    if (saved_ < needed_) {
-      Slot& slot = region_.slots[saved_];
-      if (const Form form(tensor); form != slot.form) {
-        mismatch_ = c10::str("saved tensor ", saved_, " is ", form.ToString(),
-                             ", but in the first pass it was ", slot.form.ToString());
-        throw Stop();
-      }
-      if (slot.wanted) slot.value = HoldIn(nullptr, value);
-    }
-    ++saved_;
-    if (Done()) throw Stop();
+    if (!Done()) Fill(value);
+    // The engine does not recover from `Stop` in a backward pass that the function itself runs.
+    if (Done() && torch::autograd::get_current_graph_task_id() == backward_) throw Stop();
     return HoldIn(nullptr, value);
   }
 
@@ -192,8 +184,22 @@ class SecondPass : public Saver, public Interceptor {
   }
 
  private:
-  bool Done() const { return stops_ && saved_ == needed_; }
+  bool Done() const { return !mismatch_.empty() || (stops_ && saved_ == needed_); }
 
+  void Fill(const at::Tensor& value) {
+    if (saved_ < needed_) {
+      Slot& slot = region_.slots[saved_];
+      if (const Form form(value); form != slot.form) {
+        mismatch_ = c10::str("saved tensor ", saved_, " is ", form.ToString(),
+                             ", but in the first pass it was ", slot.form.ToString());
+        return;
+      }
+      if (slot.wanted) slot.value = HoldIn(nullptr, value);
+    }
+    ++saved_;
+  }
+
+  const int backward_ = torch::autograd::get_current_graph_task_id();
   Region& region_;
   bool stops_;
   size_t needed_;
@@ -225,6 +231,10 @@ void Region::Recompute() {
     Fail("a tensor of shape ", *shape,
          " that it reads was changed in place after the forward pass; ",
          "run backward first, or change a clone");
+  }
+  if (const auto shape = recipe->outside.FindToggled()) {
+    Fail("a tensor of shape ", *shape, " that it uses has begun or ceased to require a gradient; ",
+         "pass it as an argument, or freeze and unfreeze it only after backward");
   }
   if (finished) recipe->kept.Fetch();
 
@@ -316,7 +326,7 @@ void RunRegion(const RecomputeOptions& options, const std::vector<at::Tensor>& i
   for (const at::Tensor& input : inputs) {
     recipe.inputs.push_back(
         {HoldIn(saver, input), input.tensor_data(), input.requires_grad(), input.is_leaf()});
-    recipe.outside.Read(input);
+    recipe.outside.ReadInput(input);
     recipe.generators.Add(input.device());
   }
   {
