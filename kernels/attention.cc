@@ -164,7 +164,7 @@ struct AttentionFunction : torch::autograd::Function<AttentionFunction> {
         return TwiceDifferentiable(in[0], heads);
       });
     }
-    const at::Tensor output_gradient = incoming[0].contiguous();
+    const at::Tensor output_gradient = internal::ResultGradient(incoming).contiguous();
     const at::Tensor gradient = at::empty(saved[0].sizes(), saved[0].options());
     const float* dy = output_gradient.const_data_ptr<float>();
     float* dx = gradient.mutable_data_ptr<float>();

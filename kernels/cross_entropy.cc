@@ -157,8 +157,9 @@ struct CrossEntropyFunction : torch::autograd::Function<CrossEntropyFunction> {
             return Reference(in[0], in[1], in[2], target, ignore_index, mean);
           });
     }
-    const float scale = incoming[0].item<float>() / static_cast<float>(std::max<int64_t>(
-                                                        1, Divisor(target, ignore_index, mean)));
+    const float scale =
+        internal::ResultGradient(incoming).item<float>() /
+        static_cast<float>(std::max<int64_t>(1, Divisor(target, ignore_index, mean)));
     variable_list gradients(kArguments);
     if (dlogits.numel() == 0) {
       if (context->needs_input_grad(0)) gradients[0] = saved[5].view(saved[0].sizes()).mul(scale);

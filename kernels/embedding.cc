@@ -26,7 +26,8 @@ struct EmbeddingFunction : torch::autograd::Function<EmbeddingFunction> {
         return at::embedding(in[0], in[1]);
       });
     }
-    const auto scatter = [rows = saved[1].flatten(), dy = internal::AsMatrix(incoming[0])](
+    const auto scatter = [rows = saved[1].flatten(),
+                          dy = internal::AsMatrix(internal::ResultGradient(incoming))](
                              at::Tensor& gradient, bool overwrite) {
       if (overwrite) gradient.zero_();
       gradient.index_add_(0, rows, dy);

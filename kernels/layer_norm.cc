@@ -56,7 +56,7 @@ struct LayerNormFunction : torch::autograd::Function<LayerNormFunction> {
     }
     const at::Tensor input = saved[0].contiguous();
     const at::Tensor weight = saved[1].contiguous();
-    const at::Tensor output_gradient = incoming[0].contiguous();
+    const at::Tensor output_gradient = internal::ResultGradient(incoming).contiguous();
     // Each block of rows has its own sums for the parameters, whatever the number of threads.
     constexpr int64_t kBlockRows = 64;
     const int64_t width = weight.numel();

@@ -87,7 +87,7 @@ struct LinearFunction : torch::autograd::Function<LinearFunction> {
       });
     }
     const at::Tensor x = AsMatrix(saved[0]);
-    const at::Tensor dy = AsMatrix(incoming[0]);
+    const at::Tensor dy = AsMatrix(internal::ResultGradient(incoming));
     variable_list gradients(4);
     gradients[2] = internal::ParameterGradient(
         context, 2, saved[2], [dy](at::Tensor& gradient, bool overwrite) {

@@ -4,6 +4,7 @@
 #include <ATen/autocast_mode.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/mul.h>
+#include <ATen/ops/zeros.h>
 #include <torch/csrc/autograd/autograd.h>
 
 #include <algorithm>
@@ -20,6 +21,11 @@ bool ArePlainFloats(std::initializer_list<at::Tensor> tensors) {
   };
   return tensors.begin()->defined() && !at::autocast::is_autocast_enabled(at::kCPU) &&
          std::ranges::all_of(tensors, plain);
+}
+
+at::Tensor ResultGradient(const variable_list& incoming) {
+  const at::Tensor& gradient = incoming[0];
+  return gradient._is_zerotensor() ? at::zeros(gradient.sizes(), gradient.options()) : gradient;
 }
 
 at::Tensor ParameterGradient(AutogradContext* context, size_t input, const at::Tensor& parameter,

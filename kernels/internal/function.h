@@ -27,6 +27,10 @@ inline std::optional<at::Tensor> IfDefined(const at::Tensor& tensor) {
   return tensor.defined() ? std::optional(tensor) : std::nullopt;
 }
 
+// For backward: the gradient of the result, with memory behind it. Some of ATen's derivatives,
+// such as that of `sgn`, give zeros that have none.
+at::Tensor ResultGradient(const variable_list& incoming);
+
 // For backward: gives `work` to the parameter's sink, or else does it if this pass needs the
 // gradient, and returns what backward should. `input` counts the function's defined tensor
 // arguments. The parameter may be undefined.

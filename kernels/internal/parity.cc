@@ -91,6 +91,9 @@ void ExpectParity(const TensorFunction& kernel, const TensorFunction& plain, con
     others_frozen[i] = leaves[i];
     ExpectClose(grad({kernel(others_frozen)}, {leaves[i]}, {dy})[0], expected[i]);
   }
+  for (const at::Tensor& zeros : grad({kernel(leaves).sgn().sum()}, leaves)) {
+    EXPECT_TRUE(zeros.eq(0).all().item<bool>());
+  }
   {
     SCOPED_TRACE("sinks");
     ExpectSinksAccumulate(kernel, inputs, first_parameter, dy, expected);
