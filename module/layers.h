@@ -24,7 +24,7 @@
 namespace baton::module {
 
 struct LayerOptions {
-  // Named values that become the last arguments of `forward`, in this order.
+  // Named values that are passed to `forward` right after the positional ones, in this order.
   std::vector<std::string> reads;
   // Names for the last outputs of `forward`, in this order.
   std::vector<std::string> writes;

@@ -195,6 +195,15 @@ TEST(LayersTest, BadValuesNameTheLayer) {
       AllOf(Fails("layer 'f'"), Fails("'q' is missing")));
 }
 
+TEST(LayersTest, ABrokenTieIsAnError) {
+  const auto linear = [] { return nn::Linear(2, 2); };
+  const Layers layers = Layers().Add("a", linear).Add("b", linear).Tie("a.weight", "b.weight");
+  ASSERT_OK_AND_ASSIGN(const Stack stack, Stack::Create(layers));
+  for (const int layer : {0, 1}) stack.module(layer)->to(at::kDouble);
+  EXPECT_THAT(base::Catching([&] { stack.Forward({.positional = {at::ones({2}, at::kDouble)}}); }),
+              Fails("the tie of 'a.weight' was broken"));
+}
+
 TEST(SequentialTest, KeepsNamesWeightsAndGradients) {
   const nn::Linear shared(3, 3);
   nn::Sequential model(

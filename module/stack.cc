@@ -204,6 +204,7 @@ absl::Status Stack::TieParameter(const std::vector<std::string>& tie, const std:
   // handle stays, and takes the other's data, version and place in the graph.
   namespace impl = torch::autograd::impl;
   parameter.set_data(shared);
+  tied_.emplace_back(first, parameter);
   parameter.set_requires_grad(shared.requires_grad());
   impl::set_version_counter(parameter, impl::version_counter(shared));
   if (auto accumulator = impl::grad_accumulator(shared)) {
@@ -224,6 +225,12 @@ Values Stack::Forward(Values values, std::optional<uint64_t> seed) const {
 Values Stack::ForwardLayer(int layer, Values values, std::optional<uint64_t> seed) const {
   const auto built = modules_.find(layer);
   TORCH_CHECK(built != modules_.end(), "layer ", layer, " was not built");
+  for (const auto& [name, handle] : tied_) {
+    const at::Tensor& shared = parameters_[name];
+    TORCH_CHECK(handle.is_alias_of(shared) && (handle.requires_grad() || !shared.requires_grad()),
+                "the tie of '", name, "' was broken by converting or unfreezing it; set its type ",
+                "and requires_grad in its layer's factory");
+  }
   for (int index = layers_.FirstEntry(layer); index < layers_.FirstEntry(layer + 1); ++index) {
     const Layers::Entry& entry = layers_.entries_[index];
     // After the hooks before it, so that one that draws does not change what the layer draws.

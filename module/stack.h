@@ -13,6 +13,7 @@
 #include <optional>
 #include <string>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -76,6 +77,8 @@ class Stack {
   std::map<int, internal::ErasedModule> modules_;
   NamedTensors parameters_;
   NamedTensors buffers_;
+  // Each further handle to a tied parameter, with that parameter's name.
+  std::vector<std::pair<std::string, at::Tensor>> tied_;
   // Tied parameters share one autograd accumulator, to which tensors hold only a weak reference.
   std::vector<std::shared_ptr<void>> accumulators_;
 };
