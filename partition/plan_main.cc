@@ -9,6 +9,7 @@
 #include <iostream>
 #include <numeric>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -25,6 +26,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "baton/base/command_line.h"
 #include "baton/base/errors.h"
 #include "baton/base/files.h"
@@ -312,10 +314,34 @@ absl::Status SimulateTimes() {
               absl::StrCat("peak microbatches: ", peaks.dump(), "\n"));
 }
 
+// The format allows unknown keys, for later releases' sake, but a misspelt one would count as 0.
+absl::StatusOr<Profile> ReadProfileWithWarning(std::string_view text) {
+  ABSL_ASSIGN_OR_RETURN(Profile profile, ProfileFromJson(text));
+  const auto given = nlohmann::json::parse(text);
+  auto known = nlohmann::json::parse(ToJson({.layers = {{}}, .ties = {{}}}));
+  known["layers"][0]["repeat"] = 1;
+  std::set<std::string> unknown;
+  const auto compare = [&](const nlohmann::json& object, const nlohmann::json& like) {
+    for (const auto& item : object.items()) {
+      if (!like.contains(item.key())) unknown.insert(absl::CHexEscape(item.key()));
+    }
+  };
+  compare(given, known);
+  for (const char* list : {"layers", "ties"}) {
+    if (!given.contains(list)) continue;
+    for (const auto& entry : given[list]) compare(entry, known[list][0]);
+  }
+  if (!unknown.empty()) {
+    std::cerr << "plan: ignoring the profile's unknown keys: " << absl::StrJoin(unknown, ", ")
+              << "\n";
+  }
+  return profile;
+}
+
 absl::StatusOr<Profile> GivenProfile() {
   if (const std::string path = absl::GetFlag(FLAGS_profile); !path.empty()) {
     ABSL_RETURN_IF_ERROR(Unused("to --profile", FLAGS_costs));
-    return Load(path, ProfileFromJson);
+    return Load(path, ReadProfileWithWarning);
   }
   ABSL_ASSIGN_OR_RETURN(const std::vector<double> costs, Reals(FLAGS_costs));
   Profile profile;

@@ -91,6 +91,14 @@ class PlanTest(unittest.TestCase):
         self.assertEqual(result.returncode, 1)
         self.assertIn("least that would do is 64", result.stderr)
 
+    def test_names_the_keys_that_it_ignores(self):
+        path = self.folder / "profile.json"
+        layer = {"name": "h", "repeat": 2, "forward": 1, "backward": 2}
+        path.write_text(json.dumps({"layers": [layer], "ties": [{"layers": [0], "size": 1}]}))
+        result = run(f"--profile={path} --ranks=2 --microbatches=2")
+        self.assertEqual(result.returncode, 0)
+        self.assertIn("unknown keys: backward, size\n", result.stderr)
+
     def test_bad_input(self):
         schedule = "--schedule=1f1b --ranks=2 --microbatches=2"
         for flags, status, message in [
