@@ -40,18 +40,44 @@ absl::Status Refuse(const fs::path& path, std::string_view why) {
   return absl::InvalidArgumentError(absl::StrCat(path.string(), " ", why));
 }
 
-// Any bytes can be trained on, so without this these mistakes would show only in the model.
-absl::Status CheckIsText(const fs::path& path, std::string_view bytes) {
-  if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF")) {
-    return Refuse(path, "is UTF-16 text. Convert it: iconv -f UTF-16 -t UTF-8");
-  }
-  for (const char* magic : {"\x1F\x8B\x08", "\x28\xB5\x2F\xFD", "PK\x03\x04", "\xFD\x37zXZ"}) {
+// Any bytes can be trained on, so without these checks such mistakes would show only in the model.
+// Each looks at a file's first `kSniffed` bytes.
+constexpr size_t kSniffed = 4096;
+
+absl::Status CheckIsUnpacked(const fs::path& path, std::string_view bytes) {
+  for (const char* magic : {"\x1F\x8B\x08", "\x28\xB5\x2F\xFD", "PK\x03\x04", "\xFD\x37zXZ",
+                            "7z\xBC\xAF", "BZh91AY&SY", "PAR1\x15"}) {
     if (bytes.starts_with(magic)) return Refuse(path, "is compressed. Unpack it first");
   }
   if (bytes.starts_with("\x93NUMPY")) {
     return Refuse(path, "is a NumPy file. Write it with tokens.astype('<u2').tofile('tokens.bin')");
   }
   return absl::OkStatus();
+}
+
+absl::Status CheckIsText(const fs::path& path, std::string_view bytes) {
+  if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF")) {
+    return Refuse(path, "is UTF-16 text. Convert it: iconv -f UTF-16 -t UTF-8");
+  }
+  return CheckIsUnpacked(path, bytes);
+}
+
+absl::Status CheckIsTokens(const fs::path& path, std::string_view bytes) {
+  ABSL_RETURN_IF_ERROR(CheckIsUnpacked(path, bytes));
+  if (bytes.size() < 256) return absl::OkStatus();  // Too few to tell.
+  for (size_t i = 0; i < bytes.size(); ++i) {
+    if (i % 4 >= 2 && bytes[i] != 0) return absl::OkStatus();
+  }
+  return Refuse(path,
+                "seems to hold 32- or 64-bit integers, since every other token is 0. Write it with "
+                "tokens.astype('<u2').tofile('tokens.bin')");
+}
+
+// A run under --data would add its own files to the corpus, and could then not resume.
+bool IsRunFolder(const fs::directory_entry& entry) {
+  std::error_code absent;
+  return entry.is_directory(absent) && fs::exists(entry.path() / ".lock", absent) &&
+         fs::is_directory(entry.path() / "checkpoints", absent);
 }
 
 struct Texts {
@@ -68,7 +94,7 @@ absl::StatusOr<std::set<fs::path>> VisibleFiles(const fs::path& folder) {
   for (fs::recursive_directory_iterator entry(folder, error), end; !error && entry != end;
        entry.increment(error)) {
     latest = entry->path();
-    if (latest.filename().string().starts_with('.')) {
+    if (latest.filename().string().starts_with('.') || IsRunFolder(*entry)) {
       entry.disable_recursion_pending();
     } else if (std::error_code dangling; entry->is_regular_file(dangling)) {
       files.insert(latest);
@@ -88,7 +114,7 @@ absl::StatusOr<Texts> FindTexts(const fs::path& path) {
   Texts texts;
   for (const fs::path& name : names) {
     ABSL_ASSIGN_OR_RETURN(const auto file, MappedFile::Open(name));
-    const std::string_view start = file->bytes().substr(0, 4096);
+    const std::string_view start = file->bytes().substr(0, kSniffed);
     if (start.empty()) continue;
     if (folder && (IsTokenFile(name) || absl::StrContains(start, '\0'))) {
       texts.skipped.push_back(name);
@@ -206,6 +232,9 @@ absl::StatusOr<Corpus> OpenCorpus(const fs::path& path, const Vocabulary* vocabu
   }
   ABSL_ASSIGN_OR_RETURN(const auto file, MappedFile::Open(source));
   if (file->bytes().empty()) return Refuse(source, "is empty");
+  if (IsTokenFile(path)) {
+    ABSL_RETURN_IF_ERROR(CheckIsTokens(path, file->bytes().substr(0, kSniffed)));
+  }
   if (file->bytes().size() % width != 0) {
     return Refuse(source, absl::StrCat("has an odd number of bytes (", file->bytes().size(),
                                        "), so it is cut off or does not hold uint16 tokens"));

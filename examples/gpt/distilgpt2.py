@@ -8,6 +8,7 @@ Other flags go to //examples/gpt:train.
 import argparse
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -24,8 +25,17 @@ _BATCH, _CONTEXT = 4, 128
 
 
 def _run(*command: str | Path) -> None:
-    if code := subprocess.run(command, check=False).returncode:
-        sys.exit(code)
+    # subprocess.run would kill the trainer on Ctrl-C, before it has saved.
+    with subprocess.Popen(command) as child:
+        handlers = {
+            number: signal.signal(number, lambda received, _: child.send_signal(received))
+            for number in (signal.SIGINT, signal.SIGTERM)
+        }
+        code = child.wait()
+    for number, handler in handlers.items():
+        signal.signal(number, handler)
+    if code:
+        sys.exit(code if code > 0 else 128 - code)
 
 
 def _check_tokens(model: str, text: Path, scratch: Path) -> list[int]:

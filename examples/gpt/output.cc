@@ -1,5 +1,8 @@
 #include "baton/examples/gpt/output.h"
 
+#include <algorithm>
+
+#include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "baton/base/command_line.h"
 #include "baton/examples/gpt/config_json.h"
@@ -26,6 +29,14 @@ std::optional<fs::path> FindForeign(const fs::path& out) {
   return std::nullopt;
 }
 
+bool HasCheckpoint(const fs::path& out) {
+  std::error_code absent;
+  return std::ranges::any_of(fs::directory_iterator(out / "checkpoints", absent),
+                             [](const fs::directory_entry& entry) {
+                               return entry.path().filename().string().starts_with("step-");
+                             });
+}
+
 }  // namespace
 
 std::optional<int64_t> StepOfModelFolder(const fs::path& out) {
@@ -43,11 +54,20 @@ absl::Status CheckModelFolder(const Settings& settings) {
     return baton::base::UsageError(absl::StrCat("the run would replace its own --init, ",
                                                 folder.string(), ". Choose another --out"));
   }
-  const std::optional<fs::path> foreign = FindForeign(out);
-  if (!foreign) return absl::OkStatus();
-  return baton::base::UsageError(
-      absl::StrCat("the run would replace ", foreign->string(),
-                   ", which no run in this folder wrote. Move it, or choose another --out"));
+  if (fs::equivalent(out, settings.data, absent)) {
+    return baton::base::UsageError("the run would write among its --data. Choose another --out");
+  }
+  if (const std::optional<fs::path> foreign = FindForeign(out)) {
+    return baton::base::UsageError(
+        absl::StrCat("the run would replace ", foreign->string(),
+                     ", which no run in this folder wrote. Move it, or choose another --out"));
+  }
+  if (StepOfModelFolder(out) && !HasCheckpoint(out)) {
+    return baton::base::UsageError(
+        absl::StrCat("there is no checkpoint to resume, so the run would start over and replace ",
+                     folder.string(), ". To go on from it, name it as --init with another --out"));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status WriteModelFolder(const Settings& settings, const Inputs& inputs,
@@ -60,6 +80,9 @@ absl::Status WriteModelFolder(const Settings& settings, const Inputs& inputs,
   nlohmann::json config = ConfigToJson(settings.model, settings.init_config);
   config[kStepKey] = job.step();
   Files files = inputs.model_files;
+  // A tokenizer that the user added stays.
+  ABSL_ASSIGN_OR_RETURN(Files added, ReadTokenizerFiles(job.folder() / "model"));
+  files.merge(added);
   files["config.json"] = config.dump(2) + "\n";
   return WritePretrained(job.checkpoint(), settings.model, files, job.folder() / "model");
 }

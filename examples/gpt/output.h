@@ -19,8 +19,8 @@ namespace gpt {
 // The step that the `model/` of the run in `out` is from, if a run has written one.
 std::optional<int64_t> StepOfModelFolder(const std::filesystem::path& out);
 
-// Fails if the run would replace its own `--init`, or anything as `model/` or in it that a run in
-// the same folder did not write.
+// Fails if the run would replace its own `--init`, a `model/` that it cannot resume, or anything as
+// `model/` or in it that a run in the same folder did not write.
 absl::Status CheckModelFolder(const Settings& settings);
 
 // From the job's newest checkpoint. Fails if something foreign has appeared since the check. One

@@ -91,10 +91,10 @@ loop::JobOptions JobOptionsOf(const Settings& settings, const Inputs& inputs) {
   return options;
 }
 
-void DescribeData(const Inputs& inputs) {
+void DescribeData(const Settings& settings, const Inputs& inputs) {
   std::cerr << absl::StrCat("Data: ", base::FormatCount(inputs.training.size()),
                             " tokens to train on and ", base::FormatCount(inputs.validation.size()),
-                            " held out\n");
+                            " held out, from ", Printable(settings.data.string()), "\n");
   if (const auto& skipped = inputs.corpus.skipped; !skipped.empty()) {
     std::cerr << absl::StrCat(
         "Skipped ", Printable(skipped[0].string()),
@@ -137,7 +137,7 @@ absl::Status Train(const dist::World& world, const Settings& settings) {
   ABSL_ASSIGN_OR_RETURN(loop::Job job,
                         loop::Job::Create(world, MakeLayers(settings.model), TokenLoss,
                                           AdamW(settings.weight_decay), std::move(options)));
-  if (first) DescribeData(*inputs);
+  if (first) DescribeData(settings, *inputs);
   const auto order = settings.shuffle ? std::optional(settings.job.seed) : std::nullopt;
   ABSL_RETURN_IF_ERROR(job.Run(Sequences(inputs->training, settings.context, order)));
 

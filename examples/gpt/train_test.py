@@ -1,6 +1,7 @@
 """The trainer as users run it: on any layout, again, and with bad input."""
 
 import array
+import bz2
 import gzip
 import json
 import os
@@ -95,6 +96,19 @@ class RunTest(unittest.TestCase):
         self.assertEqual(len({tuple(line["loss"] for line in run.metrics()) for run in runs}), 1)
         self.assertIn("z.png", runs[2].stderr)
 
+    def test_a_run_below_its_data_resumes(self):
+        folder = new_folder()
+        (folder / "text").write_text("abcd" * 50)
+        out = train(f"{TINY} --data={folder}", folder / "runs/a").out
+        self.assertEqual(len(train(f"{TINY} --data={folder} --steps=3", out).metrics()), 3)
+        self.assertIn("among its --data", train(f"{TINY} --data={folder}", folder).stderr)
+
+    def test_a_tokenizer_that_was_added_to_the_model_stays(self):
+        out = train(TINY).out
+        (out / "model/vocab.txt").write_text("mine")
+        self.assertEqual(len(train(f"{TINY} --steps=3", out).metrics()), 3)
+        self.assertEqual((out / "model/vocab.txt").read_text(), "mine")
+
     def test_the_sample_cannot_steer_the_terminal(self):
         data = new_folder() / "escapes"
         data.write_bytes(b"\x1b[2J\x07\xc2\x9b\xff" * 50)
@@ -150,6 +164,10 @@ class BadInputTest(unittest.TestCase):
             ("odd.bin", b"a\0" * 99 + b"a", "odd number of bytes"),
             ("past.bin", b"a\0" * 99 + b"\0\1", "Pass --vocab=257"),
             ("wide", ("text" * 99).encode("utf-16"), "UTF-16"),
+            ("text.bz2", bz2.compress(bytes(range(256))), "compressed"),
+            ("numpy.bin", b"\x93NUMPY" + b"a\0" * 99, "NumPy"),
+            ("int32.bin", array.array("i", range(99)).tobytes(), "64-bit integers"),
+            ("int64.bin", array.array("q", range(99)).tobytes(), "64-bit integers"),
             ("text.gz", gzip.compress(bytes(range(256))), "compressed"),
         ]:
             if contents is not None:
@@ -208,6 +226,21 @@ class BadInputTest(unittest.TestCase):
         (run / "model/README.md").unlink()
         (run / "model/config.json").write_text("{}")
         keeps(run, "model")
+
+    def test_a_run_without_its_checkpoints_is_kept(self):
+        out = train(TINY).out
+        shutil.rmtree(out / "checkpoints/step-2")
+        self.refuses(TINY, 2, "no checkpoint to resume", out)
+        self.assertEqual(len((out / "metrics.jsonl").read_text().splitlines()), 2)
+
+    def test_other_files_with_a_runs_names_are_kept(self):
+        for name in ["metrics.jsonl", "options.json", "plan.json", "profile.json", "trace.json"]:
+            out = new_folder()
+            (out / name).write_text("mine")
+            run = train(TINY, out)
+            self.assertEqual(run.code, 1)
+            self.assertIn(f"would replace {out / name}", run.stderr)
+            self.assertEqual([path.read_text() for path in out.iterdir()], ["mine"])
 
     def test_tidying_after_a_kill_removes_only_what_a_run_writes(self):
         out = new_folder()

@@ -34,6 +34,19 @@ absl::StatusOr<fs::path> NewRun() {
   return path;
 }
 
+// For a folder that is no run's, or one whose checkpoints were removed.
+absl::Status CheckNothingIsReplaced(const fs::path& folder) {
+  for (const char* name :
+       {"metrics.jsonl", "options.json", "plan.json", "profile.json", "trace.json"}) {
+    if (fs::exists(folder / name)) {
+      return absl::FailedPreconditionError(
+          absl::StrCat("the job would replace ", (folder / name).string(),
+                       ", and finds no run there to resume. Move it, or choose another folder"));
+    }
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<RunFolder> RunFolder::Claim(const dist::Group& world, fs::path path) {
@@ -55,6 +68,11 @@ absl::Status RunFolder::Take() {
     ABSL_ASSIGN_OR_RETURN(path_, NewRun());
   }
   path_ = fs::absolute(path_);
+  // A copy of a run may lack the hidden file.
+  if (!fs::is_directory(path_ / kCheckpoints) ||
+      (!fs::exists(path_ / ".lock") && Steps().empty())) {
+    ABSL_RETURN_IF_ERROR(CheckNothingIsReplaced(path_));
+  }
   ABSL_RETURN_IF_ERROR(base::CreateFolders(path_ / kCheckpoints));
   // A job that was just killed may take a moment to let go.
   for (int tries = 20; !lock_; --tries) {

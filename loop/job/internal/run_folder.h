@@ -18,7 +18,8 @@ namespace baton::loop::internal {
 class RunFolder {
  public:
   // Creates and locks `path`, or a new folder under "runs" if it is empty, and removes what a
-  // killed job left half done.
+  // killed job left half done. Refuses a folder that is no run's and holds a name that a job
+  // writes.
   static absl::StatusOr<RunFolder> Claim(const dist::Group& world, std::filesystem::path path);
 
   const std::filesystem::path& path() const { return path_; }
