@@ -9,6 +9,7 @@
 #include <iterator>
 #include <memory>
 #include <optional>
+#include <ranges>
 #include <type_traits>
 #include <utility>
 
@@ -56,15 +57,26 @@ class RangeSource final : public SourceOf<Batch> {
 
   void Begin() override {
     position_.emplace(std::begin(RangeOf(held_)));
-    started_ = false;
+    index_ = -1;
   }
 
   bool Next() override {
-    if (std::exchange(started_, true)) ++*position_;
-    return *position_ != std::end(RangeOf(held_));
+    ++index_;
+    if constexpr (kIndexed) {
+      return index_ < std::ranges::ssize(RangeOf(held_));
+    } else {
+      if (index_ > 0) ++*position_;
+      return *position_ != std::end(RangeOf(held_));
+    }
   }
 
-  Batch Current() override { return **position_; }
+  Batch Current() override {
+    if constexpr (kIndexed) {
+      return std::data(RangeOf(held_))[index_];
+    } else {
+      return **position_;
+    }
+  }
 
  private:
   static auto& RangeOf(std::remove_reference_t<Held>& held) {
@@ -75,10 +87,15 @@ class RangeSource final : public SourceOf<Batch> {
     }
   }
 
+  using Range = decltype(RangeOf(std::declval<Held&>()));
+  // A callback may refill a borrowed vector, which an iterator would not survive.
+  static constexpr bool kIndexed =
+      std::ranges::contiguous_range<Range> && requires(Range range) { std::data(range); };
+
   Held held_;
   std::optional<int64_t> length_;
-  std::optional<decltype(std::begin(RangeOf(std::declval<Held&>())))> position_;
-  bool started_ = false;
+  std::optional<decltype(std::begin(std::declval<Range>()))> position_;
+  int64_t index_ = -1;
 };
 
 }  // namespace internal
@@ -88,7 +105,7 @@ class Loader {
  public:
   // `range` is anything that a range-for can walk again and again, or a pointer to that. An lvalue
   // is borrowed, and an rvalue is kept. Without `length` or a `size()`, as for LibTorch's loaders,
-  // one extra pass counts the batches.
+  // one extra pass counts the batches. Only a contiguous range may change during an epoch.
   template <typename Range>
     requires(!std::is_same_v<std::remove_cvref_t<Range>, Loader>)
   Loader(Range&& range,  // NOLINT(google-explicit-constructor): stands in for its range.

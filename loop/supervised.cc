@@ -13,6 +13,8 @@
 #include <numeric>
 #include <string>
 #include <typeinfo>
+#include <unordered_set>
+#include <utility>
 
 #include "absl/memory/memory.h"
 #include "absl/status/status_macros.h"
@@ -23,6 +25,43 @@
 
 namespace baton::loop {
 namespace {
+
+// Unlike Python's, `parameters()` lists a shared weight once for each use.
+std::vector<at::Tensor> DistinctParameters(const torch::nn::Module& model) {
+  std::vector<at::Tensor> distinct;
+  std::unordered_set<const void*> seen;
+  for (const at::Tensor& parameter : model.parameters()) {
+    if (seen.insert(parameter.unsafeGetTensorImpl()).second) distinct.push_back(parameter);
+  }
+  return distinct;
+}
+
+// Evaluation mode, after which a part that the user had put in it is still in it.
+class Evaluating {
+ public:
+  explicit Evaluating(torch::nn::Module& model)
+      : model_(model), was_training_(model.is_training()) {
+    for (const auto& part : model.modules(/*include_self=*/false)) {
+      parts_.emplace_back(part, part->is_training());
+    }
+    model.eval();
+  }
+  Evaluating(const Evaluating&) = delete;
+  Evaluating& operator=(const Evaluating&) = delete;
+
+  ~Evaluating() {
+    model_.train(was_training_);
+    // Parents come first, and `train` also sets their children.
+    for (const auto& [part, was_training] : parts_) {
+      if (part->is_training() != was_training) part->train(was_training);
+    }
+  }
+
+ private:
+  torch::nn::Module& model_;
+  bool was_training_;
+  std::vector<std::pair<std::shared_ptr<torch::nn::Module>, bool>> parts_;
+};
 
 std::vector<at::Tensor> Gradients(const torch::optim::Optimizer& optimizer) {
   std::vector<at::Tensor> gradients;
@@ -60,8 +99,9 @@ absl::StatusOr<std::unique_ptr<Supervised>> Supervised::CreateErased(Tracker& tr
   ABSL_RETURN_IF_ERROR(base::Within(absl::StrCat("moving the model to ", options.device->str()),
                                     base::Catching([&] { model.to(*options.device); })));
   const auto make_optimizer = [&] {
-    step->optimizer_ = options.optimizer ? options.optimizer(model.parameters())
-                                         : std::make_unique<torch::optim::Adam>(model.parameters());
+    const std::vector<at::Tensor> parameters = DistinctParameters(model);
+    step->optimizer_ = options.optimizer ? options.optimizer(parameters)
+                                         : std::make_unique<torch::optim::Adam>(parameters);
   };
   ABSL_RETURN_IF_ERROR(base::Within("making the optimizer", base::Catching(make_optimizer)));
   if (step->optimizer_ == nullptr || step->optimizer_->param_groups().empty()) {
@@ -103,7 +143,7 @@ TrainerOptions Supervised::Adapt(TrainerOptions options) {
   options.metrics.push_back(&epoch_loss_);
   if (options.sample) {
     options.sample = [this, sample = std::move(options.sample)] {
-      model_.eval();
+      const Evaluating evaluating(model_);
       return sample();
     };
   }
@@ -116,9 +156,11 @@ absl::Status Supervised::Step(const at::Tensor& input, const at::Tensor& target,
     return absl::InvalidArgumentError("the batch's input has no samples along a first dimension");
   }
   return base::Catching([&] {
-    const bool train = CurrentModes().train;
-    if (model_.is_training() != train) model_.train(train);
-    if (train) return Train(input, target, index);
+    if (CurrentModes().train) {
+      if (!model_.is_training()) model_.train();
+      return Train(input, target, index);
+    }
+    const Evaluating evaluating(model_);
     Evaluate(input, target);
     return absl::OkStatus();
   });

@@ -24,6 +24,16 @@ std::unique_ptr<torch::optim::Optimizer> Sgd(const std::vector<at::Tensor>& para
   return std::make_unique<torch::optim::SGD>(parameters, 0.1);
 }
 
+struct Pair : nn::Module {
+  template <typename Layer>
+  Pair(const Layer& first, const Layer& second) : layers(first, second) {
+    register_module("layers", layers);
+  }
+  at::Tensor forward(const at::Tensor& x) { return layers->forward(x); }
+
+  nn::Sequential layers;
+};
+
 class Supervising : public ::testing::Test {
  protected:
   std::vector<Batch> Split(const std::vector<int64_t>& sizes) const {
@@ -122,6 +132,35 @@ TEST_F(Supervising, SwitchesTheModelAndStopsOnlyBetweenUpdates) {
   EXPECT_EQ(tracker_->step(), 8);
   ASSERT_OK(trainer.Run());
   EXPECT_EQ(norm->num_batches_tracked.item<int64_t>(), 3);
+}
+
+TEST_F(Supervising, UpdatesAndClipsASharedWeightOnce) {
+  const nn::Linear shared(3, 3);
+  const nn::Linear copy(std::dynamic_pointer_cast<nn::LinearImpl>(shared->clone()));
+  const auto twice = std::make_shared<Pair>(shared, shared);
+  ASSERT_OK_AND_ASSIGN(auto step,
+                       Supervised::Create(*tracker_, twice, nn::MSELoss(),
+                                          {.device = c10::kCPU, .optimizer = Sgd, .clip = 0.1}));
+  ASSERT_OK(step->Step(x_, x_, {}));
+  torch::mse_loss(Pair(copy, copy).forward(x_), x_).backward();
+  ASSERT_GT(nn::utils::clip_grad_norm_(copy->parameters(), 0.1), 0.1);
+  EXPECT_TRUE(shared->weight.allclose(copy->weight - 0.1 * copy->weight.grad(), 1e-5, 1e-6));
+}
+
+TEST_F(Supervising, APartInEvaluationModeStaysInIt) {
+  nn::BatchNorm1d frozen(3);
+  const nn::BatchNorm1d learning(3);
+  frozen->eval();
+  const auto loss = [](const at::Tensor& output, const at::Tensor&) { return output.mean(); };
+  ASSERT_OK_AND_ASSIGN(auto step,
+                       Supervised::Create(*tracker_, std::make_shared<Pair>(frozen, learning), loss,
+                                          {.device = c10::kCPU}));
+  auto trainer = step->MakeTrainer({.epochs = 3, .sample = [] { return absl::OkStatus(); }});
+  trainer.SetTrainingData(Split({10, 7}));
+  trainer.SetValidationData(Split({17}));
+  ASSERT_OK(trainer.Run());
+  EXPECT_EQ(frozen->num_batches_tracked.item<int64_t>(), 0);
+  EXPECT_EQ(learning->num_batches_tracked.item<int64_t>(), 6);
 }
 
 TEST_F(Supervising, NeverAppliesWhatIsNotFinite) {

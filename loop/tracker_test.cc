@@ -107,6 +107,14 @@ TEST_F(Tracked, SummarizesTheFiniteElementsOfHistograms) {
       "h:not_finite": 2, "h:mean": 2, "h:std": 1, "h:min": 1, "h:max": 3})"));
 }
 
+TEST_F(Tracked, SummarizesALargeHistogramInParts) {
+  tracker_->AddHistogram("h", torch::arange(-1'000'000, 2'000'001));
+  ASSERT_OK(tracker_->Write());
+  EXPECT_THAT(Column("h:min"), ElementsAre(-1e6));
+  EXPECT_THAT(Column("h:max"), ElementsAre(2e6));
+  EXPECT_THAT(Column("h:mean"), ElementsAre(5e5));
+}
+
 TEST_F(Tracked, TimesSectionsAndShowsProgress) {
   {
     const Namespace names(*tracker_, "sample");

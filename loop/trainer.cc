@@ -104,12 +104,16 @@ absl::Status Epochs::BeginPass(Phase phase) {
   if (pass.replacement) pass.source = std::move(pass.replacement);
   pass.total = pass.source ? pass.source->Length() : 0;
   if (pass.total < 0) return absl::InvalidArgumentError(DataOf(phase) + " has a negative length");
+  // The position may be another rank's. Several ranks never stop within a share of validation.
+  if (options_.reduce && phase == Phase::kValidation) {
+    Done(phase) = ShareStart(phase, position_.iterations);
+  }
   if (Done(phase) < ShareStart(phase, position_.iterations) ||
       Done(phase) > ShareStart(phase, position_.iterations + 1)) {
     return absl::FailedPreconditionError(absl::StrCat(
         "cannot resume after batch ", Done(phase), " in inner iteration ", position_.iterations + 1,
         " of ", options_.inner_iterations, ": ", DataOf(phase), " has ", pass.total,
-        " batches; use the data and options of the stopped run"));
+        " batches; use the data and options of the stopped run, and set the data before `sample`"));
   }
   if (pass.source) pass.source->Begin();
   pass.fetched = 0;
@@ -142,7 +146,10 @@ absl::Status Epochs::RunIteration() {
     SetPhase(Phase::kSampling);
     ABSL_RETURN_IF_ERROR(options_.sample());
     for (const Phase phase : kPasses) {
-      if (iteration == 0 && PassOf(phase).replacement) ABSL_RETURN_IF_ERROR(BeginPass(phase));
+      if (iteration > 0) break;
+      Pass& pass = PassOf(phase);
+      if (pass.replacement) ABSL_RETURN_IF_ERROR(BeginPass(phase));
+      if (pass.source) pass.total = pass.source->Length();
     }
   }
   if (iteration == 0 || !fresh) ABSL_RETURN_IF_ERROR(CheckLengths());

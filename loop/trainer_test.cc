@@ -121,6 +121,26 @@ struct Numbers : torch::data::Dataset<Numbers, int> {
   std::optional<size_t> size() const override { return 7; }
 };
 
+TEST_F(Training, SamplingMayRefillABorrowedVector) {
+  std::vector<int> buffer;
+  Trainer<int> trainer = Make({.epochs = 2, .sample = [&] {
+                                 buffer = Count(static_cast<int>(buffer.size()) + 2);
+                                 return absl::OkStatus();
+                               }});
+  trainer.SetTrainingData(buffer);
+  ASSERT_OK(trainer.Run());
+  EXPECT_EQ(log_, "t0t1|t0t1t2t3|");
+}
+
+TEST_F(Training, ResumesFromThePositionOfARankWithMoreValidation) {
+  const Reduce alone = [](const at::Tensor&) { return absl::OkStatus(); };
+  signal_at_ = 2;
+  ASSERT_TRUE(absl::IsCancelled(Run(2, 4, {.inner_iterations = 2, .reduce = alone})));
+  EXPECT_EQ(std::exchange(log_, ""), "st0v0v1");
+  ASSERT_OK(Run(2, 3, {.inner_iterations = 2, .start = position_, .reduce = alone}));
+  EXPECT_EQ(log_, "st1v1v2|");
+}
+
 TEST_F(Training, CountsLibTorchsLoader) {
   std::vector<int> seen;
   const auto step = [&](const std::vector<int>& batch, const BatchIndex& index) {
