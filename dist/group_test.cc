@@ -1,5 +1,7 @@
 #include "baton/dist/group.h"
 
+#include <sched.h>
+
 #include <filesystem>
 #include <fstream>
 #include <set>
@@ -47,6 +49,23 @@ TEST_P(GroupTest, Collectives) {
     for (int rank = 0; rank < n; ++rank) EXPECT_EQ(texts[rank], std::string(rank, 'x'));
     EXPECT_EQ(*group.BroadcastBytes(group.rank() == 0 ? "text" : "", 0), "text");
     EXPECT_OK(group.backend());
+  });
+}
+
+TEST(GroupTest, OnlyTheThreadsOfGloosDevicesYieldToOthers) {
+  const sched_param none = {};
+  if (sched_setscheduler(0, SCHED_BATCH, &none) != 0) GTEST_SKIP() << "no SCHED_BATCH here";
+  ASSERT_EQ(sched_setscheduler(0, SCHED_OTHER, &none), 0);
+  OnRanks(2, [](const World& world) {
+    ASSERT_OK(world.group().Barrier());
+    std::set<std::string> yielding;
+    for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
+      if (sched_getscheduler(std::stoi(task.path().filename())) != SCHED_BATCH) continue;
+      std::string name;
+      std::ifstream(task.path() / "comm") >> name;
+      yielding.insert(name);
+    }
+    EXPECT_THAT(yielding, ElementsAre("gloo_tcp_loop"));
   });
 }
 
