@@ -187,11 +187,19 @@ int64_t Largest(const Tokens& tokens) {
 // The largest token, a space, and the fingerprint.
 absl::StatusOr<std::string> Scan(const Tokens& tokens) {
   const auto scan = [&] {
-    const int64_t largest = tokens.width == 1   ? Largest<uint8_t>(tokens)
-                            : tokens.width == 2 ? Largest<uint16_t>(tokens)
-                                                : Largest<uint32_t>(tokens);
+    constexpr int64_t kPart = int64_t{1} << 22;
+    int64_t largest = 0;
+    absl::crc32c_t checksum{0};
+    for (int64_t begin = 0; begin < tokens.size(); begin += kPart) {
+      const Tokens part = tokens.Slice(begin, std::min(kPart, tokens.size() - begin));
+      largest = std::max(largest, tokens.width == 1   ? Largest<uint8_t>(part)
+                                  : tokens.width == 2 ? Largest<uint16_t>(part)
+                                                      : Largest<uint32_t>(part));
+      checksum = absl::ExtendCrc32c(checksum, part.bytes);
+      MappedFile::Release(part.bytes);
+    }
     return absl::StrFormat("%d %d tokens with checksum %08x", largest, tokens.size(),
-                           Checksum(tokens.bytes));
+                           static_cast<uint32_t>(checksum));
   };
   if (std::ssize(tokens.bytes) < kLongScan) return scan();
   ABSL_ASSIGN_OR_RETURN(

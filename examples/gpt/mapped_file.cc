@@ -43,6 +43,10 @@ MappedFile::~MappedFile() {
   close(fd_);
 }
 
+void MappedFile::Release(std::string_view part) {
+  madvise(const_cast<char*>(part.data()), part.size(), MADV_DONTNEED);
+}
+
 absl::Status MappedFile::CheckIntact() const {
   struct stat info = {};
   if (fstat(fd_, &info) == 0 && info.st_size >= std::ssize(bytes_)) return absl::OkStatus();

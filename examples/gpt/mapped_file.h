@@ -27,6 +27,10 @@ class MappedFile {
 
   std::string_view bytes() const { return bytes_; }
 
+  // Lets the pages of a page-aligned part of `bytes` leave this process's memory. They come back if
+  // read.
+  static void Release(std::string_view part);
+
   // Text that differs for another file, and once this one is written to.
   const std::string& version() const { return version_; }
 

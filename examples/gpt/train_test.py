@@ -163,6 +163,7 @@ class BadInputTest(unittest.TestCase):
             ("empty.bin", b"", "is empty"),
             ("odd.bin", b"a\0" * 99 + b"a", "odd number of bytes"),
             ("past.bin", b"a\0" * 99 + b"\0\1", "Pass --vocab=257"),
+            ("late.bin", b"a\0" * (2**22 + 1) + b"\1\1", "Pass --vocab=258"),
             ("wide", ("text" * 99).encode("utf-16"), "UTF-16"),
             ("text.bz2", bz2.compress(bytes(range(256))), "compressed"),
             ("numpy.bin", b"\x93NUMPY" + b"a\0" * 99, "NumPy"),
