@@ -72,7 +72,9 @@ absl::Status Epochs::Run() {
 
 absl::Status Epochs::RunEpochs() {
   while (position_.epochs < options_.epochs) {
-    if (!in_epoch_) ABSL_RETURN_IF_ERROR(StartEpoch());
+    if (!in_epoch_) {
+      ABSL_RETURN_IF_ERROR(StartEpoch());
+    }
     ABSL_RETURN_IF_ERROR(RunIteration());
     if (position_.iterations + 1 < options_.inner_iterations) {
       ++position_.iterations;
@@ -89,7 +91,9 @@ absl::Status Epochs::StartEpoch() {
   for (const Pass& pass : passes_) {
     if (pass.replacement) pass.replacement->Length();
   }
-  if (options_.start_epoch) ABSL_RETURN_IF_ERROR(options_.start_epoch(position_.epochs));
+  if (options_.start_epoch) {
+    ABSL_RETURN_IF_ERROR(options_.start_epoch(position_.epochs));
+  }
   for (const Phase phase : kPasses) ABSL_RETURN_IF_ERROR(BeginPass(phase));
   for (const Phase phase : {Phase::kSampling, Phase::kValidation, Phase::kTraining}) {
     SetPhase(phase);
@@ -148,11 +152,15 @@ absl::Status Epochs::RunIteration() {
     for (const Phase phase : kPasses) {
       if (iteration > 0) break;
       Pass& pass = PassOf(phase);
-      if (pass.replacement) ABSL_RETURN_IF_ERROR(BeginPass(phase));
+      if (pass.replacement) {
+        ABSL_RETURN_IF_ERROR(BeginPass(phase));
+      }
       if (pass.source) pass.total = pass.source->Length();
     }
   }
-  if (iteration == 0 || !fresh) ABSL_RETURN_IF_ERROR(CheckLengths());
+  if (iteration == 0 || !fresh) {
+    ABSL_RETURN_IF_ERROR(CheckLengths());
+  }
   for (const Phase phase : kPasses) ABSL_RETURN_IF_ERROR(RunShare(phase));
   return absl::OkStatus();
 }
@@ -170,7 +178,9 @@ absl::Status Epochs::RunShare(Phase phase) {
     ABSL_RETURN_IF_ERROR(RunBatch(phase));
     section.Progress(++Done(phase) - first);
     // The ranks' validation batches may differ in number, so no vote can follow each of them.
-    if (training || !options_.reduce) ABSL_RETURN_IF_ERROR(StopIfAsked());
+    if (training || !options_.reduce) {
+      ABSL_RETURN_IF_ERROR(StopIfAsked());
+    }
   }
   return section.Finish();
 }

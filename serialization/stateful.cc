@@ -47,7 +47,9 @@ absl::Status Restore(Value& source, StateMap& destination, const RestoreOptions&
         absl::StrCat("the saved state is of type ", ToString(source.kind()), ", not a dict"));
   }
   ABSL_RETURN_IF_ERROR(CheckObjects(destination));
-  if (options.strict) ABSL_RETURN_IF_ERROR(CheckPresent(source, destination, options));
+  if (options.strict) {
+    ABSL_RETURN_IF_ERROR(CheckPresent(source, destination, options));
+  }
   absl::flat_hash_set<std::string_view> chosen;
   if (options.keys) chosen.insert(options.keys->begin(), options.keys->end());
 

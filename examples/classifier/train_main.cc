@@ -106,7 +106,9 @@ absl::Status Train(const dist::World& world) {
   trainer.SetValidationData(
       Batches(valid, torch::arange(valid.labels.size(0)), world.rank() + 1, world));
   absl::Status status = trainer.Run();
-  if (absl::IsCancelled(status)) ABSL_RETURN_IF_ERROR(save(trainer.position()));
+  if (absl::IsCancelled(status)) {
+    ABSL_RETURN_IF_ERROR(save(trainer.position()));
+  }
   return status;
 }
 

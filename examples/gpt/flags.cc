@@ -246,7 +246,9 @@ absl::StatusOr<Settings> ReadFlags() {
   Settings settings;
   settings.job.init = base::CallerPath(absl::GetFlag(FLAGS_init));
   const bool tuning = !settings.job.init.empty();
-  if (tuning) ABSL_RETURN_IF_ERROR(ReadInit(settings));
+  if (tuning) {
+    ABSL_RETURN_IF_ERROR(ReadInit(settings));
+  }
   Checker check;
   ReadModel(tuning, check, settings);
   ReadTraining(tuning, check, settings);

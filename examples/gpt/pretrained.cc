@@ -173,7 +173,9 @@ absl::Status WritePretrained(const fs::path& checkpoint, const Config& config, c
     ABSL_RETURN_IF_ERROR(base::WriteFile(partial / name, contents));
   }
   // A kill between the renames leaves no folder, which the next run writes from the checkpoint.
-  if (fs::exists(folder)) ABSL_RETURN_IF_ERROR(base::RenameDurably(folder, earlier));
+  if (fs::exists(folder)) {
+    ABSL_RETURN_IF_ERROR(base::RenameDurably(folder, earlier));
+  }
   return base::RenameDurably(partial, folder);
 }
 

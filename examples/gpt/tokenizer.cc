@@ -166,7 +166,9 @@ absl::Status Tokenizer::EncodePlain(std::string_view text, Sink sink) {
   }
   while (!text.empty()) {
     std::string_view run = text.substr(0, WellFormedPrefix(text));
-    if (run.empty()) ABSL_RETURN_IF_ERROR(EncodeWord(text.substr(0, 1), sink));
+    if (run.empty()) {
+      ABSL_RETURN_IF_ERROR(EncodeWord(text.substr(0, 1), sink));
+    }
     text.remove_prefix(std::max<size_t>(run.size(), 1));
     while (!run.empty()) {
       ABSL_ASSIGN_OR_RETURN(const std::string_view word, splitter_->FirstWord(run));

@@ -160,7 +160,9 @@ class Reader {
     const std::string_view text = absl::StripPrefix(result_.files.at("merges.txt"), "\uFEFF");
     for (const std::string_view line :
          absl::StrSplit(text, absl::ByAnyChar("\r\n"), absl::SkipEmpty())) {
-      if (!line.starts_with("#version")) ABSL_RETURN_IF_ERROR(AddMerge(line));
+      if (!line.starts_with("#version")) {
+        ABSL_RETURN_IF_ERROR(AddMerge(line));
+      }
     }
     return absl::OkStatus();
   }

@@ -129,7 +129,9 @@ class DcpReader {
   DcpReader(const Folder& folder, Context& context) : folder_(folder), context_(context) {}
 
   absl::StatusOr<Value> Load(const DcpItem& item) {
-    if (context_.to_verify != nullptr) ABSL_RETURN_IF_ERROR(ListCopies(item));
+    if (context_.to_verify != nullptr) {
+      ABSL_RETURN_IF_ERROR(ListCopies(item));
+    }
     if (!item.is_tensor) {
       ABSL_ASSIGN_OR_RETURN(const auto shard, ShardOf(item, item.pieces[0]));
       return shard->OpenSaved(item.pieces[0], context_);

@@ -21,13 +21,17 @@ absl::StatusOr<Output> Output::Create(const std::filesystem::path& path) {
     return absl::FailedPreconditionError(
         absl::StrCat("cannot write ", path.string(), ": it is not the name of an ordinary file"));
   }
-  if (path.has_parent_path()) ABSL_RETURN_IF_ERROR(base::CreateFolders(path.parent_path()));
+  if (path.has_parent_path()) {
+    ABSL_RETURN_IF_ERROR(base::CreateFolders(path.parent_path()));
+  }
   ABSL_ASSIGN_OR_RETURN(base::AtomicFile file, base::AtomicFile::Create(path));
   return Output(std::move(file));
 }
 
 absl::Status Output::Append(std::string_view bytes) {
-  if (buffer_.size() + bytes.size() > kBufferBytes) ABSL_RETURN_IF_ERROR(Flush());
+  if (buffer_.size() + bytes.size() > kBufferBytes) {
+    ABSL_RETURN_IF_ERROR(Flush());
+  }
   if (bytes.size() >= kBufferBytes) return file_.Append(bytes);
   buffer_.append(bytes);
   return absl::OkStatus();

@@ -34,7 +34,9 @@ absl::Status AppendElements(const LazyTensor& tensor, Sink& sink, Tally& tally) 
   return tensor.ForEachBlock([&](const at::Tensor& block) -> absl::Status {
     const std::string_view bytes(static_cast<const char*>(block.const_data_ptr()), block.nbytes());
     tally.bytes += std::ssize(bytes);
-    if (tally.on_progress) ABSL_RETURN_IF_ERROR(tally.on_progress(tally.bytes));
+    if (tally.on_progress) {
+      ABSL_RETURN_IF_ERROR(tally.on_progress(tally.bytes));
+    }
     return sink.Append(bytes);
   });
 }

@@ -4,6 +4,7 @@
 
 #include <stdexcept>
 
+#include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "baton/base/errors.h"
 
