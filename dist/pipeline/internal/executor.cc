@@ -1,5 +1,6 @@
 #include "baton/dist/pipeline/internal/executor.h"
 
+#include <ATen/TensorOperators.h>
 #include <ATen/ops/ones_like.h>
 #include <c10/core/GradMode.h>
 
