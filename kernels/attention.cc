@@ -25,14 +25,16 @@ using internal::Operand;
 using internal::Sgemm;
 using internal::variable_list;
 
-// Queries are taken this many at a time, each block against only the keys that it can see.
-constexpr int64_t kBlock = 48;
+// Queries are taken this many at a time, each block against only the keys that it can see. Every
+// block packs those keys again, so long sequences take larger blocks.
+int64_t BlockFor(int64_t length) { return 48 * std::clamp<int64_t>(length / 512, 1, 4); }
 
 // One head of one sequence.
 class Head {
  public:
   Head(const at::Tensor& qkv, int64_t heads, int64_t index)
       : length_(qkv.size(1)),
+        block_(BlockFor(length_)),
         width_(qkv.size(2) / 3),
         size_(width_ / heads),
         scale_(1 / std::sqrt(static_cast<float>(size_))),
@@ -42,10 +44,10 @@ class Head {
         keys_(queries_.From(0, width_)),
         values_(queries_.From(0, 2 * width_)) {}
 
-  // The pointers are to whole tensors. `scratch` holds 2 * kBlock * length floats.
+  // The pointers are to whole tensors. `scratch` holds 2 * block * length floats.
   void Forward(float* output, float* scratch) const {
-    for (int64_t first = 0; first < length_; first += kBlock) {
-      const int64_t end = std::min(length_, first + kBlock);
+    for (int64_t first = 0; first < length_; first += block_) {
+      const int64_t end = std::min(length_, first + block_);
       Weigh(first, end, scratch);
       float* block = output + output_offset_ + first * width_;
       Sgemm({end - first, size_, end, {scratch, end}, values_, block, width_});
@@ -54,14 +56,14 @@ class Head {
 
   void Backward(const float* output_gradient, float* qkv_gradient, float* scratch) const {
     float* weights = scratch;
-    float* slopes = scratch + kBlock * length_;
+    float* slopes = scratch + block_ * length_;
     float* dq = qkv_gradient + packed_offset_;
     float* dk = dq + width_;
     float* dv = dk + width_;
     const int64_t stride = 3 * width_;
     // The last block sees every key, so by going first it sets what the others add to.
-    for (int64_t first = (length_ - 1) / kBlock * kBlock; first >= 0; first -= kBlock) {
-      const int64_t end = std::min(length_, first + kBlock);
+    for (int64_t first = (length_ - 1) / block_ * block_; first >= 0; first -= block_) {
+      const int64_t end = std::min(length_, first + block_);
       const int64_t rows = end - first;
       const bool add = end < length_;
       const Operand dy{output_gradient + output_offset_ + first * width_, width_};
@@ -86,7 +88,7 @@ class Head {
     }
   }
 
-  int64_t length_, width_, size_;
+  int64_t length_, block_, width_, size_;
   float scale_;
   int64_t packed_offset_, output_offset_;
   Operand queries_, keys_, values_;
@@ -97,7 +99,7 @@ void ForEachHead(const at::Tensor& qkv, int64_t heads, const Work& work) {
   const at::Tensor dense = qkv.contiguous();
   const int64_t length = qkv.size(1);
   internal::ParallelFor(qkv.size(0) * heads, length * length, [&](int64_t begin, int64_t end) {
-    std::vector<float> scratch(2 * kBlock * length);
+    std::vector<float> scratch(2 * BlockFor(length) * length);
     for (int64_t i = begin; i < end; ++i) work(Head(dense, heads, i), scratch.data());
   });
 }

@@ -38,6 +38,8 @@ TEST(CausalAttention, MatchesTheDefinition) {
   ExpectMatch(at::randn({2, 48, 3 * 2 * 16}), 2);
   ExpectMatch(at::randn({2, 101, 3 * 3 * 7}), 3);
   ExpectMatch(at::randn({1, 3 * 67, 401}).mT(), 1);
+  ExpectMatch(at::randn({1, 1031, 3 * 2 * 5}), 2);
+  ExpectMatch(at::randn({1, 2113, 3 * 9}), 1);
 }
 
 TEST(CausalAttention, DropsOut) {
