@@ -65,7 +65,9 @@ TEST(GroupTest, OnlyTheThreadsOfGloosDevicesYieldToOthers) {
       std::ifstream(task.path() / "comm") >> name;
       yielding.insert(name);
     }
-    EXPECT_THAT(yielding, ElementsAre("gloo_tcp_loop"));
+    EXPECT_EQ(sched_getscheduler(0), SCHED_OTHER);
+    // LibTorch 2.10's Gloo leaves that thread with the program's name.
+    EXPECT_THAT(yielding, ElementsAre(::testing::AnyOf("gloo_tcp_loop", "group_test")));
   });
 }
 
