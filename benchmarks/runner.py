@@ -15,12 +15,9 @@ from benchmarks import measure
 from benchmarks.contenders import Baton, Contender, Python
 from benchmarks.workloads import Workload
 
-# Freed blocks stay in the heap, on transparent huge pages, so a steady step faults in no memory.
-_TUNED_MALLOC = {
-    "MALLOC_MMAP_MAX_": "0",
-    "MALLOC_TRIM_THRESHOLD_": str(1 << 40),
-    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
-}
+# Freed blocks stay in the heap, so a steady step faults in no memory. glibc.malloc.hugetlb=1 is
+# left out: it makes the peers a few percent slower.
+_TUNED_MALLOC = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
 
 # What the trainer would do, and the peers do not.
 BATON_FLAGS = ["--dropout=0", "--valid_fraction=0", "--sample=0"]
