@@ -1,0 +1,40 @@
+// Several linear layers of one input as one operation, each perhaps with a LoRA adapter, after an
+// optional activation.
+//
+//   at::Tensor qkv = Project(x, {{.weight = q}, {.weight = k}, {.weight = v}});
+//   at::Tensor y = Project(gate_up, {{.weight = down}}, Activation::kSwiGlu);
+#ifndef BATON_KERNELS_PROJECTION_H_
+#define BATON_KERNELS_PROJECTION_H_
+
+#include <ATen/core/Tensor.h>
+
+#include <vector>
+
+namespace baton::kernels::internal {
+
+// x weightᵀ + bias + lora_scale · (x lora_aᵀ) lora_bᵀ. All but the weight may be undefined. Under
+// autocast a frozen weight may be in the autocast type already.
+struct Projection {
+  at::Tensor weight;  // [out, in]
+  at::Tensor bias;    // [out]
+  at::Tensor lora_a;  // [rank, in]
+  at::Tensor lora_b;  // [out, rank]
+  double lora_scale = 1;
+};
+
+enum class Activation {
+  kNone,
+  kGelu,    // The tanh form.
+  kSwiGlu,  // silu(first half) · second half, so the input is twice as wide as `in`.
+};
+
+// The activation alone, in ATen.
+at::Tensor Activate(const at::Tensor& x, Activation activation);
+
+// The projections of `Activate(x)`, side by side in the last dimension.
+at::Tensor Project(const at::Tensor& x, const std::vector<Projection>& projections,
+                   Activation activation = Activation::kNone);
+
+}  // namespace baton::kernels::internal
+
+#endif  // BATON_KERNELS_PROJECTION_H_
