@@ -5,12 +5,14 @@ load("@bazel_tools//tools/build_defs/repo:utils.bzl", "maybe")
 load("//third_party:abseil_check.bzl", "abseil_check")
 load("//third_party:archives.bzl", "ARCHIVES")
 load("//third_party:libtorch.bzl", "libtorch")
+load("//third_party:system_library.bzl", "SYSTEM_LIBRARIES", "system_library")
 
 # buildifier: disable=unnamed-macro
 def baton_dependencies(libtorch_path = None, libtorch_urls = None, libtorch_sha256 = None, libtorch_target = None):
     """Declares each repository that Baton's libraries need, unless one of its name exists.
 
-    LibTorch is looked for only when a target needs it; by default in $LIBTORCH_ROOT.
+    LibTorch is looked for only when a target needs it; by default in $LIBTORCH_ROOT. So are the
+    system's libcurl, OpenSSL, PCRE2 and utf8proc, which only //lm needs.
 
     Args:
       libtorch_path: an unpacked archive, pip's `torch` folder or a conda prefix.
@@ -20,6 +22,8 @@ def baton_dependencies(libtorch_path = None, libtorch_urls = None, libtorch_sha2
     """
     for name, archive in ARCHIVES.items():
         maybe(http_archive, name = name, **archive)
+    for name, library in SYSTEM_LIBRARIES.items():
+        maybe(system_library, name = name, **library)
     maybe(abseil_check, name = "baton_abseil_check")
     maybe(
         libtorch,
