@@ -1,0 +1,60 @@
+// A file as read-only memory, which the ranks of one machine share and the kernel pages in.
+//
+//   ABSL_ASSIGN_OR_RETURN(const auto file, MappedFile::Open(path));
+//   Count(file->bytes());
+#ifndef BATON_LM_DATA_MAPPED_FILE_H_
+#define BATON_LM_DATA_MAPPED_FILE_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+
+namespace baton::lm::internal {
+
+// Holds no descriptor, so a folder may have more shards than a process may have open files.
+class MappedFile {
+ public:
+  // Refuses a pipe or a device, without waiting for it.
+  static absl::StatusOr<std::shared_ptr<const MappedFile>> Open(const std::filesystem::path& path);
+
+  MappedFile(const MappedFile&) = delete;
+  MappedFile& operator=(const MappedFile&) = delete;
+  ~MappedFile();
+
+  const std::filesystem::path& path() const { return path_; }
+  std::string_view bytes() const { return bytes_; }
+
+  template <typename T>
+  std::span<const T> as() const {
+    return {reinterpret_cast<const T*>(bytes_.data()), bytes_.size() / sizeof(T)};
+  }
+
+  // Lets the pages before byte `end` leave this process's memory. They come back if read.
+  void Release(size_t end) const;
+
+  // Text that differs for another file, and once this one is written to.
+  const std::string& version() const { return version_; }
+
+  // Fails if the file has been cut short, after which reading `bytes` would end the process.
+  absl::Status CheckIntact() const;
+
+ private:
+  explicit MappedFile(std::filesystem::path path) : path_(std::move(path)) {}
+
+  std::filesystem::path path_;
+  uint64_t inode_ = 0;
+  std::string_view bytes_;
+  std::string version_;
+};
+
+}  // namespace baton::lm::internal
+
+#endif  // BATON_LM_DATA_MAPPED_FILE_H_
