@@ -1,0 +1,47 @@
+// Python's operators on a template's values.
+//
+//   Apply(Operator::kAdd, Value::Int(1), Value::Float(0.5));  // 1.5
+#ifndef BATON_LM_TEXT_JINJA_OPERATORS_H_
+#define BATON_LM_TEXT_JINJA_OPERATORS_H_
+
+#include <string>
+
+#include "baton/lm/text/jinja/value.h"
+
+namespace baton::lm::internal::jinja {
+
+enum class Operator {
+  kAdd,
+  kSubtract,
+  kMultiply,
+  kDivide,
+  kFloorDivide,
+  kModulo,
+  kPower,
+  kConcatenate,
+  kEqual,
+  kNotEqual,
+  kLess,
+  kLessEqual,
+  kGreater,
+  kGreaterEqual,
+  kIn,
+  kNotIn,
+};
+
+// Refuses an integer result of more than 63 bits.
+Value Apply(Operator op, const Value& left, const Value& right);
+Value Negate(const Value& value);
+
+// `value[start:stop:step]`, where a bound may be none.
+Value Slice(const Value& value, const Value& start, const Value& stop, const Value& step);
+
+// Python's stable sort, by each entry's first value.
+void SortByKey(Entries& entries, bool reverse);
+
+// `width` itself if it is a string, and otherwise that many spaces.
+std::string Indentation(const Value& width);
+
+}  // namespace baton::lm::internal::jinja
+
+#endif  // BATON_LM_TEXT_JINJA_OPERATORS_H_
