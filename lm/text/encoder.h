@@ -1,0 +1,77 @@
+// The way from text to ids: cut out added tokens, normalize, cut out normalized added tokens,
+// pre-tokenize, and apply BPE to each word.
+//
+//   ABSL_ASSIGN_OR_RETURN(const auto encoder, Encoder::Create(std::move(rules)));
+//   ABSL_RETURN_IF_ERROR(encoder->Encode(text, {}, text.size(), ids, nullptr));
+#ifndef BATON_LM_TEXT_ENCODER_H_
+#define BATON_LM_TEXT_ENCODER_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "baton/lm/text/added_tokens.h"
+#include "baton/lm/text/bpe.h"
+#include "baton/lm/text/piece.h"
+#include "baton/lm/text/steps.h"
+
+namespace baton::lm::internal {
+
+struct EncoderRules {
+  std::map<std::string, AddedToken> added;
+  std::vector<Step> steps;      // The normalizer's, which never split, then the pre-tokenizer's.
+  size_t normalizer_steps = 0;  // How many are the normalizer's.
+  Bpe bpe;
+};
+
+// A place where encoding can start, and give the ids that one pass over the whole text gives.
+struct Cut {
+  size_t at = 0;
+  size_t continued_steps = 0;  // As in `Piece`.
+};
+
+// Safe to use from many threads.
+class Encoder {
+ public:
+  static absl::StatusOr<std::unique_ptr<const Encoder>> Create(EncoderRules rules);
+  ~Encoder();
+
+  // Appends the ids of `text` from `start` up to `end`, which is a later cut or the text's end. The
+  // offsets, unless null, are widened to whole characters.
+  absl::Status Encode(std::string_view text, Cut start, size_t end, std::vector<int32_t>& ids,
+                      std::vector<Span>* offsets) const;
+
+  // The first cut at or after `from`, or else the end of the text.
+  Cut FindCut(std::string_view text, size_t from) const;
+
+  const EncoderRules& rules() const { return rules_; }
+
+ private:
+  struct Workspace;
+  class Pass;
+
+  explicit Encoder(EncoderRules rules);
+
+  // A cut's `continued_steps`, if there can be a cut at `seam`.
+  std::optional<size_t> Judge(Seam seam) const;
+
+  EncoderRules rules_;
+  AddedTokens raw_tokens_, normalized_tokens_;
+  bool always_tracks_ = false;  // Whether the ids themselves depend on exact origins.
+
+  // Each call borrows a workspace, so threads share no cache and meet only on this short lock.
+  mutable std::mutex mutex_;
+  mutable std::vector<std::unique_ptr<Workspace>> idle_;
+};
+
+}  // namespace baton::lm::internal
+
+#endif  // BATON_LM_TEXT_ENCODER_H_

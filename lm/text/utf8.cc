@@ -1,0 +1,57 @@
+#include "baton/lm/text/utf8.h"
+
+#include <utf8proc.h>
+
+#include <algorithm>
+#include <array>
+#include <iterator>
+
+namespace baton::lm::internal {
+
+Character FirstCharacter(std::string_view text) {
+  utf8proc_int32_t code = 0;
+  const utf8proc_ssize_t size = utf8proc_iterate(
+      reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &code);
+  if (size <= 0) return {};
+  return {static_cast<char32_t>(code), static_cast<size_t>(size)};
+}
+
+Character LastCharacter(std::string_view text) {
+  for (size_t size = 1; size <= std::min<size_t>(text.size(), 4); ++size) {
+    const Character last = FirstCharacter(text.substr(text.size() - size));
+    if (last.size == size) return last;
+  }
+  return {};
+}
+
+size_t WellFormedPrefix(std::string_view text) {
+  size_t end = 0;
+  while (end < text.size()) {
+    const size_t size = (text[end] & 0x80) == 0 ? 1 : FirstCharacter(text.substr(end)).size;
+    if (size == 0) break;
+    end += size;
+  }
+  return end;
+}
+
+std::string ToUtf8(char32_t code) {
+  std::array<utf8proc_uint8_t, 4> bytes;
+  return {bytes.data(), bytes.data() + utf8proc_encode_char(code, bytes.data())};
+}
+
+std::string Printable(std::string_view text) {
+  std::string result;
+  while (!text.empty()) {
+    const auto [code, size] = FirstCharacter(text);
+    const bool control = code < 0x20 || (code >= 0x7F && code < 0xA0);
+    if (!control || code == '\t' || code == '\n') {
+      result += text.substr(0, size);
+    } else if (code != '\r') {
+      result += "\uFFFD";
+    }
+    text.remove_prefix(std::max<size_t>(size, 1));
+  }
+  return result;
+}
+
+}  // namespace baton::lm::internal
