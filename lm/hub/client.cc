@@ -236,8 +236,10 @@ absl::Status HubClient::Fill(const RemoteFile& file, PartialBlob& blob) {
     options.label = "downloading " + file.name;
     bar.emplace(*file.size / kMebibyte, blob.size() / kMebibyte, options);
   }
+  int64_t shown = -1;
   const auto show = [&] {
-    if (bar) bar->Update(blob.size() / kMebibyte, "MiB");
+    const int64_t done = blob.size() / kMebibyte;
+    if (bar && std::exchange(shown, done) != done) bar->Update(done, "MiB");
   };
   int64_t furthest = blob.size();
   for (int failures = 1;; ++failures) {

@@ -21,7 +21,8 @@ enum class Wanted {
 };
 
 // `name` as the user typed it: a folder, relative to the caller's, or else `ORG/NAME[@REVISION]`.
-// Returns a folder on this machine. Of all the processes that want a file, one downloads it.
+// Returns a folder on this machine. Of all the processes that want a file, one downloads it. A
+// model that is wholly cached costs one request at most, and is used if that request fails.
 absl::StatusOr<std::filesystem::path> FindModel(const std::string& name,
                                                 Wanted wanted = Wanted::kModel);
 
