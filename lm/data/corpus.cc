@@ -1,7 +1,10 @@
 #include "baton/lm/data/corpus.h"
 
+#include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <filesystem>
+#include <future>
 #include <memory>
 #include <optional>
 #include <span>
@@ -70,33 +73,108 @@ absl::StatusOr<std::shared_ptr<const MappedFile>> Unpack(const MappedFile& file,
   return text;
 }
 
+absl::Status WriteBytes(const Sources& sources, ArrayFile& out) {
+  LateProgress progress("Reading", sources.bytes);
+  int64_t before = 0;
+  for (const fs::path& path : sources.files) {
+    ABSL_ASSIGN_OR_RETURN(const auto file, MappedFile::Open(path));
+    ABSL_RETURN_IF_ERROR(CopyContents(*file, out, progress, before));
+    before += std::ssize(file->bytes());
+  }
+  return absl::OkStatus();
+}
+
+// Writes the tokens of texts in order. Short texts go to a core each, and a long one to all.
+class TextWriter {
+ public:
+  TextWriter(const Tokenizer& tokenizer, int width, int64_t total_bytes, ArrayFile& out)
+      : tokenizer_(tokenizer), width_(width), out_(out), progress_("Tokenizing", total_bytes) {}
+
+  // `stored` is the size of the text's file.
+  absl::Status Add(const fs::path& path, std::shared_ptr<const MappedFile> text, int64_t stored) {
+    if (text->bytes().size() > kShortText) {
+      ABSL_RETURN_IF_ERROR(DrainTo(0));
+      return base::Within(path.string(), WriteLong(*text, stored));
+    }
+    const auto encode = [this, text] {
+      return tokenizer_.Encode(text->bytes(), {.add_special_tokens = false});
+    };
+    pending_.push_back({path, stored, workers_.Run(encode)});
+    return DrainTo(2 * workers_.size());
+  }
+
+  absl::Status Finish() { return DrainTo(0); }
+
+ private:
+  static constexpr size_t kShortText = size_t{1} << 20;
+
+  struct Pending {
+    fs::path path;
+    int64_t stored = 0;
+    std::future<absl::StatusOr<Encoding>> encoding;
+  };
+
+  void StartText() {
+    if (done_ > 0 && tokenizer_.end_of_text()) out_.Add(*tokenizer_.end_of_text(), width_);
+  }
+
+  absl::Status Put(std::span<const int32_t> ids, int64_t stored_done) {
+    for (const int32_t id : ids) out_.Add(id, width_);
+    progress_.Update(done_ + stored_done);
+    return out_.status();
+  }
+
+  absl::Status WriteLong(const MappedFile& text, int64_t stored) {
+    StartText();
+    const auto sink = [&](std::span<const int32_t> ids, size_t bytes_done) {
+      text.Release(bytes_done);
+      const double share =
+          static_cast<double>(bytes_done) / static_cast<double>(text.bytes().size());
+      return Put(ids, static_cast<int64_t>(share * static_cast<double>(stored)));
+    };
+    ABSL_RETURN_IF_ERROR(tokenizer_.EncodeLong(text.bytes(), AvailableCores(), sink));
+    done_ += stored;
+    return absl::OkStatus();
+  }
+
+  absl::Status DrainTo(size_t most) {
+    for (; pending_.size() > most; pending_.pop_front()) {
+      Pending& text = pending_.front();
+      const absl::StatusOr<Encoding> encoding = text.encoding.get();
+      ABSL_RETURN_IF_ERROR(base::Within(text.path.string(), encoding.status()));
+      StartText();
+      ABSL_RETURN_IF_ERROR(Put(encoding->ids, text.stored));
+      done_ += text.stored;
+    }
+    return absl::OkStatus();
+  }
+
+  const Tokenizer& tokenizer_;
+  int width_;
+  ArrayFile& out_;
+  LateProgress progress_;
+  int64_t done_ = 0;  // The stored bytes of the texts that are written.
+  std::deque<Pending> pending_;
+  Workers workers_;
+};
+
 absl::Status WriteTokens(const Sources& sources, const Tokenizer* tokenizer, int width,
                          const fs::path& to) {
   ABSL_ASSIGN_OR_RETURN(ArrayFile out, ArrayFile::Create(to));
-  LateProgress progress("Tokenizing", sources.bytes);
-  int64_t before = 0;
-  for (const fs::path& path : sources.files) {
-    ABSL_ASSIGN_OR_RETURN(auto file, MappedFile::Open(path));
-    const int64_t stored = std::ssize(file->bytes());
-    if (tokenizer == nullptr) {
-      ABSL_RETURN_IF_ERROR(CopyContents(*file, out, progress, before));
-    } else {
-      if (before > 0 && tokenizer->end_of_text()) out.Add(*tokenizer->end_of_text(), width);
-      if (IsCompressed(file->bytes())) {
-        ABSL_ASSIGN_OR_RETURN(file, Unpack(*file, to.string() + ".text"));
-      }
-      const auto sink = [&](std::span<const int32_t> ids, size_t done) {
-        for (const int32_t id : ids) out.Add(id, width);
-        file->Release(done);
-        const double share = static_cast<double>(done) / static_cast<double>(file->bytes().size());
-        progress.Update(before + static_cast<int64_t>(share * static_cast<double>(stored)));
-        return out.status();
-      };
-      ABSL_RETURN_IF_ERROR(
-          base::Within(path.string(), tokenizer->EncodeLong(file->bytes(), AvailableCores(), sink)));
-    }
-    before += stored;
+  if (tokenizer == nullptr) {
+    ABSL_RETURN_IF_ERROR(WriteBytes(sources, out));
+    return out.Commit();
   }
+  TextWriter writer(*tokenizer, width, sources.bytes, out);
+  for (const fs::path& path : sources.files) {
+    ABSL_ASSIGN_OR_RETURN(auto text, MappedFile::Open(path));
+    const int64_t stored = std::ssize(text->bytes());
+    if (IsCompressed(text->bytes())) {
+      ABSL_ASSIGN_OR_RETURN(text, Unpack(*text, to.string() + ".text"));
+    }
+    ABSL_RETURN_IF_ERROR(writer.Add(path, text, stored));
+  }
+  ABSL_RETURN_IF_ERROR(writer.Finish());
   return out.Commit();
 }
 

@@ -47,7 +47,13 @@ MappedFile::~MappedFile() {
 }
 
 void MappedFile::Release(size_t end) const {
-  madvise(const_cast<char*>(bytes_.data()), std::min(end, bytes_.size()), MADV_DONTNEED);
+  constexpr size_t kStep = size_t{1} << 20;
+  end = end < bytes_.size() ? end / kStep * kStep : bytes_.size();
+  size_t begin = released_.exchange(end);
+  if (begin == end) return;
+  // An earlier `end` than the last means a new pass. A read also maps some pages before its own.
+  begin = begin > end ? 0 : begin - std::min(begin, 2 * kStep);
+  madvise(const_cast<char*>(bytes_.data()) + begin, end - begin, MADV_DONTNEED);
 }
 
 absl::Status MappedFile::CheckIntact() const {

@@ -5,6 +5,7 @@
 #ifndef BATON_LM_DATA_MAPPED_FILE_H_
 #define BATON_LM_DATA_MAPPED_FILE_H_
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -37,7 +38,8 @@ class MappedFile {
     return {reinterpret_cast<const T*>(bytes_.data()), bytes_.size() / sizeof(T)};
   }
 
-  // Lets the pages before byte `end` leave this process's memory. They come back if read.
+  // For one who reads from front to back: lets the pages before byte `end` leave this process's
+  // memory, a megabyte at a time. They come back if read.
   void Release(size_t end) const;
 
   // Text that differs for another file, and once this one is written to.
@@ -53,6 +55,7 @@ class MappedFile {
   uint64_t inode_ = 0;
   std::string_view bytes_;
   std::string version_;
+  mutable std::atomic<size_t> released_ = 0;
 };
 
 }  // namespace baton::lm::internal

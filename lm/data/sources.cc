@@ -105,6 +105,10 @@ bool IsText(const File& file) { return file.kind.content == Content::kText && !f
 bool IsRecords(const File& file) { return file.kind.content == Content::kRecords; }
 bool IsTokens(const File& file) { return file.kind.content == Content::kTokens; }
 
+bool IsOrdinaryText(const File& file) {
+  return IsText(file) && !file.kind.named_json && !IsDescription(file);
+}
+
 const File* Find(const std::vector<File>& files, absl::FunctionRef<bool(const File&)> test) {
   const auto found = std::ranges::find_if(files, test);
   return found == files.end() ? nullptr : &*found;
@@ -117,10 +121,7 @@ absl::StatusOr<Content> ContentOfFolder(const fs::path& folder, const std::vecto
                                        records.path.string(),
                                        "). Name one file, or a folder of one kind"));
   };
-  const File* text = Find(files, [](const File& file) {
-    return IsText(file) && !file.kind.named_json && !IsDescription(file);
-  });
-  if (text != nullptr) {
+  if (const File* text = Find(files, IsOrdinaryText)) {
     const File* lines =
         Find(files, [](const File& file) { return IsRecords(file) && !file.kind.named_json; });
     if (lines != nullptr) return mixed("text", *text, *lines);
@@ -168,13 +169,17 @@ absl::StatusOr<Sources> FromFolder(const fs::path& folder) {
   if (files.empty()) return Refuse(folder, "is empty");
   Sources sources;
   ABSL_ASSIGN_OR_RETURN(sources.content, ContentOfFolder(folder, files));
+  const bool ordinary = Find(files, IsOrdinaryText) != nullptr;
   std::vector<fs::path> skipped;
   std::vector<fs::path> skipped_tokens;
   std::vector<fs::path> raw_records;
   for (const File& file : files) {
     if (Belongs(file, sources.content)) {
       Add(file, sources);
-      if (sources.content == Content::kText && IsRecords(file)) raw_records.push_back(file.path);
+      if (sources.content == Content::kText &&
+          (IsRecords(file) || (file.kind.named_json && !ordinary))) {
+        raw_records.push_back(file.path);
+      }
     } else if (sources.content == Content::kTokens &&
                file.kind.content == Content::kMegatronIndex) {
       ABSL_RETURN_IF_ERROR(DataOfIndex(file.path).status());
@@ -188,7 +193,9 @@ absl::StatusOr<Sources> FromFolder(const fs::path& folder) {
            : sources.content == Content::kRecords ? ": not JSON Lines"
                                                   : ": not a token file"),
       Note("Skipped", skipped_tokens, ": not UTF-8 text, in a folder that mixes text and tokens"),
-      Note("Read", raw_records, " as plain text, not as records: the folder mixes the two kinds"));
+      Note("Read", raw_records, 
+           ordinary ? " as plain text, not as records: the folder mixes the two kinds"
+                    : " as plain text, since no file starts with a record of a known form"));
   return sources;
 }
 

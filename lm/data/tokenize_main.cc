@@ -97,7 +97,7 @@ absl::Status WriteTokens(const Tokenizer& tokenizer, const Sources& sources,
   for (int64_t at = 0; at < size && out.status().ok(); at += kBlock) {
     block.resize(std::min(kBlock, size - at));
     ABSL_RETURN_IF_ERROR(corpus.tokens.Read(at, block));
-    corpus.tokens.Release();
+    corpus.tokens.Release(at);
     for (const int64_t id : block) out.Add(static_cast<uint16_t>(id));
   }
   ABSL_RETURN_IF_ERROR(out.Commit());

@@ -82,8 +82,11 @@ absl::Status Tokens::Read(int64_t begin, std::span<int64_t> out) const {
   return absl::OkStatus();
 }
 
-void Tokens::Release() const {
-  for (const Shard& shard : shards_) shard.file->Release(shard.file->bytes().size());
+void Tokens::Release(int64_t end) const {
+  for (const auto& [file, layout, shard_end] : shards_) {
+    const int64_t count = std::clamp<int64_t>(end - shard_end + layout.count, 0, layout.count);
+    file->Release(layout.offset + count * layout.width);
+  }
 }
 
 absl::StatusOr<TokenScan> Tokens::ScanNow(std::optional<int> width) const {

@@ -34,8 +34,8 @@ class Tokens {
   // Fills `out` with the tokens from `begin` on, which must exist.
   absl::Status Read(int64_t begin, std::span<int64_t> out) const;
 
-  // Lets the pages that were read leave this process's memory.
-  void Release() const;
+  // Lets the pages of the tokens before `end` leave this process's memory.
+  void Release(int64_t end) const;
 
   // Reads every token, and fails on one that no vocabulary has. The fingerprint is a checksum of the
   // tokens at `width` bytes each: by default 2 if they fit, and otherwise 4. The result for a long

@@ -1,0 +1,98 @@
+"""What the data tests share: a small tokenizer, and the programs under test."""
+
+import json
+import os
+import random
+import subprocess
+import tempfile
+import unittest
+from pathlib import Path
+
+import tokenizers
+
+IGNORED = -100
+WORDS = "the a river stone naïve 你好 runs over 12 345 and, then. {{x}} \"so\" back\\slash".split()
+TEMPLATE = (
+    "{{ bos_token }}{% if tools %}<|start|>tools\n{{ tools | tojson }}<|end|>\n{% endif %}"
+    "{% for m in messages %}<|start|>{{ m.role }}\n"
+    "{% if m.role == 'assistant' %}BEGIN{% endif %}{{ m.content or '' }}"
+    "{% if m.tool_calls %}{{ m.tool_calls | tojson }}{% endif %}<|end|>"
+    "{% if m.role == 'assistant' %}END{% endif %}{{ '\\n' }}{% endfor %}"
+    "{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
+)
+
+
+def new_folder():
+    return Path(tempfile.mkdtemp(dir=os.environ["TEST_TMPDIR"]))
+
+
+def prose(seed, words):
+    return " ".join(random.Random(seed).choices(WORDS, k=words))
+
+
+def lines(records):
+    return "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records).encode()
+
+
+def make_model(template):
+    """A folder with a tokenizer that adds BOS, and that tokenizer."""
+    tokenizer = tokenizers.ByteLevelBPETokenizer()
+    special = ["<s>", "</s>", "<|start|>", "<|end|>"]
+    tokenizer.train_from_iterator([prose(0, 999)], 330, show_progress=False, special_tokens=special)
+    tokenizer = tokenizers.Tokenizer.from_str(tokenizer.to_str())
+    tokenizer.post_processor = tokenizers.processors.TemplateProcessing(
+        single="<s> $A", special_tokens=[("<s>", 0)]
+    )
+    folder = new_folder()
+    tokenizer.save(str(folder / "tokenizer.json"))
+    settings = {"bos_token": "<s>", "eos_token": "</s>"}
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+    if template:
+        (folder / "chat_template.jinja").write_text(
+            TEMPLATE.replace("BEGIN", "").replace("END", "")
+        )
+    return folder, tokenizer
+
+
+class DatasetCase(unittest.TestCase):
+    @classmethod
+    def setUpClass(cls):
+        cls.cache = new_folder()
+        cls.environment = {**os.environ, "BATON_CACHE": str(cls.cache)}
+        cls.model, cls.tokenizer = make_model(template=True)
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        cls.dump = cls.enterClassContext(
+            subprocess.Popen([os.environ["DUMP"]], text=True, env=cls.environment, **pipes)
+        )
+
+    def write(self, name, contents):
+        return self.folder({name: contents}) / name
+
+    def folder(self, files):
+        folder = new_folder()
+        for name, contents in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(contents)
+        return folder
+
+    def ask(self, path, **request):
+        request = {"path": path, "context": 8} | request
+        print(json.dumps(request, default=str), file=self.dump.stdin, flush=True)
+        return json.loads(self.dump.stdout.readline())
+
+    def open(self, path, **request):
+        data = self.ask(path, **request)
+        self.assertNotIn("error", data)
+        return data
+
+    def refuses(self, path, *messages, **request):
+        with self.subTest(path.name, messages=messages):
+            error = self.ask(path, **request).get("error", "accepted")
+            for message in messages:
+                self.assertIn(message, error)
+
+    def tokenize(self, *arguments):
+        command = [os.environ["TOKENIZE"], *arguments]
+        return subprocess.run(
+            command, capture_output=True, text=True, env=self.environment, check=False
+        )
