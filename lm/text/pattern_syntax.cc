@@ -41,7 +41,7 @@ struct Node {
 // One character, or a class such as `\s`.
 struct Item {
   std::string pcre2;
-  std::optional<char32_t> literal;
+  std::optional<char32_t> literal = std::nullopt;
 };
 
 class Translator {
