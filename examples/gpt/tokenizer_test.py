@@ -133,7 +133,7 @@ class TokenizerTest(unittest.TestCase):
         (self.root / "text").write_text("text")
         good = json.loads(self.trainer.to_str())
         for change, message in [
-            ({"normalizer": {"type": "NFC"}}, "normalizer"),
+            ({"normalizer": {"type": "Lowercase"}}, "normalizer"),
             ({"pre_tokenizer": {"type": "Whitespace"}}, "pre_tokenizer"),
             ({"model": good["model"] | {"type": "WordPiece"}}, "WordPiece"),
             ({"model": good["model"] | {"merges": [["t", "nowhere"]]}}, "not in the vocabulary"),

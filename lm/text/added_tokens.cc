@@ -18,9 +18,9 @@ bool IsSpace(char32_t code) {
 
 // `\w` as Unicode defines it. The ranges are the joiners and the symbols that count as alphabetic.
 bool IsWordCharacter(char32_t code) {
-  static const Pattern kWord = *Pattern::Create(
-      R"([\p{L}\p{M}\p{Nd}\p{Nl}\p{Pc}\x{200C}\x{200D}\x{24B6}-\x{24E9})"
-      R"(\x{1F130}-\x{1F149}\x{1F150}-\x{1F169}\x{1F170}-\x{1F189}])");
+  static const Pattern kWord =
+      *Pattern::Create(R"([\p{L}\p{M}\p{Nd}\p{Nl}\p{Pc}\x{200C}\x{200D}\x{24B6}-\x{24E9})"
+                       R"(\x{1F130}-\x{1F149}\x{1F150}-\x{1F169}\x{1F170}-\x{1F189}])");
   return kWord.MustMatch(code);
 }
 

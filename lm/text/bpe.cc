@@ -61,7 +61,8 @@ absl::StatusOr<std::span<const Bpe::Token>> Bpe::Encode(std::string_view word, C
   const bool cached = word.size() <= kLongestCachedWord;
   if (cached) {
     if (const auto known = cache.words_.find(word); known != cache.words_.end()) {
-      return std::span<const Token>(cache.tokens_).subspan(known->second.first, known->second.second);
+      return std::span<const Token>(cache.tokens_)
+          .subspan(known->second.first, known->second.second);
     }
   } else if (word.size() > std::numeric_limits<int32_t>::max() / 2) {
     return absl::InvalidArgumentError("the text has a word of over 1 GiB");

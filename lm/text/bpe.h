@@ -72,7 +72,6 @@ class Bpe {
   size_t FirstPart(std::string_view word) const;
 
   const Vocabulary& vocabulary() const { return vocabulary_; }
-  const BpeOptions& options() const { return options_; }
 
  private:
   struct Merge {

@@ -43,8 +43,9 @@ absl::Status ForEachComponent(const json& component, std::string_view name,
 }
 
 absl::Status Unsupported(std::string_view name, const json& value) {
-  return absl::UnimplementedError(absl::StrCat(
-      name, " is ", Quote(value), ", which is not implemented. Pass tokens in a .bin file instead"));
+  return absl::UnimplementedError(
+      absl::StrCat(name, " is ", Quote(value),
+                   ", which is not implemented. Pass tokens in a .bin file instead"));
 }
 
 absl::Status CannotBe(std::string_view name, const json& value) {

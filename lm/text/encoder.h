@@ -52,8 +52,6 @@ class Encoder {
   // The first cut at or after `from`, or else the end of the text.
   Cut FindCut(std::string_view text, size_t from) const;
 
-  const EncoderRules& rules() const { return rules_; }
-
  private:
   struct Workspace;
   class Pass;

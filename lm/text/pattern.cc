@@ -34,8 +34,8 @@ std::string Describe(int error) {
 absl::StatusOr<Code> Compile(const std::string& pattern) {
   int error = 0;
   PCRE2_SIZE offset = 0;
-  Code code(
-      pcre2_compile(Units(pattern), pattern.size(), PCRE2_UTF | PCRE2_UCP, &error, &offset, nullptr));
+  Code code(pcre2_compile(Units(pattern), pattern.size(), PCRE2_UTF | PCRE2_UCP, &error, &offset,
+                          nullptr));
   if (code == nullptr) return absl::InvalidArgumentError(Describe(error));
   return code;
 }

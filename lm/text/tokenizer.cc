@@ -91,7 +91,9 @@ bool Tokenizer::IsAdded(int32_t id) const {
   return found != parts_->tokens.end() && found->second.added;
 }
 
-const std::map<std::string, std::string>& Tokenizer::special_tokens() const { return parts_->roles; }
+const std::map<std::string, std::string>& Tokenizer::special_tokens() const {
+  return parts_->roles;
+}
 
 const Files& Tokenizer::files() const { return parts_->files; }
 

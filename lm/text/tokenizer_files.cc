@@ -7,7 +7,8 @@
 
 namespace baton::lm::internal {
 
-absl::StatusOr<std::map<std::string, std::string>> ReadTokenizerFiles(const std::filesystem::path& folder) {
+absl::StatusOr<std::map<std::string, std::string>> ReadTokenizerFiles(
+    const std::filesystem::path& folder) {
   std::map<std::string, std::string> files;
   for (const char* name : kTokenizerFiles) {
     std::error_code absent;

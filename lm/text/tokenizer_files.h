@@ -19,7 +19,8 @@ inline constexpr auto kTokenizerFiles = std::to_array<const char*>(
      "spiece.model", "tokenizer.model"});
 
 // Those of `kTokenizerFiles` that the folder has, by name.
-absl::StatusOr<std::map<std::string, std::string>> ReadTokenizerFiles(const std::filesystem::path& folder);
+absl::StatusOr<std::map<std::string, std::string>> ReadTokenizerFiles(
+    const std::filesystem::path& folder);
 
 }  // namespace baton::lm::internal
 

@@ -1,5 +1,6 @@
-// Answers reference_test.py. Each line of input is a JSON object with a tokenizer's "folder" and
-// "texts" in hexadecimal. Each line of output has all that the tokenizer makes of them, or an error.
+// Answers tokenizer_test.py. Each line of input is a JSON object with a tokenizer's "folder" and
+// "texts" in hexadecimal. Each line of output has all that the tokenizer makes of them, or an
+// error.
 
 #include <cstdint>
 #include <iostream>

@@ -87,9 +87,9 @@ class Reader {
     ABSL_RETURN_IF_ERROR(ReadNormalizer(normalizer, rules_.steps));
     rules_.normalizer_steps = rules_.steps.size();
     ABSL_ASSIGN_OR_RETURN(const bool byte_level, ReadPreTokenizer(splitter, rules_.steps));
-    ABSL_RETURN_IF_ERROR(TakeModel(model, byte_level));
     gpt2_kind_ = normalizer.is_null() && Field(splitter, "type") == "ByteLevel" &&
-                 Field(splitter, "use_regex") != false && !rules_.bpe.options().ignore_merges;
+                 Field(splitter, "use_regex") != false && Field(model, "ignore_merges") != true;
+    ABSL_RETURN_IF_ERROR(TakeModel(model, byte_level));
     add_prefix_space_ = Field(splitter, "add_prefix_space") == true;
     next_added_id_ = static_cast<int32_t>(rules_.bpe.vocabulary().size());
     for (const json& token : Field(tokenizer, "added_tokens")) {
@@ -117,6 +117,8 @@ class Reader {
     if (!Field(model, "unk_token").is_null()) {
       ABSL_ASSIGN_OR_RETURN(options.unknown, StringField(model, "unk_token"));
     }
+    // Other kinds, such as SmolLM2's, lack some bytes, and their models were trained without them.
+    options.refuse_missing = gpt2_kind_ && !options.unknown.has_value();
     ABSL_RETURN_IF_ERROR(TakeTokens(Field(model, "vocab"), std::move(options)));
     // Old files do not name the model's type, and only BPE has merges.
     if (!Field(model, "merges").is_array() && !byte_level) {
@@ -199,9 +201,9 @@ class Reader {
       ABSL_ASSIGN_OR_RETURN(const std::string name, StringField(Field(item, "SpecialToken"), "id"));
       const json& ids = Field(Field(Field(processor, "special_tokens"), name), "ids");
       if (!ids.is_array()) return CannotBe(absl::StrCat("the ids of ", Quote(name)), ids);
+      std::vector<int32_t>& side = texts == 0 ? result_.before : result_.after;
       for (const json& id : ids) {
-        ABSL_ASSIGN_OR_RETURN((texts == 0 ? result_.before : result_.after).emplace_back(),
-                              ToId(id, name));
+        ABSL_ASSIGN_OR_RETURN(side.emplace_back(), ToId(id, name));
       }
     }
     return texts == 1 ? absl::OkStatus() : Unsupported("single", single);
@@ -264,9 +266,9 @@ class Reader {
     const json& name = Field(settings_, "tokenizer_class");
     const std::string family = name.is_string() ? name.get<std::string>() : "GPT2";
     if (family.starts_with("Qwen") && !Has("tokenizer.json")) {
-      return absl::UnimplementedError(
-          absl::StrCat("tokenizer_class is ", Quote(name),
-                       ", which vocab.json and merges.txt do not describe. Add its tokenizer.json"));
+      return absl::UnimplementedError(absl::StrCat(
+          "tokenizer_class is ", Quote(name),
+          ", which vocab.json and merges.txt do not describe. Add its tokenizer.json"));
     }
     if (!(gpt2_kind_ && family.starts_with("GPT2")) && !FindId(kEndOfText).has_value()) {
       return absl::OkStatus();
