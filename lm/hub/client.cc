@@ -186,9 +186,9 @@ absl::StatusOr<std::optional<RemoteFile>> HubClient::LookUp(const std::string& r
     absl::StatusOr<std::optional<RemoteFile>> remote = Head(revision, file, timeout);
     if (!absl::IsUnavailable(remote.status())) return remote;
     if (in_haste || !WaitToRetry(failures)) {
-      return absl::UnavailableError(absl::StrCat(
-          origin_, " is unavailable (", remote.status().message(), ")",
-          in_haste ? "" : ". Check the network and HF_ENDPOINT, or try again later"));
+      return absl::UnavailableError(
+          absl::StrCat(origin_, " is unavailable (", remote.status().message(), ")",
+                       in_haste ? "" : ". Check the network and HF_ENDPOINT, or try again later"));
     }
   }
 }
@@ -251,9 +251,9 @@ absl::Status HubClient::Fill(const RemoteFile& file, PartialBlob& blob) {
       failures = 1;
     }
     if (!WaitToRetry(failures)) {
-      return absl::UnavailableError(
-          absl::StrCat("the download of ", file.name, " was cut after ", blob.size(), " bytes (",
-                       status.message(), "). Run the command again to continue it"));
+      return absl::UnavailableError(absl::StrCat("the download of ", file.name, " was cut after ",
+                                                 blob.size(), " bytes (", status.message(),
+                                                 "). Run the command again to continue it"));
     }
   }
 }
@@ -265,9 +265,10 @@ absl::Status HubClient::Download(const RemoteFile& file, const std::filesystem::
     ABSL_RETURN_IF_ERROR(Fill(file, blob));
     if (absl::Status status = blob.Commit(file.etag); !absl::IsDataLoss(status)) return status;
   }
-  return absl::DataLossError(absl::StrCat(
-      file.name, " does not match its hash, and was discarded. Check HF_ENDPOINT and any proxy, "
-                 "and try again"));
+  return absl::DataLossError(
+      absl::StrCat(file.name,
+                   " does not match its hash, and was discarded. Check HF_ENDPOINT and any proxy, "
+                   "and try again"));
 }
 
 }  // namespace baton::lm::internal

@@ -113,7 +113,9 @@ class AccessTest(HubTestCase):
         key, certificate = self.home / "key.pem", self.home / "certificate.pem"
         command = [Path(sys.executable).with_name("openssl"), "req", "-x509", "-newkey", "ed25519"]
         command += ["-nodes", "-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
-        subprocess.run([*command, "-keyout", key, "-out", certificate], check=True, capture_output=True)
+        subprocess.run(
+            [*command, "-keyout", key, "-out", certificate], check=True, capture_output=True
+        )
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         tls.load_cert_chain(certificate, key)
         plain, self.hub = self.hub, FakeHub(tls)

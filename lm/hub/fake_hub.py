@@ -56,7 +56,9 @@ class Server:
                 reply = answer(request)
                 reply = server.fault(request, reply) or reply
                 self.send_response(reply.code)
-                for name, value in ({"Content-Length": str(len(reply.body))} | reply.headers).items():
+                for name, value in (
+                    {"Content-Length": str(len(reply.body))} | reply.headers
+                ).items():
                     if value:
                         self.send_header(name, value)
                 self.end_headers()

@@ -167,13 +167,14 @@ absl::StatusOr<fs::path> FindOnHub(const std::string& typed, const HubName& name
   const HubCache cache(settings.cache, name.repository);
   const std::optional<std::string> cached = cache.FindCommit(name.revision);
   const bool usable = cached && IsUsable(cache, *cached, needs);
-  if (usable && (settings.offline || (IsSha1(name.revision) && IsComplete(cache, *cached, needs)))) {
+  if (usable &&
+      (settings.offline || (IsSha1(name.revision) && IsComplete(cache, *cached, needs)))) {
     return cache.Snapshot(*cached);
   }
   if (settings.offline) {
-    return neither(absl::NotFoundError(
-        absl::StrCat("its files are not all in ", settings.cache.string(),
-                     ". To download them, unset HF_HUB_OFFLINE")));
+    return neither(
+        absl::NotFoundError(absl::StrCat("its files are not all in ", settings.cache.string(),
+                                         ". To download them, unset HF_HUB_OFFLINE")));
   }
 
   absl::StatusOr<HubClient> client = HubClient::Create(settings, name.repository);

@@ -20,7 +20,9 @@ class NameTest(HubTestCase):
         self.assertEqual(self.find(), self.home / REPOSITORY)
         (self.home / "org/org/x").mkdir(parents=True)
         caller = str(self.home / "org")
-        self.assertEqual(self.find("org/x", BUILD_WORKING_DIRECTORY=caller), self.home / "org/org/x")
+        self.assertEqual(
+            self.find("org/x", BUILD_WORKING_DIRECTORY=caller), self.home / "org/org/x"
+        )
         (self.home / "org/file").touch()
         self.refused("org/file is a file", "org/file")
         self.assertEqual(self.requests(), 0)
@@ -76,7 +78,14 @@ class FilesTest(HubTestCase):
         self.refused("has no weights")
 
     def test_a_bad_index(self):
-        outside = ["../../../../../x.bin", str(self.home / "x.bin"), "a/../../x.bin", "x\0.bin", "", 3]
+        outside = [
+            "../../../../../x.bin",
+            str(self.home / "x.bin"),
+            "a/../../x.bin",
+            "x\0.bin",
+            "",
+            3,
+        ]
         cases = [(index(name), "not a file of the repository") for name in outside]
         cases += [(index("gone.bin"), "has no gone.bin"), (b"{}", "weight_map"), (b"[", "JSON")]
         for text, message in cases:
@@ -101,7 +110,12 @@ class FilesTest(HubTestCase):
 class CacheTest(HubTestCase):
     def python(self, name, **options):
         return huggingface_hub.hf_hub_download(
-            REPOSITORY, name, cache_dir=self.cache, endpoint=self.hub.front.url, token=False, **options
+            REPOSITORY,
+            name,
+            cache_dir=self.cache,
+            endpoint=self.hub.front.url,
+            token=False,
+            **options,
         )
 
     def test_a_cached_model_costs_one_request_at_most(self):
@@ -176,7 +190,9 @@ class CacheTest(HubTestCase):
         for name in MODEL:
             self.python(name)
         self.requests()
-        self.assertEqual((self.find(HF_HUB_OFFLINE="1") / "model.safetensors").read_bytes(), WEIGHTS)
+        self.assertEqual(
+            (self.find(HF_HUB_OFFLINE="1") / "model.safetensors").read_bytes(), WEIGHTS
+        )
         self.assertEqual(contents(self.find()), MODEL)
         self.assertEqual({request.method for request in self.hub.front.log}, {"HEAD"})
 

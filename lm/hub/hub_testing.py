@@ -35,7 +35,9 @@ class HubTestCase(unittest.TestCase):
         self.addCleanup(self.hub.close)
         self.commit = self.hub.publish(MODEL | {"README.md": b"", "pytorch_model.bin": b"older"})
 
-    def start(self, name: str = REPOSITORY, kind: str = "model", **env: str) -> subprocess.Popen[str]:
+    def start(
+        self, name: str = REPOSITORY, kind: str = "model", **env: str
+    ) -> subprocess.Popen[str]:
         # Nothing else is inherited, so that no proxy, token or cache of the user's is used.
         sanitizers = {key: value for key, value in os.environ.items() if "SAN_OPTIONS" in key}
         return subprocess.Popen(
@@ -56,7 +58,9 @@ class HubTestCase(unittest.TestCase):
     def find(self, name: str = REPOSITORY, kind: str = "model", **env: str) -> Path:
         return self.finish(self.start(name, kind, **env))
 
-    def refused(self, pattern: str, name: str = REPOSITORY, kind: str = "model", **env: str) -> None:
+    def refused(
+        self, pattern: str, name: str = REPOSITORY, kind: str = "model", **env: str
+    ) -> None:
         process = self.start(name, kind, **env)
         _, err = process.communicate()
         self.assertEqual(process.returncode, 1, err)

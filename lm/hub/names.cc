@@ -16,9 +16,9 @@ bool IsWordCharacter(char c) { return absl::ascii_isalnum(c) || c == '_'; }
 bool IsNamePart(std::string_view part) {
   return !part.empty() && part.size() <= 96 && IsWordCharacter(part.front()) &&
          IsWordCharacter(part.back()) && !absl::StrContains(part, "--") &&
-         !absl::StrContains(part, "..") &&
-         std::ranges::all_of(part,
-                             [](char c) { return IsWordCharacter(c) || c == '-' || c == '.'; });
+         !absl::StrContains(part, "..") && std::ranges::all_of(part, [](char c) {
+           return IsWordCharacter(c) || c == '-' || c == '.';
+         });
 }
 
 bool IsHexadecimal(std::string_view text) {

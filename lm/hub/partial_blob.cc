@@ -73,7 +73,8 @@ absl::Status PartialBlob::Commit(std::string_view etag) {
 absl::StatusOr<std::string> PartialBlob::Hash(bool as_git_blob) const {
   const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> digest(EVP_MD_CTX_new(),
                                                                   EVP_MD_CTX_free);
-  if (!digest || !EVP_DigestInit_ex(digest.get(), as_git_blob ? EVP_sha1() : EVP_sha256(), nullptr)) {
+  if (!digest ||
+      !EVP_DigestInit_ex(digest.get(), as_git_blob ? EVP_sha1() : EVP_sha256(), nullptr)) {
     return absl::InternalError("OpenSSL cannot compute the hash");
   }
   if (as_git_blob) {

@@ -1,5 +1,5 @@
-// A file while it is downloaded. It takes its final name only when its hash is right, and until then
-// it stays beside that name as NAME.incomplete, for a later download to continue.
+// A file while it is downloaded. It takes its final name only when its hash is right, and until
+// then it stays beside that name as NAME.incomplete, for a later download to continue.
 //
 //   ABSL_ASSIGN_OR_RETURN(PartialBlob blob, PartialBlob::Open(blobs / etag));
 //   ABSL_RETURN_IF_ERROR(blob.Append(BytesFrom(blob.size())));
@@ -29,8 +29,8 @@ class PartialBlob {
   absl::Status Append(std::string_view bytes);
   absl::Status Clear();
 
-  // `etag` is the contents' SHA-256, or their SHA-1 as a Git blob. If they have another, the file is
-  // cleared, and the error is a data loss.
+  // `etag` is the contents' SHA-256, or their SHA-1 as a Git blob. If they have another, the file
+  // is cleared, and the error is a data loss.
   absl::Status Commit(std::string_view etag);
 
   int64_t size() const { return size_; }
