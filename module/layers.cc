@@ -55,6 +55,19 @@ Layers& Layers::Keep(std::string name) {
   return *this;
 }
 
+Layers& Layers::Adapt(
+    const std::function<void(const std::string& layer, torch::nn::Module& module)>& adapt) {
+  for (const int index : modules_) {
+    Entry& entry = entries_[index];
+    entry.factory = [adapt, name = entry.name, factory = std::move(entry.factory)] {
+      internal::ErasedModule made = factory();
+      if (made.module != nullptr) adapt(name, *made.module);
+      return made;
+    };
+  }
+  return *this;
+}
+
 absl::Status Layers::Validate() const {
   if (modules_.empty()) return absl::InvalidArgumentError("the list has no layers");
   std::set<std::string_view> names;

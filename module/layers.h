@@ -60,6 +60,11 @@ class Layers {
   // A written value is dropped after its last reader, if it has one. This keeps it for the loss.
   Layers& Keep(std::string name);
 
+  // Calls `adapt` on each module that a layer's factory makes, of the layers added so far. It may
+  // add, freeze or convert parameters, so a model can be changed without its own code knowing.
+  Layers& Adapt(
+      const std::function<void(const std::string& layer, torch::nn::Module& module)>& adapt);
+
   absl::Status Validate() const;
 
   int size() const { return static_cast<int>(modules_.size()); }

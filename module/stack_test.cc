@@ -62,6 +62,20 @@ TEST(StackTest, RandomDrawsDependOnTheSeedAndTheLayer) {
   EXPECT_FALSE(draw(0, 1).equal(draw(1, 1)));
 }
 
+TEST(StackTest, AdaptingSeesEveryModuleThatIsMade) {
+  Layers layers = TiedModel();
+  layers.Adapt([](const std::string& layer, torch::nn::Module& module) {
+    for (const at::Tensor& parameter : module.parameters()) parameter.requires_grad_(false);
+    if (layer == "h.1") module.register_parameter("extra", at::ones(2));
+  });
+  // The last layer alone, whose tied weight comes from the first layer's factory.
+  ASSERT_OK_AND_ASSIGN(const Stack stack, Stack::Create(layers, {.only = {{2, 3}}}));
+  EXPECT_TRUE(stack.parameters().contains("h.1.extra"));
+  for (const auto& item : stack.parameters()) {
+    EXPECT_EQ(item->requires_grad(), item.key() == "h.1.extra") << item.key();
+  }
+}
+
 TEST(StackTest, MistakesAreNamed) {
   const auto linear = [] { return torch::nn::Linear(4, 4); };
   EXPECT_THAT(Stack::Create({}), Fails("no layers"));

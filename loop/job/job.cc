@@ -41,13 +41,15 @@ std::map<std::string, std::string> SharedOptions(const JobOptions& o) {
                                   ", recompute ", o.recompute, " within ", o.memory_budget, ", ",
                                   o.precision, o.shard_optimizer ? ", sharded" : "")},
       {"the batch", absl::StrCat(o.batch, " in microbatches of ", o.microbatch)},
-      {"the last step", absl::StrCat(o.steps)},
+      {"the last step",
+       absl::StrCat(o.steps, o.samples > 0 ? absl::StrCat(" or sample ", o.samples) : "")},
       {"the rate", o.rate ? absl::StrCat(o.rate(1), " to ", o.rate(o.steps)) : "fixed"},
       {"the clipping", absl::StrCat(o.clip)},
       {"the seed", absl::StrCat(o.seed)},
       {"the start", o.init.empty() ? "random" : "from a file"},
       {"the validation", absl::StrCat(o.valid_samples, " samples every ", o.valid_every)},
-      {"the saving", absl::StrCat("every ", o.save_every, o.trace ? ", with a trace" : "")},
+      {"the saving", absl::StrCat("every ", o.save_every, o.trace ? ", with a trace" : "",
+                                  o.save_frozen ? "" : ", without what is frozen")},
   });
   return shared;
 }
@@ -101,6 +103,12 @@ class Job::Impl {
     return static_cast<int>((samples + options.microbatch - 1) / options.microbatch);
   }
 
+  // The samples of the next step. A finished run still plans for a whole batch.
+  int64_t NextBatch() const {
+    const int64_t left = options.samples - position.samples;
+    return left > 0 ? std::min(left, options.batch) : options.batch;
+  }
+
   // The microbatches of the next step, over `samples` from `first`.
   dist::Microbatches Cut(const Batches& batches, int64_t step, int64_t first,
                          int64_t samples) const {
@@ -125,7 +133,7 @@ class Job::Impl {
     ABSL_ASSIGN_OR_RETURN(
         const internal::Layout layout,
         internal::ChooseLayout({mesh, layers, loss, options, folder.path(), Count(options.batch),
-                                Cut(batches, position.step + 1, position.samples, options.batch),
+                                Cut(batches, position.step + 1, position.samples, NextBatch()),
                                 position.step > 0}));
     ABSL_ASSIGN_OR_RETURN(const auto request, internal::Request::Parse(options));
     dist::PipelineOptions how = layout.ToPipelineOptions(layers);
@@ -141,12 +149,15 @@ class Job::Impl {
   }
 
   absl::Status Load() {
-    learner =
-        std::make_unique<internal::Learner>(*pipeline, make_optimizer, options.shard_optimizer);
-    if (position.step == 0) {
-      if (options.init.empty()) return absl::OkStatus();
+    learner = std::make_unique<internal::Learner>(*pipeline, make_optimizer,
+                                                  options.shard_optimizer, options.save_frozen);
+    if (!options.init.empty() && (position.step == 0 || !options.save_frozen)) {
       ABSL_ASSIGN_OR_RETURN(const Value weights, serialization::Open(options.init));
-      return base::Within(options.init.string(), learner->Initialize(weights, options.init_keys));
+      ABSL_RETURN_IF_ERROR(
+          base::Within(options.init.string(), learner->Initialize(weights, options.init_keys)));
+    }
+    if (position.step == 0) {
+      return options.after_init ? options.after_init(learner->ModelState()) : absl::OkStatus();
     }
     const std::filesystem::path path = folder.Checkpoint(position.step);
     const std::string context = absl::StrCat("cannot resume from ", path.string());
@@ -194,8 +205,10 @@ class Job::Impl {
   absl::StatusOr<StepReport> Step(const Batches& batches, const StopSignals& signals, int& signal) {
     const absl::Time start = absl::Now();
     const int64_t step = position.step + 1;
+    const int64_t first = position.samples;
+    const int64_t samples = NextBatch();
     const auto result = pipeline->Step(
-        Count(options.batch), Cut(batches, step, position.samples, options.batch),
+        Count(samples), Cut(batches, step, first, samples),
         {.seed = module::DeriveSeed(options.seed, step),
          .clip = options.clip,
          .apply_scale = !learner->scales(),
@@ -217,11 +230,14 @@ class Job::Impl {
       position.lr = rate.value_or(learner->rate());
     }
     position.step = step;
-    position.samples += options.batch;
+    position.samples += samples;
 
     StepReport report = {step,        result->loss,   result->grad_norm,
                          position.lr, result->weight, absl::ToDoubleSeconds(absl::Now() - start),
                          std::nullopt};
+    if (options.count_input_tokens) {
+      report.input_tokens = options.count_input_tokens(first, position.samples);
+    }
     if (options.valid_samples > 0 &&
         (step == options.steps || (options.valid_every > 0 && step % options.valid_every == 0))) {
       ABSL_RETURN_IF_ERROR(Evaluate());
@@ -284,6 +300,11 @@ absl::StatusOr<Job> Job::Create(const dist::World& world, module::Layers layers,
   std::map<std::string, std::string> settings = options.settings;
   settings.emplace("seed", absl::StrCat(options.seed));
   ABSL_ASSIGN_OR_RETURN(auto position, internal::FindPosition(world.group(), folder, settings));
+  if (options.samples > 0) {
+    // The batch size may have changed since the run began.
+    const int64_t left = std::max<int64_t>(options.samples - position.samples, 0);
+    options.steps = position.step + (left + options.batch - 1) / options.batch;
+  }
   return Job(std::unique_ptr<Impl>(new Impl{std::move(mesh), std::move(layers), std::move(loss),
                                             std::move(make_optimizer), std::move(options),
                                             std::move(folder), std::move(position)}));

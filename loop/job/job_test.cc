@@ -273,6 +273,19 @@ TEST(JobTest, SavesAFrozenMaskAndRefusesASparseBufferEarly) {
   EXPECT_THAT(setup.Checkpoints(), ElementsAre("step-10"));
 }
 
+TEST(JobTest, EndsAfterItsSamplesThoughTheBatchChanges) {
+  Scenario setup;
+  setup.options.samples = 11;
+  setup.options.count_input_tokens = [](int64_t begin, int64_t end) { return 100 * begin + end; };
+  ASSERT_RUNS(setup.Run(2));
+  setup.options.samples = 23;
+  setup.options.batch = 5;
+  ASSERT_RUNS(setup.Run());
+  ASSERT_RUNS(setup.Run());
+  EXPECT_THAT(setup.Column("tokens"), ElementsAre(8, 3, 5, 5, 2));
+  EXPECT_THAT(setup.Column("input_tokens"), ElementsAre(8, 811, 1116, 1621, 2123));
+}
+
 TEST(JobTest, ACheckpointThatCannotBeReadIsNotSetAside) {
   Scenario setup;
   setup.options.save_every = 4;

@@ -30,6 +30,10 @@ absl::Status Validate(const JobOptions& options) {
   if (!(options.clip >= 0) || options.memory_budget < 0) {
     return base::UsageError("clip and memory_budget must be numbers, and not negative");
   }
+  if (options.samples < 0 || options.samples / options.batch >= kMost) {
+    return base::UsageError(absl::StrCat("samples is ", options.samples,
+                                         ", but must make from 0 to ", kMost - 1, " steps"));
+  }
   if (options.valid_samples > 0 && !options.valid_batches) {
     return base::UsageError("there are valid_samples, but no validation data");
   }

@@ -38,6 +38,7 @@ struct StepReport {
   double weight = 0;  // The sum of the loss's weights: tokens, say.
   double seconds = 0;
   std::optional<double> valid_loss;
+  std::optional<int64_t> input_tokens = std::nullopt;  // From `JobOptions::count_input_tokens`.
 };
 
 struct JobOptions {
@@ -105,6 +106,18 @@ struct JobOptions {
   bool verbose = true;
   // Whether to write the ranks' timeline of the first 10 steps to "trace.json", for Perfetto.
   bool trace = false;
+
+  // Ends the run after this many samples, in place of `steps`, so the last batch may be smaller.
+  // Default: 0, for no such end.
+  int64_t samples = 0;
+  // Called on each rank of a new run with its parameters and buffers, after `init` was read.
+  std::function<absl::Status(const module::NamedTensors& state)> after_init;
+  // If false, checkpoints leave out the parameters that require no gradient, and a resume takes
+  // them from `init` or their factories again. Put what identifies them into `settings`.
+  bool save_frozen = true;
+  // The tokens that the model reads in the samples [begin, end), which may be more than the loss
+  // covers. It is logged as "input_tokens", and is what the progress bar's speed counts.
+  std::function<int64_t(int64_t begin, int64_t end)> count_input_tokens;
 };
 
 // What can be checked without a model or ranks. Errors are usage errors.

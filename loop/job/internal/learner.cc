@@ -44,8 +44,8 @@ std::string KindOf(const torch::optim::Optimizer& optimizer) {
 }  // namespace
 
 Learner::Learner(const dist::Pipeline& pipeline, const OptimizerFactory& make_optimizer,
-                 bool sharded)
-    : pipeline_(pipeline), sharded_(sharded) {
+                 bool sharded, bool save_frozen)
+    : pipeline_(pipeline), sharded_(sharded), save_frozen_(save_frozen) {
   const module::NamedTensors& parameters = pipeline.stack().parameters();
   // Better to learn now than at the first checkpoint that something cannot be saved.
   for (const auto& item : ModelState()) {
@@ -149,7 +149,7 @@ absl::StatusOr<Learner::Share> Learner::ShareToSave() const {
       }
     }
   }
-  for (const auto& item : ModelState()) {
+  for (const auto& item : SavedState()) {
     const bool is_parameter = stack.parameters().contains(item.key());
     if (pipeline_.HoldersOf(item.key()).rank() != 0) continue;
     if (!is_parameter) {
@@ -172,6 +172,16 @@ module::NamedTensors Learner::ModelState() const {
   return state;
 }
 
+module::NamedTensors Learner::SavedState() const {
+  module::NamedTensors saved;
+  for (const auto& item : ModelState()) {
+    const bool frozen =
+        !item->requires_grad() && pipeline_.stack().parameters().contains(item.key());
+    if (save_frozen_ || !frozen) saved.insert(item.key(), item.value());
+  }
+  return saved;
+}
+
 absl::Status Learner::Initialize(const Value& weights, const serialization::KeyMap& keys) {
   return serialization::Load(weights, ModelState(), {.allow_unexpected = true, .keys = keys})
       .status();
@@ -188,7 +198,7 @@ absl::Status Learner::Restore(const Value& checkpoint) {
   // The rest is for other ranks to check. Rank 0's first layer answers for what belongs to no
   // layer.
   const module::Stack& stack = pipeline_.stack();
-  const module::NamedTensors state = ModelState();
+  const module::NamedTensors state = SavedState();
   model.RemoveIf([&](const Value& key, const Value& /*value*/) {
     const int layer = std::max(stack.layers().LayerOf(key.as_string()), 0);
     return !state.contains(key.as_string()) && stack.module(layer) == nullptr;

@@ -18,7 +18,8 @@ namespace baton::loop::internal {
 // Methods may throw what LibTorch or the factory throws.
 class Learner {
  public:
-  Learner(const dist::Pipeline& pipeline, const OptimizerFactory& make_optimizer, bool sharded);
+  Learner(const dist::Pipeline& pipeline, const OptimizerFactory& make_optimizer, bool sharded,
+          bool save_frozen);
   ~Learner();
 
   // Whether `Update` can scale the gradients at no cost.
@@ -53,12 +54,17 @@ class Learner {
   // Takes everything from a checkpoint that any layout saved.
   absl::Status Restore(const serialization::Value& checkpoint);
 
- private:
+  // This rank's parameters and buffers.
   module::NamedTensors ModelState() const;
+
+ private:
+  // The part of `ModelState` that a checkpoint holds.
+  module::NamedTensors SavedState() const;
   absl::Status RestoreOptimizer(const std::string& name, const serialization::Value& saved);
 
   const dist::Pipeline& pipeline_;
   const bool sharded_;
+  const bool save_frozen_;
   // One for the untied parameters, then one for each tie. They divide the saving, sharded or not.
   std::vector<dist::OptimizerShards> shards_;
   module::NamedTensors optimized_;

@@ -61,6 +61,7 @@ absl::Status Reporter::Add(const StepReport& report) {
   values.insert(values.end(), {{"tokens", report.weight},
                                {"seconds", report.seconds},
                                {"time", absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch())}});
+  if (report.input_tokens) values.emplace_back("input_tokens", *report.input_tokens);
   if (report.valid_loss) {
     values.emplace_back("valid_loss", *report.valid_loss);
     board_.AddScalar(report.step, "valid/loss", *report.valid_loss);
@@ -69,7 +70,9 @@ absl::Status Reporter::Add(const StepReport& report) {
   ABSL_RETURN_IF_ERROR(board_.Flush());
   if (bar_ == nullptr) return absl::OkStatus();
 
-  recent_weight_ = 0.9 * recent_weight_ + report.weight;
+  recent_weight_ =
+      0.9 * recent_weight_ +
+      (report.input_tokens ? static_cast<double>(*report.input_tokens) : report.weight);
   recent_seconds_ = 0.9 * recent_seconds_ + report.seconds;
   const auto speed = static_cast<int64_t>(recent_weight_ / recent_seconds_);
   bar_->Update(report.step,

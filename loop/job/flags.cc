@@ -1,0 +1,178 @@
+#include "baton/loop/job/flags.h"
+
+#include <algorithm>
+#include <cmath>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/flags/flag.h"
+#include "absl/status/status_macros.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/time/time.h"
+#include "baton/base/command_line.h"
+#include "baton/base/flag_checker.h"
+#include "baton/base/units.h"
+#include "baton/kernels/adamw.h"
+#include "baton/kernels/allocator.h"
+#include "baton/kernels/threads.h"
+#include "baton/loop/rate.h"
+
+ABSL_FLAG(std::optional<int64_t>, steps, std::nullopt, "Optimizer steps.");
+ABSL_FLAG(std::optional<double>, epochs, std::nullopt,
+          "Passes over the data, in place of --steps. The last batch may be smaller.");
+ABSL_FLAG(std::optional<int64_t>, batch, std::nullopt, "Samples per step, over all replicas.");
+ABSL_FLAG(std::optional<int64_t>, microbatch, std::nullopt,
+          "Samples per microbatch. The last may be smaller.");
+ABSL_FLAG(std::optional<double>, lr, std::nullopt, "The peak learning rate.");
+ABSL_FLAG(std::optional<int64_t>, warmup, std::nullopt,
+          "Steps over which the learning rate rises to its peak.");
+ABSL_FLAG(std::string, lr_schedule, "cosine", "cosine (down to a tenth of the peak) or constant.");
+ABSL_FLAG(double, weight_decay, 0.1, "AdamW's, on tensors of two or more dimensions.");
+ABSL_FLAG(double, clip, 1, "The largest global gradient norm, or 0 for no clipping.");
+ABSL_FLAG(uint64_t, seed, 0, "For the weights, the order of the data, and every other draw.");
+ABSL_FLAG(int64_t, valid_every, 0, "Steps between validations, or 0 for one at the end.");
+
+ABSL_FLAG(std::optional<int>, pipeline, std::nullopt, "Ranks that share one copy of the model.");
+ABSL_FLAG(std::optional<int>, data_parallel, std::nullopt,
+          "Copies of the model: 1, or under a launcher as many as its ranks make.");
+ABSL_FLAG(int, threads, 0, "Threads for each rank, or 0 to share the cores evenly.");
+ABSL_FLAG(bool, shard_optimizer, false, "Whether the copies divide the optimizer's state.");
+ABSL_FLAG(std::string, schedule, "auto", "auto, gpipe, 1f1b, interleaved, zb_h1, zb_h2 or zb_v.");
+ABSL_FLAG(std::optional<int>, chunks, std::nullopt,
+          "Stages on each rank. By default, what the schedule prefers.");
+ABSL_FLAG(std::string, partition, "auto",
+          "auto (by measured time), uniform, parameters, or layers per stage, such as 3,5.");
+ABSL_FLAG(std::string, recompute, "none",
+          "none, selective, full, or auto: the fastest plan that fits --memory_budget.");
+ABSL_FLAG(std::string, memory_budget, "", "For each rank's activations, such as 512MiB.");
+ABSL_FLAG(std::string, device, "auto", "auto, cpu or cuda.");
+ABSL_FLAG(std::string, precision, "fp32", "fp32 or bf16.");
+ABSL_FLAG(std::string, timeout, "10m", "How long a rank waits for another, such as 90s or 1h.");
+
+ABSL_FLAG(std::string, out, "",
+          "The run's folder; the same one again resumes it. By default, a new one under runs/.");
+ABSL_FLAG(int64_t, save_every, 0,
+          "Steps between checkpoints, or 0 to save only on a signal and at the end.");
+ABSL_FLAG(int, keep, 2, "How many of the newest checkpoints stay.");
+ABSL_FLAG(bool, trace, false, "Whether to write the first steps' timeline to trace.json.");
+
+namespace baton::loop {
+namespace {
+
+using base::internal::FlagChecker;
+using base::internal::QuoteArgument;
+
+constexpr int64_t kMostSteps = 2'000'000'000;
+constexpr int64_t kLargestBatch = 1 << 20;
+constexpr int kMostRanks = 1 << 14;
+constexpr int kMostChunks = 4096;
+
+OptimizerFactory AdamW(double weight_decay) {
+  return [weight_decay](const module::NamedTensors& parameters) {
+    std::vector<torch::optim::OptimizerParamGroup> groups;
+    for (const bool decays : {true, false}) {
+      std::vector<at::Tensor> members;
+      for (const auto& item : parameters) {
+        if ((item->dim() >= 2) == decays) members.push_back(item.value());
+      }
+      auto options = std::make_unique<torch::optim::AdamWOptions>();
+      options->weight_decay(decays ? weight_decay : 0);
+      groups.emplace_back(std::move(members), std::move(options));
+    }
+    return std::make_unique<kernels::AdamW>(groups);
+  };
+}
+
+void ReadLength(const JobFlagDefaults& defaults, FlagChecker& check, JobOptions& job) {
+  job.batch = check.Given(FLAGS_batch, 1, kLargestBatch).value_or(defaults.batch);
+  job.microbatch = check.Given(FLAGS_microbatch, 1, kLargestBatch).value_or(defaults.microbatch);
+  const std::optional<int64_t> steps = check.Given(FLAGS_steps, 1, kMostSteps);
+  std::optional<double> epochs = check.Given(FLAGS_epochs, 1e-9, 1e9);
+  check.Require(!steps || !epochs, "give --steps or --epochs, not both");
+  if (!steps && !epochs) epochs = defaults.epochs;
+  job.steps = steps.value_or(defaults.steps);
+  if (!epochs) return;
+  check.Require(defaults.epoch_samples > 0, "this data has no epochs. Give --steps");
+  const double samples =
+      std::max(1.0, std::round(*epochs * static_cast<double>(defaults.epoch_samples)));
+  const bool fits = samples <= static_cast<double>(kMostSteps * job.batch);
+  check.Require(fits, "--epochs=", *epochs, " makes more than ", kMostSteps, " steps");
+  job.samples = fits ? std::llround(samples) : 1;
+  job.steps = (job.samples + job.batch - 1) / job.batch;
+}
+
+void ReadOptimizer(const JobFlagDefaults& defaults, FlagChecker& check, JobFlags& flags) {
+  JobOptions& job = flags.job;
+  const double peak = check.Given(FLAGS_lr, 0, 1e30).value_or(defaults.lr);
+  const int64_t warmup =
+      check.Given(FLAGS_warmup, 0, kMostSteps)
+          .value_or(defaults.warmup.value_or(std::min<int64_t>(job.steps / 10, 100)));
+  job.rate = check.Choice(FLAGS_lr_schedule, {"cosine", "constant"}) == "cosine"
+                 ? CosineRate(peak, warmup, job.steps)
+                 : ConstantRate(peak, warmup);
+  job.clip = check.Number(FLAGS_clip, 0, 1e30);
+  flags.make_optimizer = AdamW(check.Number(FLAGS_weight_decay, 0, 1000));
+}
+
+void ReadLayout(const JobFlagDefaults& defaults, FlagChecker& check, JobFlags& flags) {
+  JobOptions& job = flags.job;
+  job.pipeline = check.Given(FLAGS_pipeline, 1, kMostRanks).value_or(defaults.pipeline);
+  flags.data_parallel = check.Given(FLAGS_data_parallel, 1, kMostRanks);
+  flags.threads = check.Number(FLAGS_threads, 0, 1024);
+  job.shard_optimizer = absl::GetFlag(FLAGS_shard_optimizer);
+  job.schedule = absl::GetFlag(FLAGS_schedule);
+  job.chunks = check.Given(FLAGS_chunks, 1, kMostChunks).value_or(0);
+  job.partition = absl::GetFlag(FLAGS_partition);
+  job.recompute = absl::GetFlag(FLAGS_recompute);
+  job.precision = absl::GetFlag(FLAGS_precision);
+  if (const std::string budget = absl::GetFlag(FLAGS_memory_budget); !budget.empty()) {
+    job.memory_budget = base::ParseBytes(budget).value_or(0);
+    check.Require(job.memory_budget > 0, "--memory_budget must be a size such as 512MiB, not ",
+                  QuoteArgument(budget));
+  }
+
+  const std::string device = check.Choice(FLAGS_device, {"auto", "cpu", "cuda"});
+  if (device != "auto") flags.world.device = device == "cpu" ? c10::kCPU : c10::kCUDA;
+  const std::string timeout = absl::GetFlag(FLAGS_timeout);
+  absl::Duration& wait = flags.world.timeout;
+  double seconds = 0;
+  const bool read =
+      absl::ParseDuration(absl::SimpleAtod(timeout, &seconds) ? timeout + "s" : timeout, &wait);
+  check.Require(read && wait >= absl::Seconds(1) && wait <= absl::Hours(240),
+                "--timeout must be a time from 1s to 240h, not ", QuoteArgument(timeout));
+}
+
+}  // namespace
+
+absl::Status JobFlags::SetUpRank(const dist::World& joined) const {
+  if (data_parallel && processes() != joined.size()) {
+    return base::UsageError(absl::StrCat("--pipeline times --data_parallel is ", processes(),
+                                         ", but the launcher started ", joined.size(), " ranks"));
+  }
+  kernels::UseCachingAllocator();
+  kernels::ShareThreads(joined.local_rank(), joined.local_size(), threads);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<JobFlags> ReadJobFlags(const JobFlagDefaults& defaults) {
+  JobFlags flags;
+  FlagChecker check;
+  ReadLength(defaults, check, flags.job);
+  ReadOptimizer(defaults, check, flags);
+  ReadLayout(defaults, check, flags);
+  JobOptions& job = flags.job;
+  job.seed = absl::GetFlag(FLAGS_seed);
+  job.valid_every = check.Number(FLAGS_valid_every, 0, kMostSteps);
+  job.out = base::CallerPath(absl::GetFlag(FLAGS_out));
+  job.save_every = check.Number(FLAGS_save_every, 0, kMostSteps);
+  job.keep = check.Number(FLAGS_keep, 1, 1'000'000'000);
+  job.trace = absl::GetFlag(FLAGS_trace);
+  ABSL_RETURN_IF_ERROR(check.status());
+  ABSL_RETURN_IF_ERROR(Validate(job));
+  return flags;
+}
+
+}  // namespace baton::loop

@@ -1,0 +1,64 @@
+// The command line that every trainer shares: steps, batch, learning rate, layout and saving.
+// Linking this library defines those Abseil flags, which docs/job.md lists.
+//
+//   base::ParseCommandLine(argc, argv, "Trains my model.");
+//   const auto flags = loop::ReadJobFlags({.lr = 1e-3, .epoch_samples = 60'000});
+//   if (!flags.ok()) return base::Report("train", flags.status());
+//   return dist::Main(argc, argv, flags->processes(), flags->world, [&](const dist::World& world) {
+//     ABSL_RETURN_IF_ERROR(flags->SetUpRank(world));
+//     ABSL_ASSIGN_OR_RETURN(auto job, loop::Job::Create(world, layers, loss, flags->make_optimizer,
+//                                                       flags->job));
+//     return job.Run(batches);
+//   });
+#ifndef BATON_LOOP_JOB_FLAGS_H_
+#define BATON_LOOP_JOB_FLAGS_H_
+
+#include <cstdint>
+#include <optional>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "baton/dist/world.h"
+#include "baton/loop/job/options.h"
+
+namespace baton::loop {
+
+// What a program uses where a flag is not given.
+struct JobFlagDefaults {
+  int64_t steps = 1000;
+  // In place of `steps`. Default: none.
+  std::optional<double> epochs;
+  int64_t batch = 32;
+  int64_t microbatch = 4;
+  double lr = 1e-3;
+  // Default: a tenth of the steps, but at most 100.
+  std::optional<int64_t> warmup;
+  int pipeline = 1;
+  // The samples in one pass over the data, which `--epochs` multiplies. Default: 0, for data
+  // without an end, which refuses that flag.
+  int64_t epoch_samples = 0;
+};
+
+struct JobFlags {
+  // The ranks to start, unless a launcher has started them.
+  int processes() const { return job.pipeline * data_parallel.value_or(1); }
+
+  // Gives this rank its share of the cores, and the caching allocator. A usage error if a launcher
+  // started another count of ranks than the flags ask for.
+  absl::Status SetUpRank(const dist::World& joined) const;
+
+  JobOptions job;
+  // AdamW, with weight decay on tensors of two or more dimensions.
+  OptimizerFactory make_optimizer;
+  dist::WorldOptions world;
+  std::optional<int> data_parallel;
+  int threads = 0;
+};
+
+// Checks the parsed flags. It may be called again with other defaults, once the data is known.
+// Errors are usage errors.
+absl::StatusOr<JobFlags> ReadJobFlags(const JobFlagDefaults& defaults);
+
+}  // namespace baton::loop
+
+#endif  // BATON_LOOP_JOB_FLAGS_H_
