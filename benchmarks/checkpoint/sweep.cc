@@ -1,6 +1,7 @@
 // Times a GPT's forward and backward pass in one process under several recomputation settings, and
 // prints a line of JSON for each. `compare` puts them beside Python's.
 #include <ATen/Parallel.h>
+#include <ATen/ops/empty.h>
 #include <ATen/ops/randint.h>
 #include <sys/resource.h>
 
@@ -22,8 +23,8 @@
 #include "baton/checkpoint/layer.h"
 #include "baton/checkpoint/planner.h"
 #include "baton/checkpoint/saved_bytes.h"
-#include "baton/examples/gpt/model.h"
 #include "baton/kernels/allocator.h"
+#include "baton/lm/models/model.h"
 #include "baton/module/gradient_sink.h"
 #include "baton/module/stack.h"
 #include "nlohmann/json.hpp"
@@ -113,20 +114,26 @@ absl::StatusOr<std::vector<Mode>> Choose(const std::string& setting, const modul
 absl::Status Sweep() {
   kernels::UseCachingAllocator();
   at::set_num_threads(absl::GetFlag(FLAGS_threads));
-  const gpt::Config config = {.layers = absl::GetFlag(FLAGS_layers),
-                              .width = absl::GetFlag(FLAGS_width),
-                              .heads = absl::GetFlag(FLAGS_width) / 64,
-                              .positions = absl::GetFlag(FLAGS_context)};
-  ABSL_ASSIGN_OR_RETURN(const auto stack, module::Stack::Create(gpt::MakeLayers(config)));
+  constexpr int64_t kVocabulary = 256;
+  const int64_t context = absl::GetFlag(FLAGS_context);
+  const nlohmann::json config = {{"model_type", "gpt2"},
+                                 {"n_layer", absl::GetFlag(FLAGS_layers)},
+                                 {"n_embd", absl::GetFlag(FLAGS_width)},
+                                 {"n_head", absl::GetFlag(FLAGS_width) / 64},
+                                 {"n_positions", context},
+                                 {"vocab_size", kVocabulary}};
+  ABSL_ASSIGN_OR_RETURN(const auto model,
+                        lm::internal::DescribeModel(config, lm::BuiltInFamilies(), /*dropout=*/0));
+  ABSL_ASSIGN_OR_RETURN(const auto stack, module::Stack::Create(model.architecture.layers));
   std::vector<std::unique_ptr<module::GradientSink>> sinks;
   for (const auto& item : stack.parameters()) {
     sinks.push_back(std::make_unique<module::GradientSink>(*item));
   }
   const auto tokens = [&] {
-    return at::randint(config.vocab, {absl::GetFlag(FLAGS_microbatch), config.positions},
-                       at::kLong);
+    return at::randint(kVocabulary, {absl::GetFlag(FLAGS_microbatch), context}, at::kLong);
   };
-  const Values batch = {.positional = {tokens()}, .named = {{"target", tokens()}}};
+  const Values batch = {.positional = {tokens()},
+                        .named = {{"target", tokens()}, {"positions", at::empty({0}, at::kLong)}}};
 
   const std::vector<std::string> settings = absl::GetFlag(FLAGS_settings);
   std::vector<LayerCosts> costs;

@@ -12,7 +12,7 @@ import tokenizers
 import torch
 import transformers
 
-from examples.gpt.trainer_testing import new_folder, train
+from lm.testing.programs import new_folder, train
 
 STEPS, BATCH, CONTEXT, RATE, WARMUP, DECAY, CLIP = 10, 4, 12, 3e-3, 3, 0.1, 0.5
 FLAGS = (

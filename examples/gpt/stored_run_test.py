@@ -12,7 +12,7 @@ import subprocess
 import unittest
 from pathlib import Path
 
-from examples.gpt.trainer_testing import new_folder, train
+from lm.testing.programs import new_folder, train
 
 FLAGS = (
     "--layers=1 --width=4 --heads=1 --vocab=8 --context=4 --batch=4 --microbatch=2 --lr=0.05 "
@@ -22,14 +22,23 @@ STORED = sorted(Path("examples/gpt/stored_runs").iterdir())
 
 
 class StoredRunTest(unittest.TestCase):
-    def test_resumes_with_the_losses_of_its_own_release(self):
+    def setUp(self):
         self.assertTrue(STORED)
-        data = new_folder() / "tokens.bin"
-        data.write_bytes(struct.pack("<200H", *(i * i % 7 for i in range(200))))
+        self.data = new_folder() / "tokens.bin"
+        self.data.write_bytes(struct.pack("<200H", *(i * i % 7 for i in range(200))))
+
+    def test_a_new_run_has_the_same_first_losses(self):
+        run = train(f"{FLAGS} --data={self.data} --steps=2")
+        for stored in STORED:
+            lines = (stored / "metrics.jsonl").read_text().splitlines()
+            for got, wanted in zip(run.metrics(), map(json.loads, lines), strict=True):
+                self.assertAlmostEqual(got["loss"] / wanted["loss"], 1, delta=1e-5)
+
+    def test_resumes_with_the_losses_of_its_own_release(self):
         for stored in STORED:
             for layout in ["--pipeline=2", "--pipeline=1 --data_parallel=2 --shard_optimizer"]:
                 out = shutil.copytree(stored, new_folder() / "run", copy_function=shutil.copyfile)
-                run = train(f"{FLAGS} {layout} --data={data} --steps=4", out)
+                run = train(f"{FLAGS} {layout} --data={self.data} --steps=4", out)
                 self.assertIn("Resuming after step 2", run.stderr)
                 losses = [line["loss"] for line in run.metrics()]
                 expected = json.loads((stored / "later_losses.json").read_text())

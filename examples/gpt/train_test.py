@@ -8,7 +8,7 @@ import os
 import shutil
 import unittest
 
-from examples.gpt.trainer_testing import new_folder, train
+from lm.testing.programs import new_folder, train
 
 SMALL = "--layers=4 --width=32 --heads=2 --context=16 --steps=10 --sample=2 --valid_fraction=0.001"
 TINY = "--layers=1 --width=8 --heads=1 --context=4 --batch=2 --steps=2 --sample=4 --pipeline=1"

@@ -1,0 +1,59 @@
+// Generation with a key/value cache, over one process's layers or a pipeline's.
+//
+//   Decoder decoder(stack, [&](module::Values in) { return stack.Forward(std::move(in)); }, {});
+//   ABSL_ASSIGN_OR_RETURN(const auto tokens, decoder.Generate(prompt, {.max_tokens = 20}));
+#ifndef BATON_LM_INTERNAL_DECODER_H_
+#define BATON_LM_INTERNAL_DECODER_H_
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "baton/lm/generate_options.h"
+#include "baton/module/stack.h"
+#include "baton/nn/attention.h"
+
+namespace baton::lm::internal {
+
+struct DecoderOptions {
+  // The model sees at most this many of the latest tokens.
+  int64_t context = INT64_MAX;
+  // Tokens are drawn from the ids below this.
+  int64_t choices = INT64_MAX;
+  // False for a model whose tokens meet elsewhere than in `nn::Attention`.
+  bool cache = true;
+};
+
+// While it lives, the stack's attention is cached and serves nothing else. The cache outlasts a
+// call, so a prompt that starts as the last text did costs only its new tokens.
+class Decoder {
+ public:
+  // Runs the whole model in evaluation mode, without gradients.
+  using Forward = std::function<absl::StatusOr<module::Values>(module::Values)>;
+
+  Decoder(const module::Stack& stack, Forward forward, const DecoderOptions& options);
+  Decoder(const Decoder&) = delete;
+  Decoder& operator=(const Decoder&) = delete;
+  ~Decoder();
+
+  // The tokens after `prompt`, which must have some. Every rank of a pipeline draws the same.
+  absl::StatusOr<std::vector<int32_t>> Generate(std::vector<int32_t> prompt,
+                                                const GenerateOptions& options);
+
+ private:
+  absl::StatusOr<at::Tensor> NextLogits(std::span<const int32_t> tokens);
+
+  Forward forward_;
+  DecoderOptions options_;
+  std::vector<std::shared_ptr<nn::Attention>> attentions_;
+  std::vector<int32_t> cached_;
+};
+
+}  // namespace baton::lm::internal
+
+#endif  // BATON_LM_INTERNAL_DECODER_H_

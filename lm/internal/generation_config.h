@@ -1,0 +1,28 @@
+// A folder's generation_config.json: how its makers would have the model generate.
+//
+//   ABSL_ASSIGN_OR_RETURN(const GenerateOptions options, ReadGenerationConfig(folder, config));
+#ifndef BATON_LM_INTERNAL_GENERATION_CONFIG_H_
+#define BATON_LM_INTERNAL_GENERATION_CONFIG_H_
+
+#include <filesystem>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "baton/lm/generate_options.h"
+#include "nlohmann/json.hpp"
+
+namespace baton::lm::internal {
+
+inline constexpr char kGenerationConfig[] = "generation_config.json";
+
+// The end tokens, and with `do_sample` the temperature, top-k and top-p. The end tokens of
+// `model_config` stand in where the file, or that key, is absent.
+absl::StatusOr<GenerateOptions> ReadGenerationConfig(const std::filesystem::path& folder,
+                                                     const nlohmann::json& model_config);
+
+// The file for a model that came without one.
+std::string DefaultGenerationConfig(const nlohmann::json& model_config);
+
+}  // namespace baton::lm::internal
+
+#endif  // BATON_LM_INTERNAL_GENERATION_CONFIG_H_

@@ -1,0 +1,46 @@
+// Everything that a run's flags decide: its model, its data and its job.
+//
+//   ABSL_ASSIGN_OR_RETURN(const Run run, PrepareRun(flags, program, /*all_ranks_here=*/true));
+//   auto job = loop::Job::Create(world, run.layers, TokenLoss, run.job.make_optimizer,
+//   run.job.job);
+#ifndef BATON_LM_INTERNAL_RUN_H_
+#define BATON_LM_INTERNAL_RUN_H_
+
+#include <cstdint>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "baton/lm/data/dataset.h"
+#include "baton/lm/internal/start.h"
+#include "baton/lm/internal/trainer_flags.h"
+#include "baton/lm/trainer.h"
+#include "baton/loop/job/flags.h"
+#include "baton/module/layers.h"
+
+namespace baton::lm::internal {
+
+struct Run {
+  TrainerFlags flags;
+  Start start;
+  int64_t context = 0;
+  Dataset data;  // Its validation rows are those of `--valid_data`, if that is given.
+  loop::JobFlags job;
+  module::Layers layers;  // With LoRA, frozen and adapted.
+  loop::Batches batches;
+};
+
+// The defaults of the flags that `PrepareRun` chooses, as a table for `--help`.
+std::string DescribeDefaults(const TrainerProgram& program);
+
+// The job's flags before the data is known. Their layout and their world are final.
+absl::StatusOr<loop::JobFlags> ReadEarlyJobFlags(const TrainerFlags& flags,
+                                                 const TrainerProgram& program);
+
+// Checks all that it can without ranks, the cheapest first, and changes nothing in `--out`. Only
+// the first call on a machine does long work, such as downloading and tokenizing.
+absl::StatusOr<Run> PrepareRun(const TrainerFlags& flags, const TrainerProgram& program,
+                               bool all_ranks_here);
+
+}  // namespace baton::lm::internal
+
+#endif  // BATON_LM_INTERNAL_RUN_H_

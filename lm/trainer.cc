@@ -1,0 +1,111 @@
+#include "baton/lm/trainer.h"
+
+#include <cstdlib>
+#include <iostream>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "baton/base/command_line.h"
+#include "baton/base/errors.h"
+#include "baton/base/units.h"
+#include "baton/dist/coordination.h"
+#include "baton/dist/main.h"
+#include "baton/lm/internal/export.h"
+#include "baton/lm/internal/run.h"
+#include "baton/lm/internal/sample.h"
+#include "baton/lm/text/utf8.h"
+#include "baton/loop/job/job.h"
+#include "baton/nn/internal/initialization.h"
+
+namespace baton::lm {
+namespace {
+
+using internal::Printable;
+using internal::Run;
+using nn::internal::Initialization;
+
+void Announce(const Run& run) {
+  std::cerr << run.data.summary;
+  if (!run.start.adapter) return;
+  std::cerr << absl::StrCat("LoRA: ", base::FormatCount(run.start.adapter->CountWeights()),
+                            " weights train in ", run.start.adapter->targets.size(),
+                            " layers, and ", base::FormatCount(run.start.model.CountWeights()),
+                            " are frozen\n");
+}
+
+absl::Status Fit(const Run& run, loop::Job& job) {
+  // Drawing weights that a file then overwrites takes minutes for a large model.
+  const nn::internal::InitializationScope scope(run.start.pretrained ? Initialization::kZeros
+                                                                     : Initialization::kRandom);
+  return job.Run(run.batches);
+}
+
+absl::Status Train(const dist::World& world, const Run& run) {
+  const bool first = world.rank() == 0;
+  ABSL_ASSIGN_OR_RETURN(loop::Job job, loop::Job::Create(world, run.layers, internal::TokenLoss,
+                                                         run.job.make_optimizer, run.job.job));
+  if (first) Announce(run);
+  const int64_t resumed_at = job.step();
+  ABSL_RETURN_IF_ERROR(Fit(run, job));
+  const bool trained = job.step() > resumed_at;
+
+  // A kill may have come between the last checkpoint and the model.
+  const absl::Status exported = base::Catching([&] {
+    const bool writes = first && (trained || !internal::IsExported(job, run.flags, run.start));
+    return writes ? internal::Export(job, run.flags, run.start) : absl::OkStatus();
+  });
+  ABSL_RETURN_IF_ERROR(dist::Rejoin(world.group(), exported));
+
+  if (first && job.valid_loss()) {
+    std::cerr << absl::StrFormat("Validation loss %.3f\n", *job.valid_loss());
+  }
+  if (const int64_t tokens = run.flags.sample.value_or(run.flags.init.empty() ? 200 : 50);
+      tokens > 0 && trained) {
+    ABSL_ASSIGN_OR_RETURN(const std::string sample, internal::Sample(run, *job.pipeline(), tokens));
+    if (first) std::cerr << absl::StrCat("Sample:\n", sample, "\n\n");
+  }
+  if (first) {
+    std::cerr << absl::StrCat("The run is in ", Printable(job.folder().string()),
+                              run.start.adapter ? ", the adapter in its adapter/" : "",
+                              ", and the finished model in its model/\n");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+int TrainerMain(int argc, char** argv, const TrainerProgram& program) {
+  const auto operands = base::ParseCommandLine(
+      argc, argv, absl::StrCat(program.usage, "\n\n", internal::DescribeDefaults(program)));
+  const auto flags = internal::ReadTrainerFlags(operands, program.data);
+  const absl::StatusOr<loop::JobFlags> early =
+      flags.ok() ? internal::ReadEarlyJobFlags(*flags, program) : flags.status();
+  const auto prepare = [&](bool all_ranks_here) -> absl::StatusOr<Run> {
+    ABSL_RETURN_IF_ERROR(early.status());
+    return base::Catching([&] { return internal::PrepareRun(*flags, program, all_ranks_here); });
+  };
+
+  // Without a launcher, faults are found before any rank starts, and the caches are filled for the
+  // ranks. Under one, ranks join the job even to fail, so that only one of them says why.
+  std::optional<absl::StatusOr<Run>> run;
+  if (std::getenv("RANK") == nullptr && std::getenv("SLURM_STEP_NUM_TASKS") == nullptr) {
+    run = prepare(/*all_ranks_here=*/true);
+    if (!run->ok()) return base::Report("train", run->status());
+  }
+  if (!early.ok()) {
+    return dist::Main(argc, argv, 1, {}, [&](const dist::World&) { return early.status(); });
+  }
+  return dist::Main(argc, argv, early->processes(), early->world,
+                    [&](const dist::World& world) -> absl::Status {
+                      ABSL_RETURN_IF_ERROR(early->SetUpRank(world));
+                      if (!run) run = prepare(/*all_ranks_here=*/false);
+                      ABSL_RETURN_IF_ERROR(dist::Rejoin(world.group(), run->status()));
+                      return Train(world, **run);
+                    });
+}
+
+}  // namespace baton::lm

@@ -1,0 +1,60 @@
+// Causal self-attention, with grouped queries, rotary positions (RoPE), a sliding window and packed
+// documents. It has no parameters. It is the place where a key/value cache enters a model, so a
+// model whose tokens meet only here needs no code for generation.
+//
+//   auto attention = register_module(
+//       "attention", std::make_shared<nn::Attention>(nn::AttentionOptions{.heads = 9, .kv_heads =
+//       3}));
+//   at::Tensor y = attention->forward(nn::Linear::Together(x, {q, k, v}), positions);
+#ifndef BATON_NN_ATTENTION_H_
+#define BATON_NN_ATTENTION_H_
+
+#include <ATen/core/Tensor.h>
+#include <torch/nn/module.h>
+
+#include <cstdint>
+#include <optional>
+
+namespace baton::nn {
+
+struct AttentionOptions {
+  int64_t heads = 1;
+  // The heads of the keys and values, which must divide `heads`. Default: 0, for as many.
+  int64_t kv_heads = 0;
+  // RoPE's fp32 frequencies, [head size / 2]. Elements i and i + head size / 2 of each query and
+  // key turn together, by the angle position · frequencies[i]. Default: no rotation.
+  at::Tensor frequencies;
+  // A token sees this many tokens, itself included. Default: 0, for all of its document so far.
+  int64_t window = 0;
+  // On the attention weights, in training.
+  double dropout = 0;
+};
+
+class Attention : public torch::nn::Module {
+ public:
+  explicit Attention(AttentionOptions options);
+
+  // Takes qkv[rows, length, (heads + 2 kv_heads) · head size]: the queries, the keys and then the
+  // values, each head after head. Gives [rows, length, heads · head size].
+  //
+  // int64 positions[rows, length] holds each token's place in its document: 0 where one starts, and
+  // otherwise one more than the last. A token sees only its own document. If `positions` has no
+  // elements, each row is one document.
+  at::Tensor forward(const at::Tensor& qkv, const at::Tensor& positions);
+
+  // With a count, turns the cache on and keeps that many of its first tokens, which it must hold.
+  // `forward` then takes one row, which continues the cached document, and is not differentiable.
+  // Without a count, turns the cache off and frees it.
+  void KeepCached(std::optional<int64_t> tokens);
+
+ private:
+  at::Tensor ContinueCached(const at::Tensor& qkv);
+
+  AttentionOptions options_;
+  std::optional<int64_t> cached_;
+  at::Tensor cache_;  // [2 kv_heads, capacity, head size]: the rotated keys, then the values.
+};
+
+}  // namespace baton::nn
+
+#endif  // BATON_NN_ATTENTION_H_

@@ -1,0 +1,38 @@
+// A table of token vectors, whose backward touches only the rows that were read.
+//
+//   layers.Add("model.embed_tokens", [] { return std::make_shared<nn::Embedding>(49152, 576); });
+#ifndef BATON_NN_EMBEDDING_H_
+#define BATON_NN_EMBEDDING_H_
+
+#include <ATen/core/Tensor.h>
+#include <torch/nn/module.h>
+
+#include <cstdint>
+#include <optional>
+
+namespace baton::nn {
+
+struct EmbeddingOptions {
+  // A row that starts at 0 and gets no gradient from the lookup. Default: none.
+  std::optional<int64_t> padding_index;
+  // The standard deviation of the initial weights.
+  double deviation = 0.02;
+};
+
+// Its parameter is "weight", of shape [rows, width].
+class Embedding : public torch::nn::Module {
+ public:
+  // Throws if the padding index is not a row.
+  Embedding(int64_t rows, int64_t width, const EmbeddingOptions& options = {});
+
+  // Takes integer indices of any shape, and throws if one is not a row.
+  at::Tensor forward(const at::Tensor& indices) const;
+
+ private:
+  int64_t padding_index_;  // Or -1.
+  at::Tensor weight_;
+};
+
+}  // namespace baton::nn
+
+#endif  // BATON_NN_EMBEDDING_H_

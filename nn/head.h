@@ -1,0 +1,48 @@
+// A language model's last layer: a norm, the projection to the vocabulary, and the loss. In
+// training the logits need never exist whole.
+//
+//   const auto make_head = [] {
+//     return std::make_shared<nn::Head>(576, 49152, std::make_shared<nn::RmsNorm>(576, 1e-5));
+//   };
+//   layers.Add("head", make_head, {.reads = {"target"}});
+//   layers.Tie("model.embed_tokens.weight", "head.weight");
+#ifndef BATON_NN_HEAD_H_
+#define BATON_NN_HEAD_H_
+
+#include <ATen/core/Tensor.h>
+#include <torch/nn/module.h>
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "baton/nn/norm.h"
+
+namespace baton::nn {
+
+struct HeadOptions {
+  // The norm's name among the head's modules.
+  std::string norm_name = "norm";
+  // The standard deviation of the initial weights. Pass 0 for a tied head, to draw none.
+  double deviation = 0.02;
+};
+
+// Its parameters are "weight", of shape [vocabulary, width], and the norm's.
+class Head : public torch::nn::Module {
+ public:
+  Head(int64_t width, int64_t vocabulary, std::shared_ptr<Norm> norm,
+       const HeadOptions& options = {});
+
+  // Takes x[rows, length, width] and int64 target[rows, length], and gives the summed cross-entropy
+  // of the targets that are not -100. If the target has no elements, it gives the logits for the
+  // token after each row instead, [rows, vocabulary].
+  at::Tensor forward(const at::Tensor& x, const at::Tensor& target) const;
+
+ private:
+  std::shared_ptr<Norm> norm_;
+  at::Tensor weight_;
+};
+
+}  // namespace baton::nn
+
+#endif  // BATON_NN_HEAD_H_

@@ -1,0 +1,68 @@
+// A linear layer over Baton's kernels. It is the place where LoRA enters a model, so a model that
+// is made of these needs no code for it.
+//
+//   auto gate = register_module("gate_proj", std::make_shared<nn::Linear>(576, 1536));
+//   auto up = register_module("up_proj", std::make_shared<nn::Linear>(576, 1536));
+//   auto down = register_module("down_proj", std::make_shared<nn::Linear>(1536, 576));
+//   at::Tensor y = down->forward(nn::Linear::Together(x, {gate, up}), nn::Activation::kSwiGlu);
+#ifndef BATON_NN_LINEAR_H_
+#define BATON_NN_LINEAR_H_
+
+#include <ATen/core/Tensor.h>
+#include <torch/nn/module.h>
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+namespace baton::nn {
+
+struct LinearOptions {
+  bool bias = false;
+  // The standard deviation of the initial weights. The bias starts at 0.
+  double deviation = 0.02;
+};
+
+// What a linear layer applies to its input first. Backward computes it again, which spares the
+// memory of its result.
+enum class Activation {
+  kNone,
+  kGelu,    // The tanh form.
+  kSwiGlu,  // silu(first half) · second half, so the input is twice as wide.
+};
+
+struct LoraOptions {
+  int64_t rank = 8;
+  // Multiplies the adapter's output: alpha / rank, in PEFT's terms.
+  double scale = 1;
+  // On the adapter's input, in training.
+  double dropout = 0;
+};
+
+// Its parameters are "weight", of shape [out, in], and perhaps "bias".
+class Linear : public torch::nn::Module {
+ public:
+  Linear(int64_t in, int64_t out, const LinearOptions& options = {});
+
+  // Takes x[..., in].
+  at::Tensor forward(const at::Tensor& x, Activation activation = Activation::kNone) const;
+
+  // The outputs of several layers for one input, side by side in the last dimension.
+  static at::Tensor Together(const at::Tensor& x,
+                             const std::vector<std::shared_ptr<Linear>>& layers);
+
+  // Adds scale · B(A(dropout(x))) to the output from now on. The parameter "lora_A" [rank, in] is
+  // uniform within ±1/sqrt(in), and "lora_B" [out, rank] is zero. Throws on a second call.
+  void AddLora(const LoraOptions& options);
+
+ private:
+  static at::Tensor Project(const at::Tensor& x, const std::vector<const Linear*>& layers,
+                            Activation activation);
+
+  at::Tensor weight_, bias_, lora_a_, lora_b_;
+  LoraOptions lora_;
+};
+
+}  // namespace baton::nn
+
+#endif  // BATON_NN_LINEAR_H_

@@ -1,0 +1,47 @@
+// LayerNorm and RMSNorm over the last dimension, on Baton's kernels.
+//
+//   auto norm = register_module("input_layernorm", std::make_shared<nn::RmsNorm>(576, 1e-5));
+//   at::Tensor y = norm->forward(x);
+#ifndef BATON_NN_NORM_H_
+#define BATON_NN_NORM_H_
+
+#include <ATen/core/Tensor.h>
+#include <torch/nn/module.h>
+
+#include <cstdint>
+
+namespace baton::nn {
+
+// Any module that normalizes each token by itself.
+class Norm : public torch::nn::Module {
+ public:
+  virtual at::Tensor forward(const at::Tensor& x) const = 0;
+};
+
+// Its parameters are "weight" and "bias".
+class LayerNorm : public Norm {
+ public:
+  LayerNorm(int64_t width, double epsilon);
+
+  at::Tensor forward(const at::Tensor& x) const override;
+
+ private:
+  double epsilon_;
+  at::Tensor weight_, bias_;
+};
+
+// x / sqrt(mean(x²) + epsilon), times its parameter "weight".
+class RmsNorm : public Norm {
+ public:
+  RmsNorm(int64_t width, double epsilon);
+
+  at::Tensor forward(const at::Tensor& x) const override;
+
+ private:
+  double epsilon_;
+  at::Tensor weight_;
+};
+
+}  // namespace baton::nn
+
+#endif  // BATON_NN_NORM_H_
