@@ -28,9 +28,6 @@ inline constexpr int64_t kIgnoredTarget = -100;
 struct RowOrder {
   // Gives each epoch a new order. Default: the order of the data.
   std::optional<uint64_t> shuffle_seed;
-  // Samples from this one on are only padding, so that the last epoch may end within a batch.
-  // Default: the epochs go on for ever.
-  std::optional<int64_t> end;
 };
 
 // Rows of at most `context` tokens. Only Baton derives from this, so it may gain methods.

@@ -23,7 +23,6 @@ using ::nlohmann::json;
 json Dump(const Rows& rows, const json& request) {
   RowOrder order;
   if (request.contains("seed")) order.shuffle_seed = request["seed"].get<uint64_t>();
-  if (request.contains("end")) order.end = request["end"].get<int64_t>();
   json result = {{"size", rows.size()}, {"batches", json::array()}};
   if (rows.size() == 0) return result;
   for (const json& range : request.value("samples", json::array({{0, rows.size()}}))) {

@@ -85,6 +85,20 @@ class DatasetCase(unittest.TestCase):
         self.assertNotIn("error", data)
         return data
 
+    def open_in_little_memory(self, path, **request):
+        """Opens `path`, and checks that the process's peak memory grew by less than 32 MiB."""
+
+        def peak():
+            status = Path(f"/proc/{self.dump.pid}/status").read_text()
+            return int(status.split("VmHWM:")[1].split()[0]) * 1024
+
+        self.open(self.write("warm.jsonl", lines([{"text": "a river"}])))
+        Path(f"/proc/{self.dump.pid}/clear_refs").write_text("5")  # Resets the peak.
+        before = peak()
+        data = self.open(path, **request)
+        self.assertLess(peak() - before, 32 << 20)
+        return data
+
     def refuses(self, path, *messages, **request):
         with self.subTest(path.name, messages=messages):
             error = self.ask(path, **request).get("error", "accepted")

@@ -25,6 +25,7 @@ class LateProgress {
  private:
   std::string label_;
   int64_t total_bytes_;
+  bool finished_ = false;
   std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
   std::optional<loop::ProgressBar> bar_;
 };

@@ -17,7 +17,7 @@ namespace baton::lm::internal {
 namespace {
 
 // Raise the version whenever a record would get other ids or another mask.
-constexpr std::string_view kProduct = "lm records, version 1";
+constexpr std::string_view kProduct = "lm records, version 2";
 
 template <typename T>
 std::string_view BytesOf(const T* values, size_t count) {

@@ -3,6 +3,7 @@
 import gzip
 import json
 import random
+import shutil
 import unittest
 
 import transformers
@@ -217,9 +218,6 @@ class RowTest(RecordCase):
         self.assertEqual(sorted(documents(rows["batches"][0])), sorted(pieces))
         self.assertLessEqual(len(rows["batches"][0]["input"][0]), 256)
         self.assertLess(rows["size"], 1.04 * sum(len(ids) for ids, _ in pieces) / 256 + 1)
-        ended = self.open(path, model=self.model, context=256, pack=True, end=1, samples=[[0, 2]])
-        batch = ended["training"]["batches"][0]
-        self.assertEqual(batch["positions"][1], list(range(len(batch["input"][0]))))
 
     def test_no_token_of_a_text_is_lost(self):
         texts = [prose(seed, seed % 9) for seed in range(9000)] + [prose(0, 99), "a</s>"]
@@ -233,6 +231,26 @@ class RowTest(RecordCase):
         self.assertTrue(sorted(documents(data["training"]["batches"][0])) == sorted(expected))
         self.assertFalse(data["chats"])
         self.assertEqual(self.open(path, model=self.model)["training"]["size"], len(expected))
+
+    def test_a_large_file_is_not_held_in_memory(self):
+        path = self.write("a.jsonl", lines([{"text": "a" * 1000, "notes": "b" * 3000}]) * 20000)
+        data = self.open_in_little_memory(path, context=1000, pack=True, samples=[[0, 1]])
+        self.assertIn("20,000 texts to train on", data["summary"])
+
+    def test_packed_rows_are_shuffled_alike_from_any_sample_and_without_the_cache(self):
+        path = self.write("a.jsonl", lines(chats(60)))
+        request = {"model": self.model, "context": 128, "pack": True}
+        size = self.open(path, **request)["training"]["size"]
+
+        def rows(begin, end):
+            data = self.open(path, seed=3, samples=[[k, k + 1] for k in range(begin, end)], **request)
+            return [(batch["input"], batch["target"]) for batch in data["training"]["batches"]]
+
+        whole = rows(0, 2 * size)
+        self.assertEqual(sorted(whole[:size]), sorted(whole[size:]))
+        self.assertNotEqual(whole[:size], whole[size:])
+        shutil.rmtree(self.cache / "artifacts")
+        self.assertEqual(rows(size - 3, 2 * size), whole[size - 3 :])
 
     def test_one_record_stays_for_training(self):
         data = self.open(self.write("a.jsonl", lines([{"text": "abc"}] * 2)), valid_fraction=0.9)

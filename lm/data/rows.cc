@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <numeric>
-#include <optional>
 #include <utility>
 #include <vector>
 
@@ -43,10 +42,9 @@ class PaddedRows : public Rows, public std::enable_shared_from_this<PaddedRows> 
   virtual int64_t Length(int64_t row) const = 0;
   virtual absl::Status Fill(int64_t row, const RowData& data) const = 0;
 
-  // The rows of those samples that are not only padding, which come first.
   std::vector<int64_t> RowsOf(const RowOrder& order, int64_t begin, int64_t end) const {
     std::vector<int64_t> rows;
-    for (int64_t at = begin; at < std::min(end, order.end.value_or(end)); ++at) {
+    for (int64_t at = begin; at < end; ++at) {
       TORCH_CHECK(size() > 0, "there are no rows to make a batch of");
       rows.push_back(order.shuffle_seed ? loop::Shuffled(at, size(), *order.shuffle_seed)
                                         : at % size());
@@ -66,14 +64,10 @@ class PaddedRows : public Rows, public std::enable_shared_from_this<PaddedRows> 
       const RowData data = {input.data_ptr<int64_t>() + i * length,
                             target.data_ptr<int64_t>() + i * length,
                             HasPositions() ? positions.data_ptr<int64_t>() + i * length : nullptr};
-      int64_t filled = 0;
-      if (i < std::ssize(rows)) {
-        const absl::Status status = Fill(rows[i], data);
-        TORCH_CHECK(status.ok(), status.message());
-        filled = Length(rows[i]);
-      }
+      const absl::Status status = Fill(rows[i], data);
+      TORCH_CHECK(status.ok(), status.message());
       // The padding is a document of its own.
-      if (HasPositions()) std::iota(data.positions + filled, data.positions + length, 0);
+      if (HasPositions()) std::iota(data.positions + Length(rows[i]), data.positions + length, 0);
     }
     return {{"input", input}, {"target", target}, {"positions", positions}};
   }

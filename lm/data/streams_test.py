@@ -91,16 +91,15 @@ class TextTest(StreamCase):
 
     def test_each_epoch_is_a_new_order_that_may_be_entered_anywhere(self):
         path = self.write("text", bytes(range(1, 162)))
-        samples = [[0, 20], [20, 40], [17, 23], [38, 42], [40, 42]]
-        batches = self.open(path, seed=7, end=40, samples=samples)["training"]["batches"]
-        first, second, middle, last, past = (batch["input"] for batch in batches)
+        samples = [[0, 20], [20, 40], [17, 23], [20 * 10**12, 20 * 10**12 + 20]]
+        batches = self.open(path, seed=7, samples=samples)["training"]["batches"]
+        first, second, middle, far = (batch["input"] for batch in batches)
         self.assertEqual(sorted(first), self.open(path)["training"]["batches"][0]["input"])
         self.assertEqual(sorted(first), sorted(second))
         self.assertNotEqual(first, second)
         self.assertEqual(middle, (first + second)[17:23])
-        self.assertEqual(last, second[18:] + [[0] * 8] * 2)
-        self.assertEqual((past, batches[4]["target"]), ([[0]] * 2, [[IGNORED]] * 2))
-        self.assertEqual([batch["count"] for batch in batches], [160, 160, 48, 16, 0])
+        self.assertEqual(sorted(first), sorted(far))
+        self.assertEqual([batch["count"] for batch in batches], [160, 160, 48, 160])
 
     def test_tokenized_text_has_no_bos_plain_or_compressed(self):
         text = prose(1, 30000)
@@ -186,6 +185,16 @@ class TokenFileTest(StreamCase):
         first = self.holds(self.write("a.bin", llmc(WIDE, 20240801, 7, "<u4")), WIDE)
         second = self.holds(self.write("a.npy", npy(WIDE)), WIDE)
         self.assertEqual(first["fingerprint"], second["fingerprint"])
+
+    def test_a_large_file_is_not_held_in_memory(self):
+        path = self.write("large.bin", bare(TOKENS))
+        with path.open("r+b") as file:
+            file.seek(2**28 - 18)
+            file.write(bare(range(1, 10)))
+        last = 2**24 - 2
+        rows = self.open_in_little_memory(path, samples=[[last, last + 1]])["training"]
+        self.assertEqual(rows["size"], last + 1)
+        self.assertEqual(rows["batches"][0]["target"], [[0, 0, 0, 0, 0, 0, 1, 2]])
 
     def test_what_would_be_misread_is_refused(self):
         pair = megatron("a", TOKENS, 8, "<u2")

@@ -61,9 +61,25 @@ STYLES = {
         "{{ m.content.split('</think>')[-1].lstrip() }}" + CALLS + "<end>»" + NEWLINE
     )
     + PROMPT,
-    "the prompt opens reasoning": turns("«{{ m.content }}<end>»" + NEWLINE)
+    "the prompt opens reasoning": turns(
+        "{{ '<think>' if m.content.startswith('<think>') }}"
+        "«{{ m.content.removeprefix('<think>') }}<end>»" + NEWLINE
+    )
     + PROMPT
     + "{{ '<think>' if add_generation_prompt }}",
+    "tools move to the last question, and only a call has a result": "{% set ns = namespace() %}"
+    + EACH
+    + "{% if m.role == 'user' %}{% set ns.last = loop.index %}{% endif %}{% endfor %}"
+    + turns(
+        "«{% if m.tool_calls %}" + CALLS + "{% else %} {{ m.content }}{% endif %}</s>»",
+        "{{ raise_exception('No call') if m.role == 'tool' and not loop.previtem.tool_calls }}"
+        "{{ tools | tojson if loop.index == ns.last }}[INST]{{ m.content }}[/INST]",
+        "",
+    ),
+    "only a turn that another follows is ended": turns(
+        "«{{ m.content }}{{ '<end>' if not loop.last }}»", "{{ m.content }}"
+    )
+    + PROMPT,
     "numbered turns": turns("«{{ m.content }}<end>»", header="<start>{{ loop.index }} {{ m.role }}\n")
     + "{% if add_generation_prompt %}<start>{{ messages | length + 1 }} assistant\n{% endif %}",
 }
@@ -187,7 +203,15 @@ class ChatTemplateTest(unittest.TestCase):
         for _ in range(200):
             deep = [deep]
         counted = "{{ messages | map(attribute='content') | join | length }}" + unmarked(CHATML)
+        inlined = turns(
+            CALLS + "{{ loop.nextitem.content if m.tool_calls and not loop.last }}{{ m.content }}<end>",
+            "{{ m.content if m.role != 'tool' }}",
+            "{{ '<start>' ~ m.role ~ '\\n' if m.role != 'tool' }}",
+        )
+        parts = [{"type": "text", "text": "Hi"}]
         cases = [
+            (self.folder(inlined + PROMPT), CHATS[6], "message 2 in the chat template's text is in"),
+            (plain, chat(parts, parts), "list of parts"),
             (self.folder(), CHATS[0], "NOT_FOUND: the model has no chat template"),
             (self.folder(None, [{"name": "rag", "template": ""}]), CHATS[0], "named 'default'"),
             (self.folder(None, 3), CHATS[0], "must be a string or a list"),

@@ -1,5 +1,7 @@
 #include "baton/lm/text/chat/conversation.h"
 
+#include <utility>
+
 namespace baton::lm::internal {
 namespace {
 
@@ -7,6 +9,13 @@ using jinja::Kind;
 using jinja::Value;
 
 Value Text(std::string_view text) { return Value::String(text); }
+
+// `text` as a content of the same form as that of the message `like`.
+Value Content(std::string_view text, const Value& like) {
+  const Value* model = jinja::Lookup(like.entries(), "content");
+  if (model == nullptr || !model->is(Kind::kList)) return Text(text);
+  return Value::List({Value::Dict({{Text("type"), Text("text")}, {Text("text"), Text(text)}})});
+}
 
 }  // namespace
 
@@ -21,12 +30,13 @@ size_t FindRole(Messages messages, std::string_view role, size_t from) {
 }
 
 Value PlainMessage(std::string_view role, std::string_view text, const Value& like) {
-  Value content = Text(text);
-  const Value* model = jinja::Lookup(like.entries(), "content");
-  if (model != nullptr && model->is(Kind::kList)) {
-    content = Value::List({Value::Dict({{Text("type"), Text("text")}, {Text("text"), content}})});
-  }
-  return Value::Dict({{Text("role"), Text(role)}, {Text("content"), content}});
+  return Value::Dict({{Text("role"), Text(role)}, {Text("content"), Content(text, like)}});
+}
+
+Value WithContent(const Value& message, std::string_view text) {
+  jinja::Entries entries = message.entries();
+  jinja::Store(entries, Text("content"), Content(text, message));
+  return Value::Dict(std::move(entries));
 }
 
 bool HasOnlyContent(const Value& message) {

@@ -30,6 +30,9 @@ size_t FindRole(Messages messages, std::string_view role, size_t from = 0);
 // A message of `role` that only says `text`. Its content is a list of parts if that of `like` is.
 jinja::Value PlainMessage(std::string_view role, std::string_view text, const jinja::Value& like);
 
+// `message`, with `text` in the place of its content.
+jinja::Value WithContent(const jinja::Value& message, std::string_view text);
+
 // Whether the message's content is all that it says, with no tool call beside it.
 bool HasOnlyContent(const jinja::Value& message);
 

@@ -21,6 +21,12 @@ struct Rendered {
   std::string_view text;
 };
 
+// The text on each side of a marker.
+struct Surroundings {
+  std::string before;
+  std::string after;
+};
+
 class ReplyFinder {
  public:
   ReplyFinder(Renderer render, const Tokenizer& tokenizer, const TurnFormat& format,
@@ -31,16 +37,15 @@ class ReplyFinder {
     std::optional<size_t> begin = BeginByPrefix(chat, reply);
     std::optional<size_t> end = EndByPrefix(chat, reply);
     if (!begin || !end) {
-      jinja::Items marked(chat.messages.begin(), chat.messages.end());
-      const size_t user = FindRole(chat.messages, "user");
-      marked[reply] = PlainMessage("assistant", marker_, marked[user < reply ? user : reply]);
-      const std::string text = render_(marked, false).value_or("");
-      const std::optional<size_t> at = FindOnce(text, marker_);
-      if (!at) return std::nullopt;
-      const std::string_view before = std::string_view(text).substr(0, *at);
-      const std::string_view after = std::string_view(text).substr(*at + marker_.size());
-      if (!begin && chat.text.starts_with(before)) begin = before.size();
-      if (!end && chat.text.ends_with(after)) end = Close(chat, chat.text.size() - after.size());
+      std::optional<Surroundings> around = Mark(chat.messages, reply, reply + 1);
+      if (around && !end && chat.text.ends_with(around->after)) {
+        end = Close(chat, chat.text.size() - around->after.size());
+        if (end && HasResultBefore(chat.messages, reply, *end)) return std::nullopt;
+      }
+      // A template may refuse a tool's result once the marker has replaced the call.
+      if (!around) around = Mark(chat.messages, reply, FindRole(chat.messages, "user", reply));
+      if (around && !begin && chat.text.starts_with(around->before)) begin = around->before.size();
+      if (begin && !end) end = EndByOwnText(chat, reply, *begin);
     }
     if (!begin || !end || *begin > *end) return std::nullopt;
     return Span{.begin = *begin, .end = *end};
@@ -81,6 +86,45 @@ class ReplyFinder {
   }
 
  private:
+  // Renders the chat with a marker in the place of the messages [reply, resume).
+  std::optional<Surroundings> Mark(Messages messages, size_t reply, size_t resume) const {
+    const size_t user = FindRole(messages, "user");
+    jinja::Items marked(messages.begin(), messages.begin() + reply);
+    marked.push_back(PlainMessage("assistant", marker_, messages[std::min(user, reply)]));
+    marked.insert(marked.end(), messages.begin() + resume, messages.end());
+    const std::string text = render_(marked, false).value_or("");
+    const std::optional<size_t> at = FindOnce(text, marker_);
+    if (!at) return std::nullopt;
+    Surroundings around = {.before = text.substr(0, *at), .after = text.substr(*at + marker_.size())};
+    if (format_.reply_takes_space && around.before.ends_with(' ')) around.before.pop_back();
+    return around;
+  }
+
+  // Whether a result of the reply's tool calls is written before byte `end`. Some templates write
+  // the results within the reply, and they must not be trained on.
+  bool HasResultBefore(Messages messages, size_t reply, size_t end) const {
+    if (HasOnlyContent(messages[reply])) return false;
+    jinja::Items marked(messages.begin(), messages.end());
+    for (size_t i = reply + 1; i < marked.size() && HasRole(marked[i], "tool"); ++i) {
+      marked[i] = WithContent(marked[i], marker_);
+    }
+    const absl::StatusOr<std::string> text = render_(marked, false);
+    return !text.ok() || text->find(marker_) < end;
+  }
+
+  // Where the reply ends, if from `begin` on it reads as it does when it ends the chat.
+  std::optional<size_t> EndByOwnText(const Rendered& chat, size_t reply, size_t begin) const {
+    if (reply + 1 == chat.messages.size() || format_.last_closing.empty()) return std::nullopt;
+    const Messages through = chat.messages.first(reply + 1);
+    const absl::StatusOr<std::string> text = render_(through, false);
+    if (!text.ok()) return std::nullopt;
+    const std::optional<Span> span = Find({.messages = through, .text = *text}, reply);
+    if (!span) return std::nullopt;
+    const std::string own = text->substr(span->begin, span->end - span->begin);
+    if (!chat.text.substr(begin).starts_with(own)) return std::nullopt;
+    return begin + own.size();
+  }
+
   std::optional<size_t> BeginByPrefix(const Rendered& chat, size_t reply) const {
     absl::StatusOr<std::string> prompt = render_(chat.messages.first(reply), true);
     if (!prompt.ok() || !chat.text.starts_with(prompt->append(format_.header))) return std::nullopt;

@@ -11,8 +11,11 @@
 // 2. That fails if the template writes a turn differently once others follow, as Qwen3 does. Then
 //    the whole chat is rendered with a marker for the reply. What precedes and follows the marker
 //    must start and end the whole text, and the reply is what lies between.
+// 3. A tool call's end may still be unknown, as when Mistral moves the list of tools to the last
+//    question. Then the call is taken from the chat that ends with it, and the whole text must have
+//    that very text where the reply starts.
 //
-// Both take time in proportion to the chat, for each reply. So in a long chat they are applied to
+// Each takes time in proportion to the chat, for each reply. So in a long chat they are applied to
 // an excerpt with the reply and its neighbours. The result counts if the excerpt's text from the end
 // of the previous reply to the end of this one is also what comes next in the whole text.
 #ifndef BATON_LM_TEXT_CHAT_REPLY_SPANS_H_

@@ -40,6 +40,10 @@ struct Sequel {
     return absl::FindLongestCommonPrefix(text, other).size();
   }
 
+  std::string FirstToken() const {
+    return text.substr(tokens[0].begin, tokens[0].end - tokens[0].begin);
+  }
+
   // `text` through the end-of-turn token in its first `size` bytes, if there is one. That is the
   // tokenizer's end token, or else the first added token.
   std::optional<std::string> Closing(size_t size, std::optional<int32_t> end_of_text) const {
@@ -55,8 +59,9 @@ struct Sequel {
 };
 
 // `last` follows a reply at the chat's end, `inner` lies between a reply and the user's next
-// words, and `after_user` follows those words at the chat's end.
+// words, and `after_user` follows those words at the chat's end. `asked` is a chat with no reply.
 void ChooseClosings(const Sequel& last, const Sequel& inner, std::string_view after_user,
+                    std::string_view asked,
                     std::optional<int32_t> end_of_text, TurnFormat& format) {
   const size_t shared = inner.SharedWith(last.text);
   if (const std::optional<std::string> closing = inner.Closing(shared, end_of_text)) {
@@ -65,12 +70,12 @@ void ChooseClosings(const Sequel& last, const Sequel& inner, std::string_view af
   }
   format.last_closing = last.Closing(last.text.size(), end_of_text).value_or(last.text);
   // A token that only inner turns have may instead open the user's header. It ends the turn if it
-  // ends the user's turn too, or is the end token.
+  // ends the user's turn too, is the end token, or is not written until there is a reply.
   if (const auto closing = inner.Closing(inner.SharedWith(after_user), end_of_text)) {
     format.inner_closing = *closing;
   } else if (inner.tokens.empty()) {
     format.inner_closing = inner.text.substr(0, shared);
-  } else if (inner.tokens[0].id == end_of_text) {
+  } else if (inner.tokens[0].id == end_of_text || !absl::StrContains(asked, inner.FirstToken())) {
     format.inner_closing = inner.text.substr(0, inner.tokens[0].end);
   } else {
     format.inner_closing = inner.text.substr(0, std::min(shared, inner.tokens[0].begin));
@@ -113,10 +118,15 @@ absl::StatusOr<TurnFormat> LearnTurnFormat(Renderer render, const Tokenizer& tok
         "the chat template does not write an assistant's reply exactly once, so the tokens to "
         "train on are in doubt: put another in chat_template.jinja");
   }
+  // Such a template prints a list of parts as Python would.
+  if (std::string_view(answered).substr(0, *reply_at).ends_with("'text': '")) {
+    return absl::InvalidArgumentError(
+        "the chat template does not read a content that is a list of parts: make it a string");
+  }
 
-  TurnFormat format = {.tail = answered.substr(*reply_at + reply.size())};
+  TurnFormat format = {.reply_takes_space = !prompt.ends_with(' '),
+                       .tail = answered.substr(*reply_at + reply.size())};
   if (prompt == asked && prompt.size() <= *reply_at && answered.starts_with(prompt)) {
-    // A space before the reply, as after "[/INST]", is the model's to write.
     format.header = answered.substr(prompt.size(), *reply_at - prompt.size());
     if (format.header.ends_with(' ')) format.header.pop_back();
   }
@@ -135,7 +145,7 @@ absl::StatusOr<TurnFormat> LearnTurnFormat(Renderer render, const Tokenizer& tok
   }
   ABSL_ASSIGN_OR_RETURN(last.tokens, AddedTokens(tokenizer, last.text));
   ABSL_ASSIGN_OR_RETURN(inner.tokens, AddedTokens(tokenizer, inner.text));
-  ChooseClosings(last, inner, after_user, tokenizer.end_of_text(), format);
+  ChooseClosings(last, inner, after_user, asked, tokenizer.end_of_text(), format);
   return format;
 }
 

@@ -19,6 +19,9 @@ namespace baton::lm::internal {
 struct TurnFormat {
   // The assistant's header, if the template has no generation prompt that would write it.
   std::string header;
+  // Whether a space before a reply, as after "[/INST]", is the model's to write. It is unless the
+  // generation prompt ends with one.
+  bool reply_takes_space = false;
   // All that follows a reply that ends the chat.
   std::string tail;
   // What follows a reply through its end-of-turn token, within a chat and at its end. Without such

@@ -218,7 +218,9 @@ class Evaluator {
     const size_t first_named = call.operands.size() - call.keywords.size();
     for (size_t i = 1; i < call.operands.size(); ++i) {
       Value value = Evaluate(call.operands[i], scope);
-      if (i < first_named) {
+      if (call.unpacks && i + 1 == call.operands.size()) {
+        for (Value& item : value.Iterate()) arguments.positional.push_back(std::move(item));
+      } else if (i < first_named) {
         arguments.positional.push_back(std::move(value));
       } else {
         arguments.named.emplace_back(call.keywords[i - first_named], std::move(value));

@@ -304,8 +304,13 @@ Expression ExpressionParser::ParseTest(Expression value) {
 Expression ExpressionParser::ParseArguments(Expression call) {
   Expect("(");
   while (!At(")")) {
-    if (At("*") || At("**")) Refuse("unpacking arguments with '", Peek().text, "'");
-    if (Peek().type == Token::Type::kName && At("=", 1)) {
+    if (At("**")) Refuse("unpacking arguments with '**'");
+    if (call.unpacks || (At("*") && !call.keywords.empty())) {
+      Refuse("'*' with named or later arguments");
+    }
+    if (Take("*")) {
+      call.unpacks = true;
+    } else if (Peek().type == Token::Type::kName && At("=", 1)) {
       const std::string& keyword = Next().text;
       if (std::ranges::count(call.keywords, keyword) > 0) Fail("'", keyword, "' is given twice");
       Budget::Spend(call.keywords.size());

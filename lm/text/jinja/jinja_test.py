@@ -1,5 +1,6 @@
 """Compares the engine with Jinja, as transformers sets it up."""
 
+import copy
 import datetime
 import itertools
 import random
@@ -48,6 +49,7 @@ ms | map(attribute='n', default=0) | list, words | map('upper') | join('-'), ms 
 ms | selectattr('role', 'eq', 'user') | list, ms | rejectattr('n') | list, xs | select('odd') | list
 xs | reject('in', [1, 2]) | list, 'y' if [] | select else 'n', n | select | list, u | items | list
 range(3) | list, range(5, 0, -2) | list, dict(d, z=2), namespace({'a': 1}, b=2).a, ms[0].content
+range(*xs) | list, range(0, *(4, 2),) | list, s | replace(*'lL'), (d | items).type is defined
 6 is divisibleby 3, n is sameas none, 1 is not in xs, d is mapping and u is sequence, 1 is lt(2)
 """.strip().splitlines()
 
@@ -86,10 +88,10 @@ s.split(''); range(100001); raise_exception('no'); 1 +; (1; 'a; 01; f(a=1, 2); '
 
 
 def jinja(source):
-    """What Jinja renders, or None if it fails."""
+    """What Jinja renders, or None if it fails. Its `indent` changes a list, hence the copy."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            return _compile_jinja_template(source).render(**VARIABLES)
+            return _compile_jinja_template(source).render(**copy.deepcopy(VARIABLES))
     except Exception:
         return None
 
@@ -187,7 +189,7 @@ class JinjaTest(unittest.TestCase):
     def test_fails_where_jinja_fails(self):
         sources = ["{{ " + expression + " }}" for expression in ERRORS]
         sources += ["{% if 1 %}", "{% endif %}", "{% break %}", "{# a", "{% set d.a = 1 %}"]
-        sources += ["{% for a, b in xs %}{% endfor %}", "{% set a, b = xs %}", "{% raw %}"]
+        sources += ["{% for a, b in xs %}{% endfor %}", "{% set a, b = xs %}", "{% raw %}a"]
         self.assertEqual([source for source in sources if jinja(source) is not None], [])
         self.assert_refused(dict.fromkeys(sources, "line 1: "), "INVALID_ARGUMENT")
 
@@ -208,7 +210,9 @@ class JinjaTest(unittest.TestCase):
             "{{ s.__class__ }}": "'__class__'",
             "{{ '1' | int(base=2) }}": "'base'",
             "{{ '%5s' % s }}": "'%5'",
-            "{{ range(*xs) }}": "'*'",
+            "{{ dict(**d) }}": "'**'",
+            "{{ dict(*[d], a=1) }}": "'*'",
+            "{{ (xs | select).send }}": "'send'",
             "{{ joiner() }}": "'joiner'",
             "{{ xs | select }}": "printing a generator",
             "{{ 2 ** 64 }}": "63 bits",

@@ -184,7 +184,8 @@ std::optional<Value> FindMethod(const Value& self, std::string_view name) {
   if (name.starts_with("__") || (self.is_number() && IsAmong(name, kNumberAttributes)) ||
       (self.is_markup() && IsAmong(name, " escape striptags unescape ")) ||
       (self.is(Kind::kRange) && IsAmong(name, " start stop step ")) || self.is(Kind::kView) ||
-      self.is(Kind::kGenerator) || self.is(Kind::kFunction)) {
+      (self.is(Kind::kGenerator) && (IsAmong(name, " close send throw ") || name.starts_with("gi_"))) ||
+      self.is(Kind::kFunction)) {
     Refuse("the attribute '", name, "' of a ", self.type_name());
   }
   return std::nullopt;

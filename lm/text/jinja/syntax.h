@@ -46,6 +46,7 @@ struct Expression {
   std::vector<Expression> operands;
   std::vector<Operator> operators;    // One between each two operands.
   std::vector<std::string> keywords;  // The names of the last arguments.
+  bool unpacks = false;               // Whether the last argument has a `*` before it.
 };
 
 struct Statement;
