@@ -16,8 +16,8 @@ namespace baton::lm::internal {
 namespace {
 
 // Bounds on a cache, so that its memory does not grow with the corpus.
-constexpr size_t kMostCachedWords = 100'000;
-constexpr size_t kMostCachedTokens = 500'000;
+constexpr size_t kMostCachedWords = 50'000;
+constexpr size_t kMostCachedTokens = 250'000;
 constexpr size_t kLongestCachedWord = 64;
 
 constexpr int32_t kNone = -1;
@@ -78,7 +78,7 @@ absl::StatusOr<std::span<const Bpe::Token>> Bpe::Encode(std::string_view word, C
   }
   if (cached) {
     if (cache.words_.size() == kMostCachedWords || cache.tokens_.size() >= kMostCachedTokens) {
-      cache.words_.clear();
+      cache.words_.erase(cache.words_.begin(), cache.words_.end());  // Keeps the table's memory.
       cache.tokens_.clear();
     }
     cache.words_.try_emplace(word, cache.tokens_.size(), cache.word_.size());

@@ -99,6 +99,10 @@ class FamilyTest(TokenizerTestCase):
                 self.assertEqual(ours["long_ends"][-1], len(text.encode()))
                 self.assertLess(max(b - a for a, b in itertools.pairwise(ours["cut_ends"])), 500)
 
+    def test_more_words_than_the_cache_holds(self):
+        words = ["".join(letters) for letters in itertools.product("aehilnst", repeat=6)][:60_000]
+        self.check(SHAPES["gpt2"], [" ".join(words + words[::7])], offsets=False, part_size=10_000)
+
     def test_long_words(self):
         texts = [piece * 20_000 for piece in ["a", " ", "\n", "你", "1", "\u0301\u0323", " \n"]]
         for name in ["qwen", "llama2_new"]:
@@ -165,6 +169,17 @@ class ComponentTest(TokenizerTestCase):
             with self.subTest(unknown=unknown, fuse=fuse):
                 model = {"byte_fallback": False, "unk_token": unknown, "fuse_unk": fuse}
                 self.check(with_model(SHAPES["llama2_new"], **model), offsets=unknown is not None)
+
+    def test_a_missing_byte_is_dropped_except_by_gpt2(self):
+        def without_byte_4(shape):
+            vocab = shape["model"]["vocab"]
+            return with_model(
+                shape, vocab={k.replace("\u0104", "<4>"): v for k, v in vocab.items()}
+            )
+
+        self.check(without_byte_4(SHAPES["smollm2"]), ["a\x04b"], offsets=False)
+        self.save(without_byte_4(SHAPES["gpt2"]))
+        self.assertIn("no token for the byte 0x04", probe(self.folder, [b"a\x04b"])["error"])
 
     def test_post_processors(self):
         ends = {"cls": ["<s>", 1], "sep": ["</s>", 2]}
