@@ -125,7 +125,7 @@ class ToolsTest(unittest.TestCase):
             ("GENERATE", model, 2, "give a --prompt"),
             ("GENERATE", "--prompt=a", 2, "--model"),
             ("GENERATE", f"{self.flags} --top_p=2", 2, "--top_p must be"),
-            ("GENERATE", f"{model} --prompt=", 1, "no tokens"),
+            ("GENERATE", f"{model} --prompt=", 2, "give a --prompt"),
             ("GENERATE", f"{model} --prompt={'z' * 128}", 1, "only 128 positions"),
             ("GENERATE", "--model=/absent --prompt=a", 1, "does not exist"),
             ("EVALUATE", model, 2, "--data"),

@@ -112,7 +112,7 @@ class RunTest(unittest.TestCase):
     def test_the_sample_cannot_steer_the_terminal(self):
         data = new_folder() / "escapes"
         data.write_bytes(b"\x1b[2J\x07\xc2\x9b\xff" * 50)
-        run = train(f"{TINY} --data={data} --sample=100")
+        run = train(f"{TINY} --data={data} --context=8 --sample=100")
         self.assertEqual(run.code, 0, run.stderr)
         self.assertIn("[2J", run.stderr)
         self.assertNotRegex(run.stderr, "[\x00-\x08\x0b-\x1f\x7f-\x9f]")
