@@ -48,18 +48,18 @@ absl::StatusOr<Dataset> OpenStream(const fs::path& path, const Sources& sources,
   data.validation = internal::StreamRows(
       tokens, {kept, held, options.context, options.keep_remainder || held <= options.context});
   if (data.training->size() == 0) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        path.string(), " is too short: it has ", kept, " tokens",
-        held > 0 ? " besides those for validation" : "", ", and ",
-        options.keep_remainder
-            ? "a row needs 2"
-            : absl::StrCat("--context=", options.context, " needs ", options.context + uint64_t{1})));
+    return absl::InvalidArgumentError(
+        absl::StrCat(path.string(), " is too short: it has ", kept, " tokens",
+                     held > 0 ? " besides those for validation" : "", ", and ",
+                     options.keep_remainder ? "a row needs 2"
+                                            : absl::StrCat("--context=", options.context, " needs ",
+                                                           options.context + uint64_t{1})));
   }
   data.largest_token = corpus.scan.largest;
   data.fingerprint = corpus.scan.fingerprint;
-  data.summary = absl::StrCat("Data: ", FormatCount(kept), " tokens to train on and ",
-                              FormatCount(held), " held out, from ",
-                              internal::Printable(path.string()), "\n");
+  data.summary =
+      absl::StrCat("Data: ", FormatCount(kept), " tokens to train on and ", FormatCount(held),
+                   " held out, from ", internal::Printable(path.string()), "\n");
   return data;
 }
 

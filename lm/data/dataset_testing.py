@@ -6,12 +6,14 @@ import random
 import subprocess
 import tempfile
 import unittest
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import tokenizers
 
 IGNORED = -100
-WORDS = "the a river stone naïve 你好 runs over 12 345 and, then. {{x}} \"so\" back\\slash".split()
+VOCABULARY = 'the a river stone naïve 你好 runs over 12 345 and, then. {{x}} "so" back\\slash'
 TEMPLATE = (
     "{{ bos_token }}{% if tools %}<|start|>tools\n{{ tools | tojson }}<|end|>\n{% endif %}"
     "{% for m in messages %}<|start|>{{ m.role }}\n"
@@ -22,19 +24,19 @@ TEMPLATE = (
 )
 
 
-def new_folder():
+def new_folder() -> Path:
     return Path(tempfile.mkdtemp(dir=os.environ["TEST_TMPDIR"]))
 
 
-def prose(seed, words):
-    return " ".join(random.Random(seed).choices(WORDS, k=words))
+def prose(seed: float, words: int) -> str:
+    return " ".join(random.Random(seed).choices(VOCABULARY.split(), k=words))
 
 
-def lines(records):
+def lines(records: Iterable[Any]) -> bytes:
     return "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records).encode()
 
 
-def make_model(template):
+def make_model(template: bool) -> tuple[Path, tokenizers.Tokenizer]:
     """A folder with a tokenizer that adds BOS, and that tokenizer."""
     tokenizer = tokenizers.ByteLevelBPETokenizer()
     special = ["<s>", "</s>", "<|start|>", "<|end|>"]
@@ -55,57 +57,73 @@ def make_model(template):
 
 
 class DatasetCase(unittest.TestCase):
+    cache: Path
+    environment: dict[str, str]
+    model: Path
+    tokenizer: tokenizers.Tokenizer
+    dump: subprocess.Popen[str]
+
     @classmethod
-    def setUpClass(cls):
+    def setUpClass(cls) -> None:
         cls.cache = new_folder()
         cls.environment = {**os.environ, "BATON_CACHE": str(cls.cache)}
         cls.model, cls.tokenizer = make_model(template=True)
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         cls.dump = cls.enterClassContext(
-            subprocess.Popen([os.environ["DUMP"]], text=True, env=cls.environment, **pipes)
+            subprocess.Popen(
+                [os.environ["DUMP"]],
+                text=True,
+                env=cls.environment,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+            )
         )
 
-    def write(self, name, contents):
+    def write(self, name: str, contents: bytes) -> Path:
         return self.folder({name: contents}) / name
 
-    def folder(self, files):
+    def folder(self, files: dict[str, bytes]) -> Path:
         folder = new_folder()
         for name, contents in files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(contents)
         return folder
 
-    def ask(self, path, **request):
+    def ask(self, path: Path, **request: Any) -> Any:
         request = {"path": path, "context": 8} | request
         print(json.dumps(request, default=str), file=self.dump.stdin, flush=True)
+        assert self.dump.stdout is not None
         return json.loads(self.dump.stdout.readline())
 
-    def open(self, path, **request):
+    def open(self, path: Path, **request: Any) -> Any:
         data = self.ask(path, **request)
         self.assertNotIn("error", data)
         return data
 
-    def open_in_little_memory(self, path, **request):
-        """Opens `path`, and checks that the process's peak memory grew by less than 32 MiB."""
+    def open_in_little_memory(self, path: Path, **request: Any) -> Any:
+        """Opens `path`, and checks that the process's peak memory grew by less than 32 MiB.
 
-        def peak():
+        The test needs a class of its own, so that no other has raised the peak.
+        """
+
+        def peak() -> int:
             status = Path(f"/proc/{self.dump.pid}/status").read_text()
             return int(status.split("VmHWM:")[1].split()[0]) * 1024
 
+        # Each core has buffers of its own.
+        os.sched_setaffinity(self.dump.pid, sorted(os.sched_getaffinity(0))[:2])
         self.open(self.write("warm.jsonl", lines([{"text": "a river"}])))
-        Path(f"/proc/{self.dump.pid}/clear_refs").write_text("5")  # Resets the peak.
         before = peak()
         data = self.open(path, **request)
         self.assertLess(peak() - before, 32 << 20)
         return data
 
-    def refuses(self, path, *messages, **request):
+    def refuses(self, path: Path, *messages: str, **request: Any) -> None:
         with self.subTest(path.name, messages=messages):
             error = self.ask(path, **request).get("error", "accepted")
             for message in messages:
                 self.assertIn(message, error)
 
-    def tokenize(self, *arguments):
+    def tokenize(self, *arguments: str | Path) -> subprocess.CompletedProcess[str]:
         command = [os.environ["TOKENIZE"], *arguments]
         return subprocess.run(
             command, capture_output=True, text=True, env=self.environment, check=False

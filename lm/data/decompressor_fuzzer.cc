@@ -1,5 +1,5 @@
-// Fuzzes decompression: any bytes end without a fault, and what is compressed here comes back whole,
-// or fails if it is cut off.
+// Fuzzes decompression: any bytes end without a fault, and what is compressed here comes back
+// whole, or fails if it is cut off.
 
 #include <zlib.h>
 #include <zstd.h>

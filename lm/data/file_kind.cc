@@ -104,9 +104,10 @@ absl::StatusOr<FileKind> Identify(const std::filesystem::path& path, std::string
     return is(IsMegatronIndex(start) ? Content::kMegatronIndex : Content::kTokens);
   }
   if (extension == ".npy") {
-    return is(Content::kOther,
-              "has no NumPy header, so the width of its tokens is unknown. If they are uint16, name "
-              "it .bin, and otherwise save them with numpy.save");
+    return is(
+        Content::kOther,
+        "has no NumPy header, so the width of its tokens is unknown. If they are uint16, name "
+        "it .bin, and otherwise save them with numpy.save");
   }
   const bool named_lines = extension == ".jsonl" || extension == ".ndjson";
   if (start.starts_with("\xFF\xFE") || start.starts_with("\xFE\xFF")) {

@@ -15,8 +15,8 @@ void LateProgress::Update(int64_t bytes_done) {
     }
     bar_.emplace(100, percent, loop::ProgressOptions{.label = label_});
   }
-  bar_->Update(percent,
-               absl::StrCat(base::FormatBytes(bytes_done), " of ", base::FormatBytes(total_bytes_)));
+  bar_->Update(percent, absl::StrCat(base::FormatBytes(bytes_done), " of ",
+                                     base::FormatBytes(total_bytes_)));
 }
 
 }  // namespace baton::lm::internal

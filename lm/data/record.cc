@@ -7,6 +7,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/status_macros.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "baton/base/errors.h"
@@ -30,7 +31,8 @@ absl::Status Refuse(const Parts&... parts) {
   return absl::InvalidArgumentError(absl::StrCat(parts...));
 }
 
-// Null if absent. Tables that are saved as JSON have null for what a row lacks, so the two are alike.
+// Null if absent. Tables that are saved as JSON have null for what a row lacks, so the two are
+// alike.
 const Json& Get(const Json& object, std::string_view key) {
   static const Json kNull;
   const auto found = object.find(key);
@@ -96,10 +98,16 @@ absl::StatusOr<std::string> JoinParts(const Json& parts) {
   return text;
 }
 
+// A role as templates spell it, since people also type "User".
+std::string CleanRole(std::string_view role) {
+  return absl::AsciiStrToLower(absl::StripAsciiWhitespace(role));
+}
+
 // ShareGPT's message as one with a role and content.
 absl::StatusOr<Json> FromShareGpt(const Json& turn) {
   ABSL_ASSIGN_OR_RETURN(std::string role, String(turn, "from"));
   ABSL_ASSIGN_OR_RETURN(std::string content, String(turn, "value"));
+  role = CleanRole(role);
   if (role == "human") role = "user";
   if (role == "gpt" || role == "chatgpt" || role == "model") role = "assistant";
   if (role == "observation") role = "tool";
@@ -117,10 +125,12 @@ absl::StatusOr<Json> ReadMessage(Json message) {
   if (!Has(message, "role") && Has(message, "from")) {
     ABSL_ASSIGN_OR_RETURN(message, FromShareGpt(message));
   }
-  ABSL_ASSIGN_OR_RETURN(const std::string role, String(message, "role"));
+  ABSL_ASSIGN_OR_RETURN(const std::string typed, String(message, "role"));
+  const std::string role = CleanRole(typed);
   if (std::ranges::find(kRoles, role) == kRoles.end()) {
-    return Refuse("unknown role ", Show(role), ". Use one of ", absl::StrJoin(kRoles, ", "));
+    return Refuse("unknown role ", Show(typed), ". Use one of ", absl::StrJoin(kRoles, ", "));
   }
+  message["role"] = role;
   if (role == "assistant" && Has(message, "weight") && Get(message, "weight") != 1) {
     return Refuse(
         R"(a reply's "weight" is not supported. Put the replies not to train on in "prompt", )"
@@ -154,7 +164,8 @@ absl::Status AddMessages(Json& object, std::string_view key, Chat& chat) {
 absl::Status AddStringOrMessages(Json& object, std::string_view key, std::string_view role,
                                  Chat& chat) {
   if (Get(object, key).is_array()) return AddMessages(object, key, chat);
-  if (!Get(object, key).is_string()) return WrongType(object, key, "a string or a list of messages");
+  if (!Get(object, key).is_string())
+    return WrongType(object, key, "a string or a list of messages");
   chat.messages.push_back(Message(role, Get(object, key).get<std::string>()));
   return absl::OkStatus();
 }
@@ -217,15 +228,20 @@ absl::StatusOr<Json> ParseObject(std::string_view json) {
     if (object.is_object()) return object;
     return Refuse(R"(a record must be a JSON object, such as {"text": "..."}, not )", Show(object));
   } catch (const Json::exception& error) {
+    if (!json.starts_with('{')) {
+      return Refuse("not valid JSON: a record starts with {, but this line is ", Show(json),
+                    ". Mend or remove it");
+    }
     // The library's message has its own code, a line within the record, and all that it last read.
     std::string_view why = error.what();
     why.remove_prefix(why.find(' ') + 1);
     if (const size_t dash = why.find(" - "); dash < 100) why.remove_prefix(dash + 3);
     why = why.substr(0, std::min<size_t>(why.find("; last read"), 200));
     const auto* syntax = dynamic_cast<const Json::parse_error*>(&error);
-    return Refuse("not valid JSON",
-                  syntax != nullptr ? absl::StrCat(" at byte ", syntax->byte, " of the record") : "",
-                  ": ", Printable(why), ". Mend or remove the record");
+    return Refuse(
+        "not valid JSON",
+        syntax != nullptr ? absl::StrCat(" at byte ", syntax->byte, " of the record") : "", ": ",
+        Printable(why), ". Mend or remove the record");
   }
 }
 
@@ -271,7 +287,8 @@ absl::StatusOr<Record> ParseRecord(std::string_view json) {
   }
   if (!reply) {
     return Refuse(
-        "the chat has no reply to train on. Add a message from the assistant, or remove the record");
+        "the chat has no reply to train on. Add a message from the assistant, or remove the "
+        "record");
   }
   ABSL_RETURN_IF_ERROR(AddSystem(object, chat));
   ABSL_RETURN_IF_ERROR(AddVariables(object, chat));

@@ -21,7 +21,11 @@ def turns(*pairs):
 def chats(count, longest=12):
     rng = random.Random(count)
     return [
-        {"messages": turns(*((role, prose(rng.random(), rng.randint(1, longest))) for role in roles))}
+        {
+            "messages": turns(
+                *((role, prose(rng.random(), rng.randint(1, longest))) for role in roles)
+            )
+        }
         for roles in rng.choices([["user", "assistant"], ["user", "assistant"] * 2], k=count)
     ]
 
@@ -95,6 +99,11 @@ class FormTest(RecordCase):
                 {"prompt": [*pair, pair[0]], "completion": [pair[1]], "system": "runs"},
                 self.example([*system, pair[0], pair[1] | {"given": True}, *pair]),
             ),
+            (
+                {"messages": turns(("User", "a river"), (" ASSISTANT ", "the stone"))},
+                self.example(pair),
+            ),
+            ({"conversations": [shared[0] | {"from": "Human"}, shared[1]]}, self.example(pair)),
             ({"conversations": shared}, self.example(pair)),
             ({"conversations": shared, "system": "runs"}, self.example(system + pair)),
             (alpaca | {"input": "", "text": "a copy"}, self.example(pair)),
@@ -143,6 +152,8 @@ class FormTest(RecordCase):
         reply = {"role": "assistant", "content": "a"}
         for bad, message in [
             (b'{"text": "a"', "not valid JSON"),
+            (b"```json", 'starts with {, but this line is "```json"'),
+            (b"# Caf\xe9", 'starts with {, but this line is "# Caf'),
             (b'{"text": "\xff"}', "UTF-8"),
             (b'{"text": "a"} {"text": "b"}', "not valid JSON"),
             (b'{"text": "a"}\0{', "NUL"),
@@ -155,7 +166,10 @@ class FormTest(RecordCase):
             ({"messages": []}, "no reply"),
             ({"messages": turns(("user", "a"))}, "no reply"),
             ({"prompt": [reply], "completion": turns(("user", "a"))}, "no reply"),
-            ({"messages": [reply, *turns(("robot", "a"))]}, 'message 2 of "messages": unknown role'),
+            (
+                {"messages": [reply, *turns(("robot", "a"))]},
+                'message 2 of "messages": unknown role',
+            ),
             ({"conversations": [{"from": "bob", "value": "a"}]}, 'unknown role "bob"'),
             ({"messages": "a"}, "must be a list"),
             ({"messages": turns(("assistant", None))}, '"content" must be'),
@@ -232,18 +246,15 @@ class RowTest(RecordCase):
         self.assertFalse(data["chats"])
         self.assertEqual(self.open(path, model=self.model)["training"]["size"], len(expected))
 
-    def test_a_large_file_is_not_held_in_memory(self):
-        path = self.write("a.jsonl", lines([{"text": "a" * 1000, "notes": "b" * 3000}]) * 20000)
-        data = self.open_in_little_memory(path, context=1000, pack=True, samples=[[0, 1]])
-        self.assertIn("20,000 texts to train on", data["summary"])
-
     def test_packed_rows_are_shuffled_alike_from_any_sample_and_without_the_cache(self):
         path = self.write("a.jsonl", lines(chats(60)))
         request = {"model": self.model, "context": 128, "pack": True}
         size = self.open(path, **request)["training"]["size"]
 
         def rows(begin, end):
-            data = self.open(path, seed=3, samples=[[k, k + 1] for k in range(begin, end)], **request)
+            data = self.open(
+                path, seed=3, samples=[[k, k + 1] for k in range(begin, end)], **request
+            )
             return [(batch["input"], batch["target"]) for batch in data["training"]["batches"]]
 
         whole = rows(0, 2 * size)
@@ -272,6 +283,13 @@ class RowTest(RecordCase):
         second = tokenized()[1]
         path.write_bytes(lines(chats(9)[::-1]))
         self.assertEqual(len({first, second, tokenized()[1]}), 3)
+
+
+class MemoryTest(DatasetCase):
+    def test_a_large_file_is_not_held_in_memory(self):
+        path = self.write("a.jsonl", lines([{"text": "a" * 1000, "notes": "b" * 3000}]) * 20000)
+        data = self.open_in_little_memory(path, context=1000, pack=True, samples=[[0, 1]])
+        self.assertIn("20,000 texts to train on", data["summary"])
 
 
 if __name__ == "__main__":

@@ -21,9 +21,10 @@ namespace {
 // How many consecutive pieces are packed together. Stored runs depend on it.
 constexpr size_t kWindow = 8192;
 
-// Best fit decreasing: from the longest to the shortest, each piece goes into the row with the least
-// room that holds it, or else starts a row. The pieces of a row, and the rows by their first pieces,
-// are then put back in the data's order, so that an unshuffled run does not meet the long ones first.
+// Best fit decreasing: from the longest to the shortest, each piece goes into the row with the
+// least room that holds it, or else starts a row. The pieces of a row, and the rows by their first
+// pieces, are then put back in the data's order, so that an unshuffled run does not meet the long
+// ones first.
 std::vector<std::vector<Piece>> Pack(std::vector<Piece> pieces, int64_t context) {
   std::ranges::stable_sort(pieces, std::ranges::greater(), &Piece::inputs);
   std::vector<std::vector<Piece>> rows;
@@ -106,7 +107,8 @@ absl::Status Write(const RecordStore& store, const RowPlanOptions& options,
   pack_window();
   ABSL_RETURN_IF_ERROR(pieces.Commit());
   ABSL_RETURN_IF_ERROR(ends.Commit());
-  return base::WriteFile(folder / "totals", {reinterpret_cast<const char*>(&totals), sizeof(totals)});
+  return base::WriteFile(folder / "totals",
+                         {reinterpret_cast<const char*>(&totals), sizeof(totals)});
 }
 
 }  // namespace

@@ -15,7 +15,8 @@
 
 namespace baton::lm::internal {
 
-// One document of a row: `inputs` of the store's tokens from `first` on. Its targets start one later.
+// One document of a row: `inputs` of the store's tokens from `first` on. Its targets start one
+// later.
 struct Piece {
   int64_t first = 0;
   int64_t inputs = 0;

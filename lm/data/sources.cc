@@ -117,9 +117,9 @@ const File* Find(const std::vector<File>& files, absl::FunctionRef<bool(const Fi
 // Ordinary text makes a folder one of text. Otherwise its shards decide.
 absl::StatusOr<Content> ContentOfFolder(const fs::path& folder, const std::vector<File>& files) {
   const auto mixed = [&](std::string_view kind, const File& one, const File& records) {
-    return Refuse(folder, absl::StrCat("mixes ", kind, " (", one.path.string(), ") and JSON Lines (",
-                                       records.path.string(),
-                                       "). Name one file, or a folder of one kind"));
+    return Refuse(folder,
+                  absl::StrCat("mixes ", kind, " (", one.path.string(), ") and JSON Lines (",
+                               records.path.string(), "). Name one file, or a folder of one kind"));
   };
   if (const File* text = Find(files, IsOrdinaryText)) {
     const File* lines =
@@ -149,7 +149,8 @@ bool Belongs(const File& file, Content content) {
   if (content == Content::kTokens) return IsTokens(file);
   if (content == Content::kText) return IsText(file) || IsRecords(file);
   // A damaged shard is to be reported, not skipped.
-  return IsRecords(file) || (file.kind.named_json && !file.kind.well_formed && !IsDescription(file));
+  return IsRecords(file) ||
+         (file.kind.named_json && !file.kind.well_formed && !IsDescription(file));
 }
 
 std::string Note(std::string_view verb, const std::vector<fs::path>& files, std::string_view why) {
@@ -193,7 +194,7 @@ absl::StatusOr<Sources> FromFolder(const fs::path& folder) {
            : sources.content == Content::kRecords ? ": not JSON Lines"
                                                   : ": not a token file"),
       Note("Skipped", skipped_tokens, ": not UTF-8 text, in a folder that mixes text and tokens"),
-      Note("Read", raw_records, 
+      Note("Read", raw_records,
            ordinary ? " as plain text, not as records: the folder mixes the two kinds"
                     : " as plain text, since no file starts with a record of a known form"));
   return sources;

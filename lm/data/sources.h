@@ -26,8 +26,8 @@ struct Sources {
   std::string notes;     // Lines for people, on what was skipped.
 };
 
-// `path` is a file, the prefix of Megatron's pair of files, or a folder. A folder's hidden files and
-// runs' folders are left out.
+// `path` is a file, the prefix of Megatron's pair of files, or a folder. A folder's hidden files
+// and runs' folders are left out.
 absl::StatusOr<Sources> FindSources(const std::filesystem::path& path);
 
 // A cache key for what `tokenizer` makes of `sources`. `product` names that, with its version.

@@ -186,16 +186,6 @@ class TokenFileTest(StreamCase):
         second = self.holds(self.write("a.npy", npy(WIDE)), WIDE)
         self.assertEqual(first["fingerprint"], second["fingerprint"])
 
-    def test_a_large_file_is_not_held_in_memory(self):
-        path = self.write("large.bin", bare(TOKENS))
-        with path.open("r+b") as file:
-            file.seek(2**28 - 18)
-            file.write(bare(range(1, 10)))
-        last = 2**24 - 2
-        rows = self.open_in_little_memory(path, samples=[[last, last + 1]])["training"]
-        self.assertEqual(rows["size"], last + 1)
-        self.assertEqual(rows["batches"][0]["target"], [[0, 0, 0, 0, 0, 0, 1, 2]])
-
     def test_what_would_be_misread_is_refused(self):
         pair = megatron("a", TOKENS, 8, "<u2")
         for name, contents, message in [
@@ -231,6 +221,18 @@ class TokenFileTest(StreamCase):
         self.refuses(self.folder(pair | {"a.bin": pair["a.bin"][:-2]}) / "a", "not a pair")
         self.refuses(self.folder(pair | {"a.idx": pair["a.idx"][:40]}) / "a", "a.idx is cut off")
         self.refuses(self.folder(megatron("a", TOKENS, 7, "<f4")) / "a", "not integers")
+
+
+class MemoryTest(DatasetCase):
+    def test_a_large_file_is_not_held_in_memory(self):
+        path = self.write("large.bin", bare(TOKENS))
+        with path.open("r+b") as file:
+            file.seek(2**28 - 18)
+            file.write(bare(range(1, 10)))
+        last = 2**24 - 2
+        rows = self.open_in_little_memory(path, samples=[[last, last + 1]])["training"]
+        self.assertEqual(rows["size"], last + 1)
+        self.assertEqual(rows["batches"][0]["target"], [[0, 0, 0, 0, 0, 0, 1, 2]])
 
 
 if __name__ == "__main__":

@@ -69,7 +69,7 @@ std::string_view After(std::string_view dict, std::string_view key) {
 }
 
 absl::StatusOr<TokenLayout> ReadNumPy(std::string_view bytes) {
-  const absl::Status damaged = Refuse("has a damaged NumPy header. Save it again with numpy.save");
+  absl::Status damaged = Refuse("has a damaged NumPy header. Save it again with numpy.save");
   if (bytes.size() < 12 || bytes[6] < 1 || bytes[6] > 3) return damaged;
   const size_t start = bytes[6] == 1 ? 10 : 12;
   const size_t length = bytes[6] == 1 ? Load<uint16_t>(bytes, 8) : Load<uint32_t>(bytes, 8);
@@ -82,9 +82,10 @@ absl::StatusOr<TokenLayout> ReadNumPy(std::string_view bytes) {
   const int width = type[3] - '0';
   if ((type[1] != '<' && type[1] != '|') || (type[2] != 'i' && type[2] != 'u') ||
       (width != 1 && width != 2 && width != 4 && width != 8) || type[4] != type[0]) {
-    return Refuse("is a NumPy array of ",
-                  absl::Utf8SafeCHexEscape(type.substr(1, std::min<size_t>(type.find(type[0], 1) - 1, 20))),
-                  ", not of little-endian integers. Save tokens.astype('<i4')");
+    return Refuse(
+        "is a NumPy array of ",
+        absl::Utf8SafeCHexEscape(type.substr(1, std::min<size_t>(type.find(type[0], 1) - 1, 20))),
+        ", not of little-endian integers. Save tokens.astype('<i4')");
   }
   shape = shape.substr(1, shape.find(')') - 1);
   int64_t count = 1;
@@ -153,7 +154,8 @@ absl::StatusOr<TokenLayout> ReadMegatronLayout(std::string_view index, int64_t d
   const auto type = Load<uint8_t>(index, 17);
   constexpr int kWidths[] = {0, 1, 1, 2, 4, 8, 0, 0, 2};
   if (type > 8 || kWidths[type] == 0) {
-    return Refuse("is a Megatron index of type ", static_cast<int>(type), ", which is not integers");
+    return Refuse("is a Megatron index of type ", static_cast<int>(type),
+                  ", which is not integers");
   }
   const int width = kWidths[type];
   const auto sequences = Load<uint64_t>(index, 18);

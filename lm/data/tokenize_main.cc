@@ -28,14 +28,17 @@
 #include "baton/lm/text/tokenizer.h"
 #include "baton/lm/text/utf8.h"
 
-ABSL_FLAG(bool, json, false, "Print each record as a line of JSON, with its ids and its loss mask.");
+ABSL_FLAG(bool, json, false,
+          "Print each record as a line of JSON, with its ids and its loss mask.");
 
 namespace baton::lm::internal {
 namespace {
 
 constexpr char kUsage[] =
-    "Shows the tokens of JSON Lines records and which of them are trained on, or writes the tokens\n"
-    "of a text file or a folder of them as little-endian uint16. MODEL is a folder or a Hub name.\n\n"
+    "Shows the tokens of JSON Lines records and which of them are trained on, or writes the "
+    "tokens\n"
+    "of a text file or a folder of them as little-endian uint16. MODEL is a folder or a Hub "
+    "name.\n\n"
     "  tokenize [--json] MODEL RECORDS.jsonl\n"
     "  tokenize MODEL TEXT TOKENS.bin";
 
@@ -113,7 +116,8 @@ absl::Status Tokenize(const std::vector<std::string>& operands) {
   ABSL_ASSIGN_OR_RETURN(const Sources sources, FindSources(base::CallerPath(operands[1])));
   if (writes && sources.content == Content::kRecords) {
     return base::UsageError(absl::StrCat(
-        operands[1], " holds records, whose bounds and masks a .bin file would lose. Train on it as ",
+        operands[1],
+        " holds records, whose bounds and masks a .bin file would lose. Train on it as ",
         "it is, or leave out the .bin file to see its tokens"));
   }
   if (!writes && sources.content != Content::kRecords) {

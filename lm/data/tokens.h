@@ -37,9 +37,9 @@ class Tokens {
   // Lets the pages of the tokens before `end` leave this process's memory.
   void Release(int64_t end) const;
 
-  // Reads every token, and fails on one that no vocabulary has. The fingerprint is a checksum of the
-  // tokens at `width` bytes each: by default 2 if they fit, and otherwise 4. The result for a long
-  // stream is cached.
+  // Reads every token, and fails on one that no vocabulary has. The fingerprint is a checksum of
+  // the tokens at `width` bytes each: by default 2 if they fit, and otherwise 4. The result for a
+  // long stream is cached.
   absl::StatusOr<TokenScan> Scan(std::optional<int> width) const;
 
  private:

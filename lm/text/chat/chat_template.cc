@@ -38,7 +38,8 @@ Value Text(std::string_view text) { return Value::String(text); }
 // A chat as values, with the template that applies to it.
 struct BoundChat {
   // Renders some or all of the messages, or others in their place.
-  absl::StatusOr<std::string> operator()(internal::Messages some, bool add_generation_prompt) const {
+  absl::StatusOr<std::string> operator()(internal::Messages some,
+                                         bool add_generation_prompt) const {
     jinja::Entries all = {{Text("messages"), Value::List({some.begin(), some.end()})},
                           {Text("add_generation_prompt"), Value::Bool(add_generation_prompt)}};
     all.insert(all.end(), variables.begin(), variables.end());
@@ -132,8 +133,9 @@ absl::StatusOr<Example> ChatTemplate::Encode(const Chat& chat) const {
   ABSL_ASSIGN_OR_RETURN(
       const std::vector<internal::Span> spans,
       internal::FindReplies(render, parts_->tokenizer, render.messages, text, chat.first_trained));
-  ABSL_ASSIGN_OR_RETURN(Encoding encoding, parts_->tokenizer.Encode(
-                                               text, {.add_special_tokens = false, .offsets = true}));
+  ABSL_ASSIGN_OR_RETURN(
+      Encoding encoding,
+      parts_->tokenizer.Encode(text, {.add_special_tokens = false, .offsets = true}));
   std::vector<uint8_t> mask = MaskOf(encoding, spans);
   return Example{.ids = std::move(encoding.ids), .mask = std::move(mask)};
 }

@@ -30,7 +30,8 @@ STYLES = {
     "chatml": "{{ bos_token }}{{ tools | tojson if tools }}" + CHATML,
     "trimmed": turns("«{{ m.content | trim }}<end>»" + NEWLINE) + PROMPT,
     "no generation prompt": turns("«{{ m.content }}<end>»" + NEWLINE),
-    "constant generation prompt": turns("«{{ m.content }}<end>»" + NEWLINE) + "<start>assistant\n\n",
+    "constant generation prompt": turns("«{{ m.content }}<end>»" + NEWLINE)
+    + "<start>assistant\n\n",
     "inst": turns("« {{ m.content | trim }} </s>»", "<s>[INST] {{ m.content }} [/INST]", ""),
     "system moves to the last question": turns(
         "«{{ m.content }}</s>»",
@@ -39,7 +40,9 @@ STYLES = {
     ),
     "plain text": turns("«{{ m.content }}\n\n»", "{{ m.content }}\n\n", "{{ m.role }}:\n")
     + "{{ 'assistant:\\n' if add_generation_prompt }}",
-    "end token only at the end": turns("«{{ m.content }}\n{{ eos_token if loop.last }}»", "{{ m.content }}\n")
+    "end token only at the end": turns(
+        "«{{ m.content }}\n{{ eos_token if loop.last }}»", "{{ m.content }}\n"
+    )
     + PROMPT,
     "end token after the last turn": turns("«{{ m.content }}<end>»" + NEWLINE)
     + PROMPT
@@ -50,7 +53,10 @@ STYLES = {
     )
     + PROMPT,
     "a call ends differently": turns(
-        "«{% if m.tool_calls %}" + CALLS + "<wait>{% else %}{{ m.content }}<end>{% endif %}»" + NEWLINE
+        "«{% if m.tool_calls %}"
+        + CALLS
+        + "<wait>{% else %}{{ m.content }}<end>{% endif %}»"
+        + NEWLINE
     )
     + PROMPT,
     "reasoning only after the last question": "{% set ns = namespace(last=0) %}"
@@ -80,7 +86,9 @@ STYLES = {
         "«{{ m.content }}{{ '<end>' if not loop.last }}»", "{{ m.content }}"
     )
     + PROMPT,
-    "numbered turns": turns("«{{ m.content }}<end>»", header="<start>{{ loop.index }} {{ m.role }}\n")
+    "numbered turns": turns(
+        "«{{ m.content }}<end>»", header="<start>{{ loop.index }} {{ m.role }}\n"
+    )
     + "{% if add_generation_prompt %}<start>{{ messages | length + 1 }} assistant\n{% endif %}",
 }
 
@@ -149,7 +157,9 @@ class ChatTemplateTest(unittest.TestCase):
         if file is not None:
             (path / "chat_template.jinja").write_bytes(file.encode())
         settings = path / "tokenizer_config.json"
-        settings.write_text(json.dumps(json.loads(settings.read_text()) | {"chat_template": config}))
+        settings.write_text(
+            json.dumps(json.loads(settings.read_text()) | {"chat_template": config})
+        )
         return str(path)
 
     def test_ids_and_masks(self):
@@ -172,7 +182,9 @@ class ChatTemplateTest(unittest.TestCase):
         request = {"folder": self.folder(unmarked(CHATML)), "messages": messages}
         answers = ask([request | {"first_trained": first} for first in (2, 3, 4, 6, 99)])
         trained = [
-            TOKENIZER.decode([id for id, on in zip(answer["ids"], answer["mask"]) if on])
+            TOKENIZER.decode(
+                [id for id, on in zip(answer["ids"], answer["mask"], strict=True) if on]
+            )
             for answer in answers[:3]
         ]
         self.assertEqual(trained, ["d<end>f<end>", "d<end>f<end>", "f<end>"])
@@ -181,8 +193,15 @@ class ChatTemplateTest(unittest.TestCase):
 
     def test_chooses_the_template_as_transformers_does(self):
         shown = "{{ bos_token, eos_token, pad_token, tools, documents, add_generation_prompt, x }}"
-        named = [{"name": "tool_use", "template": "T" + shown}, {"name": "default", "template": shown}]
-        folders = [self.folder("F" + shown, "C"), self.folder(None, shown), self.folder(None, named)]
+        named = [
+            {"name": "tool_use", "template": "T" + shown},
+            {"name": "default", "template": shown},
+        ]
+        folders = [
+            self.folder("F" + shown, "C"),
+            self.folder(None, shown),
+            self.folder(None, named),
+        ]
         for folder in folders:
             theirs = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
             for prompt, variables in [(True, {}), (False, {"tools": [], "x": 1, "bos_token": "B"})]:
@@ -190,7 +209,9 @@ class ChatTemplateTest(unittest.TestCase):
                 expected = theirs.apply_chat_template(
                     CHATS[0], tokenize=False, add_generation_prompt=prompt, **variables
                 )
-                self.assertEqual(ask([request | {"generation_prompt": prompt}]), [{"text": expected}])
+                self.assertEqual(
+                    ask([request | {"generation_prompt": prompt}]), [{"text": expected}]
+                )
 
     def test_a_file_saved_on_windows(self):
         folder = self.folder("\ufeff" + (unmarked(CHATML) + "\n").replace("\n", "\r\n"))
@@ -204,13 +225,18 @@ class ChatTemplateTest(unittest.TestCase):
             deep = [deep]
         counted = "{{ messages | map(attribute='content') | join | length }}" + unmarked(CHATML)
         inlined = turns(
-            CALLS + "{{ loop.nextitem.content if m.tool_calls and not loop.last }}{{ m.content }}<end>",
+            CALLS
+            + "{{ loop.nextitem.content if m.tool_calls and not loop.last }}{{ m.content }}<end>",
             "{{ m.content if m.role != 'tool' }}",
             "{{ '<start>' ~ m.role ~ '\\n' if m.role != 'tool' }}",
         )
         parts = [{"type": "text", "text": "Hi"}]
         cases = [
-            (self.folder(inlined + PROMPT), CHATS[6], "message 2 in the chat template's text is in"),
+            (
+                self.folder(inlined + PROMPT),
+                CHATS[6],
+                "message 2 in the chat template's text is in",
+            ),
             (plain, chat(parts, parts), "list of parts"),
             (self.folder(), CHATS[0], "NOT_FOUND: the model has no chat template"),
             (self.folder(None, [{"name": "rag", "template": ""}]), CHATS[0], "named 'default'"),

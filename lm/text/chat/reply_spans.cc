@@ -78,8 +78,10 @@ class ReplyFinder {
     const std::optional<Span> span = Find(part, previous_in_excerpt + reply - previous);
     if (!anchor || !span || anchor->end > span->begin) return std::nullopt;
     // Without a closing, nothing would show that the reply ends at the same place in both texts.
-    const size_t checked_end = std::min(text->size(), span->end + (format_.inner_closing.empty() ? 1 : 0));
-    if (!chat.text.substr(from).starts_with(part.text.substr(anchor->end, checked_end - anchor->end))) {
+    const size_t checked_end =
+        std::min(text->size(), span->end + (format_.inner_closing.empty() ? 1 : 0));
+    if (!chat.text.substr(from).starts_with(
+            part.text.substr(anchor->end, checked_end - anchor->end))) {
       return std::nullopt;
     }
     return Span{.begin = from + span->begin - anchor->end, .end = from + span->end - anchor->end};
@@ -95,7 +97,8 @@ class ReplyFinder {
     const std::string text = render_(marked, false).value_or("");
     const std::optional<size_t> at = FindOnce(text, marker_);
     if (!at) return std::nullopt;
-    Surroundings around = {.before = text.substr(0, *at), .after = text.substr(*at + marker_.size())};
+    Surroundings around = {.before = text.substr(0, *at),
+                           .after = text.substr(*at + marker_.size())};
     if (format_.reply_takes_space && around.before.ends_with(' ')) around.before.pop_back();
     return around;
   }

@@ -7,7 +7,8 @@
 // from comparing the whole text with other renderings:
 //
 // 1. The chat before the reply, with the generation prompt, ends where the reply starts. The chat
-//    through the reply ends where the reply does. Each counts only if the whole text starts with it.
+//    through the reply ends where the reply does. Each counts only if the whole text starts with
+//    it.
 // 2. That fails if the template writes a turn differently once others follow, as Qwen3 does. Then
 //    the whole chat is rendered with a marker for the reply. What precedes and follows the marker
 //    must start and end the whole text, and the reply is what lies between.
@@ -16,8 +17,8 @@
 //    that very text where the reply starts.
 //
 // Each takes time in proportion to the chat, for each reply. So in a long chat they are applied to
-// an excerpt with the reply and its neighbours. The result counts if the excerpt's text from the end
-// of the previous reply to the end of this one is also what comes next in the whole text.
+// an excerpt with the reply and its neighbours. The result counts if the excerpt's text from the
+// end of the previous reply to the end of this one is also what comes next in the whole text.
 #ifndef BATON_LM_TEXT_CHAT_REPLY_SPANS_H_
 #define BATON_LM_TEXT_CHAT_REPLY_SPANS_H_
 

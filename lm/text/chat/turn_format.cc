@@ -61,8 +61,8 @@ struct Sequel {
 // `last` follows a reply at the chat's end, `inner` lies between a reply and the user's next
 // words, and `after_user` follows those words at the chat's end. `asked` is a chat with no reply.
 void ChooseClosings(const Sequel& last, const Sequel& inner, std::string_view after_user,
-                    std::string_view asked,
-                    std::optional<int32_t> end_of_text, TurnFormat& format) {
+                    std::string_view asked, std::optional<int32_t> end_of_text,
+                    TurnFormat& format) {
   const size_t shared = inner.SharedWith(last.text);
   if (const std::optional<std::string> closing = inner.Closing(shared, end_of_text)) {
     format.inner_closing = format.last_closing = *closing;

@@ -1,4 +1,5 @@
-// How the engine stops. `Error` is thrown anywhere inside it, and `Template` returns it as a status.
+// How the engine stops. `Error` is thrown anywhere inside it, and `Template` returns it as a
+// status.
 //
 //   if (divisor == 0) Fail("division by zero");
 //   Refuse("the filter 'wordwrap'");

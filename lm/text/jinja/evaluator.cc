@@ -205,7 +205,8 @@ class Evaluator {
   Items EvaluateOperands(const Expression& expression, Scope& scope) {
     Items values;
     values.reserve(expression.operands.size());
-    for (const Expression& operand : expression.operands) values.push_back(Evaluate(operand, scope));
+    for (const Expression& operand : expression.operands)
+      values.push_back(Evaluate(operand, scope));
     line_ = expression.line;
     return values;
   }

@@ -20,7 +20,8 @@ namespace baton::lm::internal::jinja {
 class ExpressionParser {
  public:
   // `line` follows the tokens, for the sake of errors.
-  ExpressionParser(std::vector<Token> tokens, int& line) : tokens_(std::move(tokens)), line_(line) {}
+  ExpressionParser(std::vector<Token> tokens, int& line)
+      : tokens_(std::move(tokens)), line_(line) {}
 
   const Token& Peek(size_t ahead = 0) const;
   const Token& Next();

@@ -157,15 +157,15 @@ Value Abs(const Value& value, const Arguments& arguments) {
 
 Filter FindFilter(std::string_view name) {
   static const auto& kFilters = *new std::map<std::string_view, Filter>{
-      {"abs", Abs},         {"capitalize", Capitalize},
-      {"d", Default},       {"default", Default},
-      {"e", Escape},        {"escape", Escape},
+      {"abs", Abs},           {"capitalize", Capitalize},
+      {"d", Default},         {"default", Default},
+      {"e", Escape},          {"escape", Escape},
       {"float", FloatFilter}, {"format", Format},
-      {"indent", Indent},   {"int", IntFilter},
-      {"lower", Lower},     {"replace", ReplaceFilter},
-      {"safe", Safe},       {"string", StringFilter},
-      {"title", Title},     {"tojson", ToJson},
-      {"trim", Trim},       {"upper", Upper},
+      {"indent", Indent},     {"int", IntFilter},
+      {"lower", Lower},       {"replace", ReplaceFilter},
+      {"safe", Safe},         {"string", StringFilter},
+      {"title", Title},       {"tojson", ToJson},
+      {"trim", Trim},         {"upper", Upper},
   };
   const auto found = kFilters.find(name);
   const Filter filter = found != kFilters.end() ? found->second : FindSequenceFilter(name);

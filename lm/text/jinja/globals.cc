@@ -28,7 +28,8 @@ Value Range(const Arguments& arguments) {
   if (step == 0) Fail("a range's step cannot be zero");
   Items items;
   for (int64_t i = second ? first->integer() : 0; step > 0 ? i < stop : i > stop;) {
-    if (items.size() == kLongestRange) Fail("the sandbox limits a range to ", kLongestRange, " items");
+    if (items.size() == kLongestRange)
+      Fail("the sandbox limits a range to ", kLongestRange, " items");
     items.push_back(Value::Int(i));
     if (__builtin_add_overflow(i, step, &i)) break;
   }

@@ -16,7 +16,7 @@ VARIABLES = {
     "n": None,
     "xs": [3, 1, 2],
     "words": ["b", "A", "a", "C"],
-    "d": {"z": 1, "items": [1.5, None], "A": {"k": "it's \"é\"\n\u007f\u200b😀"}, "pop": 2},
+    "d": {"z": 1, "items": [1.5, None], "A": {"k": 'it\'s "é"\n\u007f\u200b😀'}, "pop": 2},
     "ms": [{"role": "user", "content": "{{ 7 * 7 }}"}, {"role": "bot", "n": 2}, {"role": "user"}],
 }
 
@@ -43,10 +43,11 @@ d | tojson(separators=(',', ':'), sort_keys=true), (1, 1e100) | tojson(indent='\
 u | default('x'), n | default('x'), '' | d('x', true), u | length, u | list, u | string, 1 in u
 ' 12 ' | int, '1.9' | int, 'x' | int(5), n | int, '1e3' | float, -2.5 | abs, true | int
 'a\n\nb\n' | indent, 'a\n\nb' | indent('>', true, true), 12 | replace(1, 3), xs | trim
-xs | sort, words | sort(true), words | sort(case_sensitive=true), words | unique | list, d | dictsort
+xs | sort, words | sort(true), words | sort(case_sensitive=true), words | unique | list
 xs | first, s | last, [] | first, xs | reverse | list, xs | min, words | max, xs | sum, xs * 2
 ms | map(attribute='n', default=0) | list, words | map('upper') | join('-'), ms | join(',', 'role')
 ms | selectattr('role', 'eq', 'user') | list, ms | rejectattr('n') | list, xs | select('odd') | list
+d | dictsort, d.A | dictsort(by='value', reverse=true)
 xs | reject('in', [1, 2]) | list, 'y' if [] | select else 'n', n | select | list, u | items | list
 range(3) | list, range(5, 0, -2) | list, dict(d, z=2), namespace({'a': 1}, b=2).a, ms[0].content
 range(*xs) | list, range(0, *(4, 2),) | list, s | replace(*'lL'), (d | items).type is defined
@@ -80,11 +81,15 @@ STATEMENTS = [
     "a\r\n  {% raw %}\n {{ x }}\n  {% endraw %}\nb\r\n\r\n",
 ]
 
-ERRORS = """
+ERRORS = (
+    """
 u.x; u[0]; u + 1; u(); 'a' + 1; n + 'a'; 1 / 0; 1 in 'a'; 1 in n; xs < 1; n | length; n[1:]; u | int
 u | tojson; xs | select | length; xs.append(1); d.update(d); xs | items | list; [] in d; xs[::0]
 s.split(''); range(100001); raise_exception('no'); 1 +; (1; 'a; 01; f(a=1, 2); '\\xZ'
-""".strip().replace("\n", "; ").split("; ")
+""".strip()
+    .replace("\n", "; ")
+    .split("; ")
+)
 
 
 def jinja(source):
@@ -101,19 +106,26 @@ def render(sources):
 
 
 def random_expression(rng, depth):
+    def pick(words):
+        return rng.choice(words.split())
+
     if depth == 0 or rng.random() < 0.15:
-        atoms = "0 1 2 -1 1.5 true u '' 'a' 'role' '<l' [] (1,2) {}".split()
-        return rng.choice([*VARIABLES, *atoms])
+        return pick(" ".join(VARIABLES) + " 0 1 2 -1 1.5 true u '' 'a' 'role' '<l' [] (1,2) {}")
     a, b, c = (random_expression(rng, depth - 1) for _ in range(3))
-    operator = rng.choice("+ - * // % ~ == != < >= in and or".split())
-    unary = rng.choice(
+    operator = pick("+ - * // % ~ == != < >= in and or")
+    unary = pick(
         "trim length list string first last safe tojson int upper sort join max dictsort title "
-        "reverse|list unique|list items|list select|list indent float default".split()
+        "reverse|list unique|list items|list select|list indent float default"
     )
-    binary = rng.choice("default join trim tojson indent sort".split())
-    test = rng.choice("defined none string number sequence iterable mapping callable odd".split())
-    method = rng.choice("split rsplit strip get startswith find count join index".split())
-    forms = [f"{a} {operator} {b}", f"({a} {operator} {b})", f"({a})|{unary}", f"({a})|{binary}({b})"]
+    binary = pick("default join trim tojson indent sort")
+    test = pick("defined none string number sequence iterable mapping callable odd")
+    method = pick("split rsplit strip get startswith find count join index")
+    forms = [
+        f"{a} {operator} {b}",
+        f"({a} {operator} {b})",
+        f"({a})|{unary}",
+        f"({a})|{binary}({b})",
+    ]
     forms += [f"({a} is {test})", f"({a})[{b}]", f"({a}).{method}({b})", f"({a} if {b} else {c})"]
     return rng.choice([*forms, f"(not {a})", f"[{a}, {b}]", f"xs[{a}:{b}]"])
 
@@ -229,7 +241,7 @@ class JinjaTest(unittest.TestCase):
             )
 
         cases = {
-            "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}": "steps",
+            "{% for a in range(99999) %}" * 2 + "{% endfor %}" * 2: "steps",
             repeat("[ns.v, ns.v]") + "{{ ns.v == ns.v }}": "steps",
             repeat("[[ns.v]]"): "nesting",
             repeat("ns.v ~ ns.v"): "bytes",

@@ -121,7 +121,8 @@ class Lexer {
       return true;
     }
     const bool strips = rest_.starts_with('-');
-    if (!(strips || (trims && rest_.starts_with('+'))) || rest_.substr(1, 2) != closer) return false;
+    if (!(strips || (trims && rest_.starts_with('+'))) || rest_.substr(1, 2) != closer)
+      return false;
     Skip(3);
     if (strips) SkipSpace();
     return true;

@@ -165,11 +165,9 @@ Value CallStringMethod(const Value& self, std::string_view name, const Arguments
 
 std::optional<Value> FindMethod(const Value& self, std::string_view name) {
   const auto bind = [&](auto call) {
-    return Value::Function(
-        [self, call, name = std::string(name)](const Arguments& arguments) {
-          return call(self, name, arguments);
-        },
-        self.depth());
+    return Value::Function([self, call, name = std::string(name)](
+                               const Arguments& arguments) { return call(self, name, arguments); },
+                           self.depth());
   };
   if ((self.is(Kind::kDict) && IsAmong(name, kDictChangers)) ||
       (self.is(Kind::kList) && IsAmong(name, kListChangers))) {
@@ -184,7 +182,8 @@ std::optional<Value> FindMethod(const Value& self, std::string_view name) {
   if (name.starts_with("__") || (self.is_number() && IsAmong(name, kNumberAttributes)) ||
       (self.is_markup() && IsAmong(name, " escape striptags unescape ")) ||
       (self.is(Kind::kRange) && IsAmong(name, " start stop step ")) || self.is(Kind::kView) ||
-      (self.is(Kind::kGenerator) && (IsAmong(name, " close send throw ") || name.starts_with("gi_"))) ||
+      (self.is(Kind::kGenerator) &&
+       (IsAmong(name, " close send throw ") || name.starts_with("gi_"))) ||
       self.is(Kind::kFunction)) {
     Refuse("the attribute '", name, "' of a ", self.type_name());
   }

@@ -56,8 +56,9 @@ class ScopeResolver {
     const std::string& name = expression.name;
     conditional = conditional || expression.type == Expression::Type::kConditional;
     if (expression.type == Expression::Type::kName) {
-      const bool special = name == "self" || (in_function_ && (name == "varargs" ||
-                                                               name == "kwargs" || name == "caller"));
+      const bool special =
+          name == "self" ||
+          (in_function_ && (name == "varargs" || name == "kwargs" || name == "caller"));
       if (special && !Knows(name)) Refuse("the variable '", name, "'");
       mentioned_.insert(name);
     }

@@ -69,7 +69,8 @@ class Parser {
   }
 
   // Finishes the open tag, adds a block to `statement`, and returns the name that closed it.
-  std::string_view ParseBody(Statement& statement, std::initializer_list<std::string_view> closers) {
+  std::string_view ParseBody(Statement& statement,
+                             std::initializer_list<std::string_view> closers) {
     in_.Take(":");
     in_.Expect(Token::Type::kBlockEnd, "'%}'");
     statement.blocks.push_back(ParseBlock(closers));

@@ -55,8 +55,9 @@ bool IsCaseIgnorable(char32_t code) {
   return category == UTF8PROC_CATEGORY_MN || category == UTF8PROC_CATEGORY_ME ||
          category == UTF8PROC_CATEGORY_CF || category == UTF8PROC_CATEGORY_LM ||
          category == UTF8PROC_CATEGORY_SK ||
-         std::u32string_view(U"'.:\u00b7\u0387\u055f\u05f4\u2018\u2019\u2024\u2027\ufe13\ufe52"
-                             U"\ufe55\uff07\uff0e\uff1a")
+         std::u32string_view(
+             U"'.:\u00b7\u0387\u055f\u05f4\u2018\u2019\u2024\u2027\ufe13\ufe52"
+             U"\ufe55\uff07\uff0e\uff1a")
                  .find(code) != kNowhere;
 }
 
@@ -83,7 +84,8 @@ std::string CapitalCharacter(char32_t code, bool title) {
   if (code == U'İ' || code == U'ẞ') return Utf8(code);
   const auto point = static_cast<int32_t>(code);
   std::array<int32_t, 4> folded{};
-  if (utf8proc_decompose_char(point, folded.data(), folded.size(), UTF8PROC_CASEFOLD, nullptr) > 1) {
+  if (utf8proc_decompose_char(point, folded.data(), folded.size(), UTF8PROC_CASEFOLD, nullptr) >
+      1) {
     Refuse("the capital of '", Utf8(code), "'");
   }
   return Utf8(title ? utf8proc_totitle(point) : utf8proc_toupper(point));

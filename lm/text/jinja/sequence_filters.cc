@@ -210,7 +210,8 @@ Value Sum(const Value& value, const Arguments& arguments) {
     total = Apply(Operator::kAdd, total, Follow(item, attribute));
   }
   // How a sum of floats is rounded depends on Python's version.
-  if (total.is(Kind::kFloat) || total.is(Kind::kString)) Refuse("'sum' of ", total.type_name(), "s");
+  if (total.is(Kind::kFloat) || total.is(Kind::kString))
+    Refuse("'sum' of ", total.type_name(), "s");
   return total;
 }
 

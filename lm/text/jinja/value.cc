@@ -71,7 +71,8 @@ Value Value::Sequence(Kind kind, Items items) {
   int depth = 0;
   for (const Value& item : items) depth = std::max(depth, item.depth_);
   if (kind == Kind::kGenerator) {
-    return Value(kind, std::make_shared<Generator>(Generator{.items = std::move(items)}), depth + 1);
+    return Value(kind, std::make_shared<Generator>(Generator{.items = std::move(items)}),
+                 depth + 1);
   }
   return Value(kind, std::make_shared<Items>(std::move(items)), depth + 1);
 }
@@ -119,7 +120,9 @@ double Value::number() const {
   return is_integer() ? static_cast<double>(bits_) : std::bit_cast<double>(bits_);
 }
 
-const std::string& Value::string() const { return Data<std::string>(is(Kind::kString), "a string"); }
+const std::string& Value::string() const {
+  return Data<std::string>(is(Kind::kString), "a string");
+}
 
 const Items& Value::items() const { return Data<Items>(has_items(), "a list"); }
 
@@ -133,7 +136,9 @@ Entries& Value::namespace_entries() const {
 
 const Attributes& Value::attributes() const { return Data<Attributes>(is(Kind::kLoop), "a loop"); }
 
-const Callable& Value::callable() const { return Data<Callable>(is(Kind::kFunction), "a function"); }
+const Callable& Value::callable() const {
+  return Data<Callable>(is(Kind::kFunction), "a function");
+}
 
 bool Value::IsTrue() const {
   if (is(Kind::kUndefined) || is(Kind::kNone)) return false;
