@@ -1,5 +1,6 @@
 """A loopback server that answers /resolve/ requests as the Hub does, or with a given fault."""
 
+import contextlib
 import hashlib
 import http.server
 import ssl
@@ -74,10 +75,8 @@ class Server:
                 pass
 
             def handle(self) -> None:
-                try:
+                with contextlib.suppress(ConnectionError, ssl.SSLError):  # The client gave up.
                     super().handle()
-                except (ConnectionError, ssl.SSLError):
-                    pass  # The client gave up.
 
         self._server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         if tls:

@@ -200,7 +200,7 @@ absl::StatusOr<fs::path> FindOnHub(const std::string& typed, const HubName& name
 
 absl::StatusOr<fs::path> FindModel(const std::string& name, Wanted wanted) {
   if (name.empty()) return absl::InvalidArgumentError("name a model's folder, or ORG/NAME");
-  const fs::path path = base::CallerPath(name);
+  fs::path path = base::CallerPath(name);
   std::error_code error;
   const fs::file_status local = fs::status(path, error);
   if (fs::is_directory(local)) return path;

@@ -96,7 +96,7 @@ class FilesTest(HubTestCase):
         self.assertFalse((self.stored / "snapshots").exists())
 
     def test_a_push_during_the_download_is_not_mixed_in(self):
-        newer = self.hub.publish({name: b"newer" for name in MODEL}, "next")
+        newer = self.hub.publish(dict.fromkeys(MODEL, b"newer"), "next")
 
         def push(request, reply):
             if reply.code == 200:

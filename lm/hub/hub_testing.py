@@ -42,7 +42,7 @@ class HubTestCase(unittest.TestCase):
         sanitizers = {key: value for key, value in os.environ.items() if "SAN_OPTIONS" in key}
         return subprocess.Popen(
             [os.environ["FIND_MODEL"], kind, "--", name],
-            env=sanitizers | {"HOME": str(self.home), "HF_ENDPOINT": self.hub.front.url} | env,
+            env={**sanitizers, "HOME": str(self.home), "HF_ENDPOINT": self.hub.front.url, **env},
             cwd=self.home,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
