@@ -13,6 +13,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "baton/base/streams.h"
 
 namespace baton::base {
 namespace {
@@ -39,6 +40,7 @@ void ReplaceExitCode() {
 }  // namespace
 
 std::vector<std::string> ParseCommandLine(int argc, char** argv, std::string_view usage) {
+  internal::OpenStandardStreams();
   absl::SetProgramUsageMessage(usage);
   absl::FlagsUsageConfig config;
   config.contains_help_flags = [](std::string_view file) {

@@ -184,7 +184,10 @@ absl::StatusOr<int> internal::Fork(const std::function<int()>& rank_main,
   sigprocmask(SIG_BLOCK, &handled, &earlier);
   // If SIGCHLD is ignored, children vanish without a status.
   const auto on_child = std::signal(SIGCHLD, SIG_DFL);
+  // The ranks die with the launcher, so it must outlive the reader of its output.
+  const auto on_broken_pipe = std::signal(SIGPIPE, SIG_IGN);
   const absl::Cleanup restore = [&] {
+    std::signal(SIGPIPE, on_broken_pipe);
     std::signal(SIGCHLD, on_child);
     sigprocmask(SIG_SETMASK, &earlier, nullptr);
   };
@@ -193,6 +196,7 @@ absl::StatusOr<int> internal::Fork(const std::function<int()>& rank_main,
   for (int count = 0;; ++count) {
     Attempt attempt(settled, signals);
     ABSL_ASSIGN_OR_RETURN(const int code, attempt.Run([&](int local_rank) {
+      std::signal(SIGPIPE, on_broken_pipe);
       sigprocmask(SIG_SETMASK, &earlier, nullptr);
       SetVariables(settled, local_rank, count);
       return rank_main();

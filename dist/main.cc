@@ -4,11 +4,13 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <csignal>
 #include <cstdio>
 #include <filesystem>
 
 #include "baton/base/command_line.h"
 #include "baton/base/errors.h"
+#include "baton/base/streams.h"
 #include "baton/dist/internal/environment.h"
 #include "baton/dist/internal/group_access.h"
 #include "baton/dist/internal/session.h"
@@ -18,6 +20,11 @@ namespace baton::dist {
 
 int Main(int argc, char** argv, int processes, const WorldOptions& options,
          const std::function<absl::Status(const World&)>& rank_main) {
+  base::internal::OpenStandardStreams();
+  // A run outlives the reader of its output, such as a `tee` that Ctrl-C ended.
+  if (struct sigaction now; sigaction(SIGPIPE, nullptr, &now) == 0 && now.sa_handler == SIG_DFL) {
+    std::signal(SIGPIPE, SIG_IGN);
+  }
   const char* program = program_invocation_short_name;
   const auto env = internal::ReadEnvironment();
   if (!env.ok()) return base::Report(program, env.status());

@@ -4,22 +4,26 @@
 
 #include <array>
 #include <atomic>
+#include <cerrno>
 #include <csignal>
 #include <cstdint>
 #include <ctime>
 #include <mutex>
+#include <string_view>
+#include <tuple>
 #include <vector>
 
 namespace baton::loop {
 namespace {
 
-constexpr std::array<int, 2> kSignals = {SIGINT, SIGTERM};
+constexpr std::array<int, 4> kSignals = {SIGINT, SIGTERM, SIGHUP, SIGPIPE};
 constexpr int64_t kEchoNanoseconds = 20'000'000;
 
 // All that the handler touches.
 static_assert(std::atomic<int64_t>::is_always_lock_free);
 std::atomic<int> first_signal;
 std::atomic<bool> immediate;
+std::atomic<bool> announce;
 // When the first signal of each class came, or 0.
 std::atomic<int64_t> from_parent_at;
 std::atomic<int64_t> from_others_at;
@@ -28,6 +32,7 @@ struct Registry {
   std::mutex mutex;
   std::vector<const SignalOptions*> live;
   std::array<struct sigaction, kSignals.size()> earlier;
+  std::array<bool, kSignals.size()> taken;
 };
 
 Registry& TheRegistry() {
@@ -46,9 +51,18 @@ Registry& TheRegistry() {
 }
 
 void Handle(int signal, siginfo_t* info, void* /*context*/) {
+  if (signal == SIGPIPE) return;
   if (immediate) DieBy(signal);
   int none = 0;
-  first_signal.compare_exchange_strong(none, signal);
+  if (first_signal.compare_exchange_strong(none, signal == SIGHUP ? SIGTERM : signal) && announce) {
+    constexpr std::string_view kNotice =
+        "\nStopping after this step, to save. A second Ctrl-C ends the run at once, unsaved.\n";
+    const int interrupted_error = errno;
+    std::ignore = write(STDERR_FILENO, kNotice.data(), kNotice.size());
+    errno = interrupted_error;
+  }
+  // Closing a terminal sends one from the shell and another from the kernel.
+  if (signal == SIGHUP) return;
 
   timespec time{};
   clock_gettime(CLOCK_MONOTONIC, &time);
@@ -68,6 +82,7 @@ StopSignals::StopSignals(SignalOptions options) : options_(options) {
   const std::lock_guard lock(registry.mutex);
   registry.live.push_back(&options_);
   immediate = options_.immediate;
+  announce = options_.announce;
   if (registry.live.size() > 1) return;
 
   first_signal = 0;
@@ -79,7 +94,10 @@ StopSignals::StopSignals(SignalOptions options) : options_(options) {
   sigemptyset(&action.sa_mask);
   for (const int signal : kSignals) sigaddset(&action.sa_mask, signal);
   for (size_t i = 0; i < kSignals.size(); ++i) {
-    sigaction(kSignals[i], &action, &registry.earlier[i]);
+    sigaction(kSignals[i], nullptr, &registry.earlier[i]);
+    registry.taken[i] = kSignals[i] == SIGINT || kSignals[i] == SIGTERM ||
+                        registry.earlier[i].sa_handler == SIG_DFL;
+    if (registry.taken[i]) sigaction(kSignals[i], &action, nullptr);
   }
 }
 
@@ -89,10 +107,11 @@ StopSignals::~StopSignals() {
   std::erase(registry.live, &options_);
   if (!registry.live.empty()) {
     immediate = registry.live.back()->immediate;
+    announce = registry.live.back()->announce;
     return;
   }
   for (size_t i = 0; i < kSignals.size(); ++i) {
-    sigaction(kSignals[i], &registry.earlier[i], nullptr);
+    if (registry.taken[i]) sigaction(kSignals[i], &registry.earlier[i], nullptr);
   }
 }
 

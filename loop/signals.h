@@ -11,11 +11,16 @@ namespace baton::loop {
 struct SignalOptions {
   // Whether the first signal already ends the process. Default: it is only a request.
   bool immediate = false;
+  // Whether the first signal prints at once that the process will stop after this step.
+  bool announce = false;
 };
 
 // While one exists, the first SIGINT or SIGTERM is noted, and a second ends the process at once, by
 // that signal's default action. The last one to go restores the earlier handlers and forgets the
 // request. Nested ones share the request, and the newest one's options apply.
+//
+// A lost terminal or reader is no reason to lose work. So unless the program handles or ignores
+// them, SIGHUP is a request like SIGTERM, though never a second one, and SIGPIPE is ignored.
 //
 // One Ctrl-C can arrive twice: directly, and forwarded by a launcher. So signals from the parent
 // process are counted apart from all others. A repeat from another process within 20 ms is not

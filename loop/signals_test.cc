@@ -23,6 +23,19 @@ TEST(StopSignals, NotesTheFirstSignalAndForgetsItAfterwards) {
   }
 }
 
+TEST(StopSignals, HangingUpIsARequestUnlessIgnoredAndABrokenPipeIsNone) {
+  std::signal(SIGPIPE, SIG_DFL);
+  for (const auto earlier : {SIG_IGN, SIG_DFL}) {
+    std::signal(SIGHUP, earlier);
+    const StopSignals signals;
+    raise(SIGPIPE);
+    EXPECT_EQ(signals.requested(), 0);
+    raise(SIGHUP);
+    raise(SIGHUP);
+    EXPECT_EQ(signals.requested(), earlier == SIG_IGN ? 0 : SIGTERM);
+  }
+}
+
 volatile std::sig_atomic_t earlier_calls = 0;
 
 TEST(StopSignals, NestsInAnyOrderAndRestoresTheEarlierHandler) {

@@ -142,7 +142,7 @@ class BadInputTest(unittest.TestCase):
         values = """batch=0 width=-8 heads=0 context=9999999999 steps=0 microbatch=-1 lr=nan
                 lr=-1 lr=inf clip=nan weight_decay=-1 dropout=1 valid_fraction=1 warmup=-1 keep=0
                 pipeline=0 data_parallel=0 threads=-1 chunks=0 sample=-1 save_every=-1 device=tpu
-                lr_schedule=linear memory_budget=lots timeout=0"""
+                lr_schedule=linear memory_budget=lots timeout=0 save_interval=soon"""
         for flag in values.split():
             self.refuses(f"{SMALL} --{flag}", 2, f"--{flag.split('=')[0]} must be")
 

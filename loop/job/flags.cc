@@ -49,13 +49,15 @@ ABSL_FLAG(std::string, recompute, "none",
           "none, selective, full, or auto: the fastest plan that fits --memory_budget.");
 ABSL_FLAG(std::string, memory_budget, "", "For each rank's activations, such as 512MiB.");
 ABSL_FLAG(std::string, device, "auto", "auto, cpu or cuda.");
-ABSL_FLAG(std::string, precision, "fp32", "fp32 or bf16.");
+ABSL_FLAG(std::optional<std::string>, precision, std::nullopt, "fp32 or bf16.");
 ABSL_FLAG(std::string, timeout, "10m", "How long a rank waits for another, such as 90s or 1h.");
 
 ABSL_FLAG(std::string, out, "",
           "The run's folder; the same one again resumes it. By default, a new one under runs/.");
 ABSL_FLAG(int64_t, save_every, 0,
-          "Steps between checkpoints, or 0 to save only on a signal and at the end.");
+          "Steps between checkpoints, besides those by time, on a signal and at the end.");
+ABSL_FLAG(std::string, save_interval, "15m",
+          "The time between checkpoints, or inf for none by time.");
 ABSL_FLAG(int, keep, 2, "How many of the newest checkpoints stay.");
 ABSL_FLAG(bool, trace, false, "Whether to write the first steps' timeline to trace.json.");
 
@@ -84,6 +86,15 @@ OptimizerFactory AdamW(double weight_decay) {
     }
     return std::make_unique<kernels::AdamW>(groups);
   };
+}
+
+// A bare number is seconds. Gives 0 for what is no time.
+absl::Duration ParseTime(const std::string& text) {
+  if (double seconds = 0; absl::SimpleAtod(text, &seconds)) {
+    return seconds > 0 ? absl::Seconds(seconds) : absl::ZeroDuration();
+  }
+  absl::Duration time;
+  return absl::ParseDuration(text, &time) ? time : absl::ZeroDuration();
 }
 
 void ReadLength(const JobFlagDefaults& defaults, FlagChecker& check, JobOptions& job) {
@@ -127,7 +138,7 @@ void ReadLayout(const JobFlagDefaults& defaults, FlagChecker& check, JobFlags& f
   job.chunks = check.Given(FLAGS_chunks, 1, kMostChunks).value_or(0);
   job.partition = absl::GetFlag(FLAGS_partition);
   job.recompute = absl::GetFlag(FLAGS_recompute);
-  job.precision = absl::GetFlag(FLAGS_precision);
+  job.precision = absl::GetFlag(FLAGS_precision).value_or(defaults.precision);
   if (const std::string budget = absl::GetFlag(FLAGS_memory_budget); !budget.empty()) {
     job.memory_budget = base::ParseBytes(budget).value_or(0);
     check.Require(job.memory_budget > 0, "--memory_budget must be a size such as 512MiB, not ",
@@ -137,11 +148,8 @@ void ReadLayout(const JobFlagDefaults& defaults, FlagChecker& check, JobFlags& f
   const std::string device = check.Choice(FLAGS_device, {"auto", "cpu", "cuda"});
   if (device != "auto") flags.world.device = device == "cpu" ? c10::kCPU : c10::kCUDA;
   const std::string timeout = absl::GetFlag(FLAGS_timeout);
-  absl::Duration& wait = flags.world.timeout;
-  double seconds = 0;
-  const bool read =
-      absl::ParseDuration(absl::SimpleAtod(timeout, &seconds) ? timeout + "s" : timeout, &wait);
-  check.Require(read && wait >= absl::Seconds(1) && wait <= absl::Hours(240),
+  const absl::Duration wait = flags.world.timeout = ParseTime(timeout);
+  check.Require(wait >= absl::Seconds(1) && wait <= absl::Hours(240),
                 "--timeout must be a time from 1s to 240h, not ", QuoteArgument(timeout));
 }
 
@@ -168,6 +176,11 @@ absl::StatusOr<JobFlags> ReadJobFlags(const JobFlagDefaults& defaults) {
   job.valid_every = check.Number(FLAGS_valid_every, 0, kMostSteps);
   job.out = base::CallerPath(absl::GetFlag(FLAGS_out));
   job.save_every = check.Number(FLAGS_save_every, 0, kMostSteps);
+  const std::string interval = absl::GetFlag(FLAGS_save_interval);
+  job.save_interval = ParseTime(interval);
+  check.Require(job.save_interval > absl::ZeroDuration(),
+                "--save_interval must be a time such as 15m, or inf, not ",
+                QuoteArgument(interval));
   job.keep = check.Number(FLAGS_keep, 1, 1'000'000'000);
   job.trace = absl::GetFlag(FLAGS_trace);
   ABSL_RETURN_IF_ERROR(check.status());

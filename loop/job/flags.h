@@ -15,6 +15,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -34,6 +35,7 @@ struct JobFlagDefaults {
   // Default: a tenth of the steps, but at most 100.
   std::optional<int64_t> warmup;
   int pipeline = 1;
+  std::string precision = "fp32";
   // The samples in one pass over the data, which `--epochs` multiplies. Default: 0, for data
   // without an end, which refuses that flag.
   int64_t epoch_samples = 0;

@@ -32,6 +32,8 @@ using serialization::Value;
 constexpr int kTracedSteps = 10;
 // Each rank adds this to the step's tally for SIGINT, and 1 for SIGTERM.
 constexpr double kInterruptVote = 1 << 24;
+// Rank 0 adds this when its clock says that a save is due.
+constexpr double kSaveVote = kInterruptVote * kInterruptVote;
 
 // What every rank must have been told alike, or some would wait for ever.
 std::map<std::string, std::string> SharedOptions(const JobOptions& o) {
@@ -70,7 +72,7 @@ class Job::Impl {
     if (finished) return options.valid_samples > 0 ? Evaluate() : absl::OkStatus();
     ABSL_RETURN_IF_ERROR(TryValidation());
 
-    const StopSignals signals;
+    const StopSignals signals({.announce = speaks()});
     ABSL_ASSIGN_OR_RETURN(dist::Group saving, world().Duplicate());
     saver.emplace(std::move(saving), folder, options.keep);
     const absl::StatusOr<int> signal = base::Catching([&] { return Train(batches, signals); });
@@ -94,6 +96,8 @@ class Job::Impl {
   std::unique_ptr<internal::Learner> learner = nullptr;
   std::optional<internal::Saver> saver = std::nullopt;
   std::optional<double> valid_loss = std::nullopt;
+  absl::Time saved_at = absl::InfinitePast();
+  bool save_due = false;  // By `save_interval`, on every rank alike.
 
  private:
   const dist::Group& world() const { return mesh.world().group(); }
@@ -183,6 +187,7 @@ class Job::Impl {
     }
     if (options.trace) base::StartTracing();
     const int64_t last_traced = position.step + kTracedSteps;
+    saved_at = absl::Now();
     for (int signal = 0;;) {
       ABSL_ASSIGN_OR_RETURN(const StepReport report, Step(batches, signals, signal));
       const bool last = signal != 0 || report.step == options.steps;
@@ -195,7 +200,7 @@ class Job::Impl {
       if (options.trace && (report.step == last_traced || (last && report.step < last_traced))) {
         ABSL_RETURN_IF_ERROR(WriteTrace());
       }
-      if (last || (options.save_every > 0 && report.step % options.save_every == 0)) {
+      if (last || save_due || (options.save_every > 0 && report.step % options.save_every == 0)) {
         ABSL_RETURN_IF_ERROR(Save(last));
       }
       if (last) return signal;
@@ -213,7 +218,9 @@ class Job::Impl {
          .clip = options.clip,
          .apply_scale = !learner->scales(),
          .tally = [&]() -> double {
-           return signals.requested() == SIGINT ? kInterruptVote : signals.requested() != 0;
+           const bool due = world().rank() == 0 && absl::Now() - saved_at >= options.save_interval;
+           const int requested = signals.requested();
+           return (due ? kSaveVote : 0) + (requested == SIGINT ? kInterruptVote : requested != 0);
          }});
     ABSL_RETURN_IF_ERROR(base::Within(absl::StrCat("step ", step), result.status()));
     if (!std::isfinite(result->loss) || !std::isfinite(result->grad_norm)) {
@@ -221,7 +228,9 @@ class Job::Impl {
           "step ", step, " is not finite: its loss is ", result->loss, " and its gradient norm ",
           result->grad_norm, ", so it was not applied or saved"));
     }
-    if (result->tally > 0) signal = result->tally >= kInterruptVote ? SIGINT : SIGTERM;
+    save_due = result->tally >= kSaveVote;
+    const double stop_votes = std::fmod(result->tally, kSaveVote);
+    if (stop_votes > 0) signal = stop_votes >= kInterruptVote ? SIGINT : SIGTERM;
     ABSL_RETURN_IF_ERROR(saver->AwaitCopy());
     {
       const base::TraceScope trace("update");
@@ -265,6 +274,7 @@ class Job::Impl {
 
   absl::Status Save(bool last) {
     const base::TraceScope trace("start saving");
+    saved_at = absl::Now();
     Value extra = Value::Dict();
     for (const auto& [name, object] : options.state) {
       if (world().rank() != 0) break;

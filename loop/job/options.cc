@@ -34,6 +34,9 @@ absl::Status Validate(const JobOptions& options) {
     return base::UsageError(absl::StrCat("samples is ", options.samples,
                                          ", but must make from 0 to ", kMost - 1, " steps"));
   }
+  if (options.save_interval <= absl::ZeroDuration()) {
+    return base::UsageError("save_interval must be above 0");
+  }
   if (options.valid_samples > 0 && !options.valid_batches) {
     return base::UsageError("there are valid_samples, but no validation data");
   }

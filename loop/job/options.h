@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "absl/time/time.h"
 #include "baton/loop/job/data.h"
 #include "baton/loop/rate.h"
 #include "baton/module/values.h"
@@ -118,6 +119,8 @@ struct JobOptions {
   // The tokens that the model reads in the samples [begin, end), which may be more than the loss
   // covers. It is logged as "input_tokens", and is what the progress bar's speed counts.
   std::function<int64_t(int64_t begin, int64_t end)> count_input_tokens;
+  // Also saves after the first step that ends this long after the last save. Default: never.
+  absl::Duration save_interval = absl::InfiniteDuration();
 };
 
 // What can be checked without a model or ranks. Errors are usage errors.
