@@ -103,7 +103,8 @@ def _check_lora(folder: Path, data: Path, examples: list[Example], scratch: Path
     model = peft.get_peft_model(_load(folder), config).eval()
     model.save_pretrained(str(scratch / "start"))
     flags = f"""--steps={_STEPS} --batch={_BATCH} --lr={_RATE} --warmup=0 --lr_schedule=constant
-        --pipeline=2 --nopack --noshuffle --valid_fraction=0 --sample=0 --dropout=0""".split()
+        --pipeline=2 --nopack --noshuffle --valid_fraction=0 --sample=0 --dropout=0
+        --precision=fp32""".split()
     out = scratch / "run"
     _run(
         "TRAIN",

@@ -1,5 +1,7 @@
 #include "baton/lm/trainer.h"
 
+#include <ATen/Parallel.h>
+
 #include <cstdlib>
 #include <iostream>
 #include <optional>
@@ -14,6 +16,7 @@
 #include "baton/base/units.h"
 #include "baton/dist/coordination.h"
 #include "baton/dist/main.h"
+#include "baton/lm/internal/defaults.h"
 #include "baton/lm/internal/export.h"
 #include "baton/lm/internal/run.h"
 #include "baton/lm/internal/sample.h"
@@ -29,7 +32,9 @@ using internal::Run;
 using nn::internal::Initialization;
 
 void Announce(const Run& run) {
-  std::cerr << run.data.summary;
+  std::cerr << absl::StrCat(
+      run.data.summary, "Using --precision=", run.job.job.precision, " --batch=", run.job.job.batch,
+      " --microbatch=", run.job.job.microbatch, " --threads=", at::get_num_threads(), "\n");
   if (!run.start.adapter) return;
   std::cerr << absl::StrCat("LoRA: ", base::FormatCount(run.start.adapter->CountWeights()),
                             " weights train in ", run.start.adapter->targets.size(),
@@ -84,16 +89,16 @@ int TrainerMain(int argc, char** argv, const TrainerProgram& program) {
   const auto flags = internal::ReadTrainerFlags(operands, program.data);
   const absl::StatusOr<loop::JobFlags> early =
       flags.ok() ? internal::ReadEarlyJobFlags(*flags, program) : flags.status();
-  const auto prepare = [&](bool all_ranks_here) -> absl::StatusOr<Run> {
+  const auto prepare = [&](std::optional<int> launched_ranks) -> absl::StatusOr<Run> {
     ABSL_RETURN_IF_ERROR(early.status());
-    return base::Catching([&] { return internal::PrepareRun(*flags, program, all_ranks_here); });
+    return base::Catching([&] { return internal::PrepareRun(*flags, program, launched_ranks); });
   };
 
   // Without a launcher, faults are found before any rank starts, and the caches are filled for the
   // ranks. Under one, ranks join the job even to fail, so that only one of them says why.
   std::optional<absl::StatusOr<Run>> run;
   if (std::getenv("RANK") == nullptr && std::getenv("SLURM_STEP_NUM_TASKS") == nullptr) {
-    run = prepare(/*all_ranks_here=*/true);
+    run = prepare(std::nullopt);
     if (!run->ok()) return base::Report("train", run->status());
   }
   if (!early.ok()) {
@@ -102,7 +107,7 @@ int TrainerMain(int argc, char** argv, const TrainerProgram& program) {
   return dist::Main(argc, argv, early->processes(), early->world,
                     [&](const dist::World& world) -> absl::Status {
                       ABSL_RETURN_IF_ERROR(early->SetUpRank(world));
-                      if (!run) run = prepare(/*all_ranks_here=*/false);
+                      if (!run) run = prepare(world.size());
                       ABSL_RETURN_IF_ERROR(dist::Rejoin(world.group(), run->status()));
                       return Train(world, **run);
                     });

@@ -21,6 +21,7 @@ The default data is LibTorch's c10 headers.)";
   program.data =
       std::filesystem::read_symlink("/proc/self/exe", unknown).replace_filename("c10.txt");
   program.pipeline = 2;
+  program.choose_fastest = false;
   program.allow_larger_tokenizer = true;
   return baton::lm::TrainerMain(argc, argv, program);
 }

@@ -55,14 +55,6 @@ json ExportedConfig(const fs::path& out) {
   return config.ok() && Field(*config, kStepKey).is_number_integer() ? *config : json();
 }
 
-bool HasCheckpoint(const fs::path& out) {
-  std::error_code absent;
-  return std::ranges::any_of(fs::directory_iterator(out / "checkpoints", absent),
-                             [](const fs::directory_entry& entry) {
-                               return entry.path().filename().string().starts_with("step-");
-                             });
-}
-
 // What replacing `folder` would destroy, unless it is `ours` and holds only what a run writes.
 std::optional<fs::path> FindForeignIn(const fs::path& folder, bool ours) {
   std::error_code absent;
@@ -123,6 +115,14 @@ json ConfigToExport(json config, at::ScalarType dtype, int64_t step) {
 }
 
 }  // namespace
+
+bool HasCheckpoint(const fs::path& out) {
+  std::error_code absent;
+  return std::ranges::any_of(fs::directory_iterator(out / "checkpoints", absent),
+                             [](const fs::directory_entry& entry) {
+                               return entry.path().filename().string().starts_with("step-");
+                             });
+}
 
 absl::Status CheckExportFolders(const fs::path& out, const TrainerFlags& flags,
                                 const Start& start) {

@@ -14,6 +14,8 @@
 
 namespace baton::lm::internal {
 
+bool HasCheckpoint(const std::filesystem::path& out);
+
 // Fails if a run in `out` would replace its own inputs, a model that it cannot resume, or anything
 // as one of those folders or in it that a run in the same folder did not write.
 absl::Status CheckExportFolders(const std::filesystem::path& out, const TrainerFlags& flags,

@@ -12,7 +12,7 @@
 #include "baton/base/command_line.h"
 #include "baton/base/files.h"
 #include "baton/dist/cache.h"
-#include "baton/lm/data/sources.h"
+#include "baton/lm/internal/defaults.h"
 #include "baton/lm/internal/export.h"
 #include "baton/lm/internal/fit.h"
 #include "baton/lm/internal/preflight.h"
@@ -21,34 +21,6 @@ namespace baton::lm::internal {
 namespace {
 
 namespace fs = std::filesystem;
-
-// `data` is null before it is known.
-loop::JobFlagDefaults Defaults(const TrainerFlags& flags, const TrainerProgram& program,
-                               const Dataset* data) {
-  loop::JobFlagDefaults defaults = {
-      .steps = 400, .batch = 32, .microbatch = 4, .lr = 2e-3, .warmup = 20};
-  if (!flags.init.empty()) {
-    // An adapter starts at zero and has few weights, so it takes about ten times the rate.
-    const double lr = flags.lora() || flags.random_init ? 5e-4 : 5e-5;
-    defaults = {.steps = 100, .batch = 8, .microbatch = 1, .lr = lr, .warmup = 10};
-  }
-  defaults.pipeline = program.pipeline;
-  defaults.epoch_samples = data != nullptr ? data->training->size() : 1;
-  if (!flags.init.empty() && data != nullptr && data->records) {
-    defaults.epochs = 3;
-    defaults.warmup.reset();
-    // Packed, a small data set has so few rows that an epoch would be a step or two.
-    if (flags.pack) defaults.batch = std::clamp<int64_t>(defaults.epoch_samples / 16, 1, 8);
-  }
-  return defaults;
-}
-
-int64_t DefaultContext(const TrainerFlags& flags, const Architecture& model) {
-  if (flags.init.empty()) return model.positions;
-  const absl::StatusOr<Sources> sources = FindSources(flags.data);
-  const bool records = sources.ok() && sources->content == Content::kRecords;
-  return std::min<int64_t>(records ? 1024 : 128, model.positions);
-}
 
 absl::Status OpenData(Run& run) {
   const TrainerFlags& flags = run.flags;
@@ -149,21 +121,9 @@ void ConnectModel(Run& run) {
 
 }  // namespace
 
-std::string DescribeDefaults(const TrainerProgram& program) {
-  return absl::StrCat(R"(Defaults       A new model   With --init   With --init and JSON Lines
-  --context    64            128           1024
-  --batch      32            8             8, or down to 1 for 16 packed steps an epoch
-  --microbatch 4             1             1
-  --steps      400           100           --epochs=3
-  --warmup     20            10            a tenth of the steps, up to 100
-  --lr         2e-3          5e-5, or 5e-4 with LoRA or --random_init
-  --pipeline   )",
-                      program.pipeline);
-}
-
 absl::StatusOr<loop::JobFlags> ReadEarlyJobFlags(const TrainerFlags& flags,
                                                  const TrainerProgram& program) {
-  ABSL_ASSIGN_OR_RETURN(auto early, loop::ReadJobFlags(Defaults(flags, program, nullptr)));
+  ABSL_ASSIGN_OR_RETURN(auto early, loop::ReadJobFlags(JobDefaults(flags, program, nullptr)));
   if (early.job.valid_every > 0 && flags.valid_fraction == 0 && flags.valid_data.empty()) {
     return base::UsageError("--valid_every needs a --valid_fraction above 0, or --valid_data");
   }
@@ -171,7 +131,7 @@ absl::StatusOr<loop::JobFlags> ReadEarlyJobFlags(const TrainerFlags& flags,
 }
 
 absl::StatusOr<Run> PrepareRun(const TrainerFlags& flags, const TrainerProgram& program,
-                               bool all_ranks_here) {
+                               std::optional<int> launched_ranks) {
   Run run;
   run.flags = flags;
   ABSL_ASSIGN_OR_RETURN(run.job, ReadEarlyJobFlags(flags, program));
@@ -180,11 +140,24 @@ absl::StatusOr<Run> PrepareRun(const TrainerFlags& flags, const TrainerProgram& 
       flags.context ? *flags.context : DefaultContext(flags, run.start.model.architecture);
   ABSL_RETURN_IF_ERROR(CheckStages(run.start.model, run.job.job));
   ABSL_RETURN_IF_ERROR(CheckExportFolders(run.job.job.out, flags, run.start));
-  if (all_ranks_here) {
+  const std::string precision =
+      program.choose_fastest ? ChoosePrecision(run.start, run.job) : "fp32";
+  const auto read_job_flags = [&](loop::JobFlagDefaults defaults) {
+    defaults.precision = precision;
+    return loop::ReadJobFlags(defaults);
+  };
+  if (!launched_ranks) {
+    ABSL_ASSIGN_OR_RETURN(run.job, read_job_flags(JobDefaults(flags, program, nullptr)));
     ABSL_RETURN_IF_ERROR(CheckFitsThisMachine(run.start, run.job, run.context));
   }
   ABSL_RETURN_IF_ERROR(OpenData(run));
-  ABSL_ASSIGN_OR_RETURN(run.job, loop::ReadJobFlags(Defaults(flags, program, &run.data)));
+  loop::JobFlagDefaults defaults = JobDefaults(flags, program, &run.data);
+  ABSL_ASSIGN_OR_RETURN(run.job, read_job_flags(defaults));
+  if (program.choose_fastest) {
+    defaults.microbatch = ChooseMicrobatch(run.start, *run.data.training, run.job.job,
+                                           launched_ranks.value_or(run.job.processes()));
+    ABSL_ASSIGN_OR_RETURN(run.job, read_job_flags(defaults));
+  }
   ConnectData(run);
   ConnectModel(run);
   ABSL_RETURN_IF_ERROR(FillSettings(run));

@@ -1,13 +1,13 @@
 // Everything that a run's flags decide: its model, its data and its job.
 //
-//   ABSL_ASSIGN_OR_RETURN(const Run run, PrepareRun(flags, program, /*all_ranks_here=*/true));
+//   ABSL_ASSIGN_OR_RETURN(const Run run, PrepareRun(flags, program, std::nullopt));
 //   auto job = loop::Job::Create(world, run.layers, TokenLoss, run.job.make_optimizer,
 //   run.job.job);
 #ifndef BATON_LM_INTERNAL_RUN_H_
 #define BATON_LM_INTERNAL_RUN_H_
 
 #include <cstdint>
-#include <string>
+#include <optional>
 
 #include "absl/status/statusor.h"
 #include "baton/lm/data/dataset.h"
@@ -29,17 +29,15 @@ struct Run {
   loop::Batches batches;
 };
 
-// The defaults of the flags that `PrepareRun` chooses, as a table for `--help`.
-std::string DescribeDefaults(const TrainerProgram& program);
-
 // The job's flags before the data is known. Their layout and their world are final.
 absl::StatusOr<loop::JobFlags> ReadEarlyJobFlags(const TrainerFlags& flags,
                                                  const TrainerProgram& program);
 
 // Checks all that it can without ranks, the cheapest first, and changes nothing in `--out`. Only
-// the first call on a machine does long work, such as downloading and tokenizing.
+// the first call on a machine does long work, such as downloading and tokenizing. Without
+// `launched_ranks`, all the ranks are yet to start, and will on this machine.
 absl::StatusOr<Run> PrepareRun(const TrainerFlags& flags, const TrainerProgram& program,
-                               bool all_ranks_here);
+                               std::optional<int> launched_ranks);
 
 }  // namespace baton::lm::internal
 

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "baton/base/errors.h"
@@ -89,6 +90,11 @@ absl::StatusOr<Model> DescribeModel(nlohmann::json config, const std::vector<Fam
         "the family ", family->model_type, " must set its vocabulary and its positions"));
   }
   if (!architecture.key) architecture.key = [](const std::string& name) { return name; };
+  model.dropout = std::ranges::any_of(family->dropout_keys, [&](const std::string& key) {
+    const auto read = reader.values().find(key);
+    double rate = 0;
+    return read != reader.values().end() && absl::SimpleAtod(read->second, &rate) && rate > 0;
+  });
   if (architecture.settings.empty()) architecture.settings = reader.values();
   ABSL_RETURN_IF_ERROR(base::Catching([&] { return ListWeights(model); }));
   return model;

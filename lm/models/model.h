@@ -34,6 +34,7 @@ struct Model {
   std::vector<Weight> weights;  // In layer order. A tied one stands once, under its first name.
   // Whether its attention is `nn::Attention`, so that it can be cached and keeps documents apart.
   bool known_attention = false;
+  bool dropout = false;  // Whether one of its family's `dropout_keys` is above 0.
 };
 
 // `dropout` replaces the config's rates. Errors name the key that is at fault.
