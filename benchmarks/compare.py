@@ -1,7 +1,8 @@
-"""Trains the same GPT with Baton and with Python PyTorch, in turn, and prints how they compare.
+"""Trains the same model with Baton and with Python PyTorch, in turn, and prints how they compare.
 
   ./bazelw run //benchmarks:compare
   ./bazelw run //benchmarks:compare -- --suite=all --svg=speed.svg
+  ./bazelw run //benchmarks:compare -- --suite=single --workloads=smol,smol_lora --precision=bf16
 
 Run it on an idle machine. Memory is the host's, also with --device=cuda.
 """
@@ -13,6 +14,7 @@ import os
 import pathlib
 import signal
 import sys
+import tempfile
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -20,7 +22,7 @@ from benchmarks import contenders, report
 from benchmarks.contest import Contest
 from benchmarks.measure import JobError
 from benchmarks.runner import Runner
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import WORKLOADS, Llama
 
 
 def _names(known: Collection[str]) -> Callable[[str], list[str]]:
@@ -59,7 +61,7 @@ def _parse() -> argparse.Namespace:
     )
     add("--exhaustive", action="store_true", help="with --suite=all, try compiled pipelines too")
     add("--runs", type=_positive, default=3, help="runs behind each median; default: 3")
-    add("--steps", type=_positive, help="timed steps after the first; default: small 3, distil 2")
+    add("--steps", type=_positive, help="timed steps after the first; default: the workload's")
     add("--cores", type=_positive, default=2, help="cores that everything runs on; default: 2")
     add("--device", choices=("cpu", "cuda"), default="cpu")
     add("--precision", choices=("fp32", "bf16"), default="fp32")
@@ -77,7 +79,7 @@ def _parse() -> argparse.Namespace:
             parser.error(f"--svg: cannot write {str(flags.svg)!r}")
     flags.trainer = os.environ.get("BATON_TRAIN", "")
     if any(each.baton for each in _comparisons(flags)) and not os.access(flags.trainer, os.X_OK):
-        parser.error("run this through Bazel, or set BATON_TRAIN to //examples/gpt:train's path")
+        parser.error("run this through Bazel, or set BATON_TRAIN to //lm:train's path")
     return flags
 
 
@@ -97,17 +99,19 @@ def _comparisons(flags: argparse.Namespace) -> list[contenders.Comparison]:
     ]
 
 
-def _compare(flags: argparse.Namespace) -> int:
+def _compare(flags: argparse.Namespace, scratch: pathlib.Path) -> int:
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: flags.cores])
-    runner = Runner(flags.trainer, flags.cores, flags.device, flags.precision, flags.timeout)
+    runner = Runner(
+        flags.trainer, flags.cores, flags.device, flags.precision, flags.timeout, scratch
+    )
     print("measuring the matrix-multiply limit", file=sys.stderr)
     before = runner.matmul_flops()
     contests = []
     for name in flags.workloads:
         workload = dataclasses.replace(WORKLOADS[name], steps=flags.steps or WORKLOADS[name].steps)
         contest = Contest(name, workload, runner.run)
-        contest.compare_speed(_comparisons(flags), flags.runs)
-        if flags.suite == "all":
+        contest.compare_speed(contenders.for_workload(_comparisons(flags), workload), flags.runs)
+        if flags.suite == "all" and not isinstance(workload, Llama):
             contest.compare_memory_on_same_split()
         else:
             contest.compare_memory_of_winners()
@@ -136,7 +140,8 @@ def main() -> int:
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda received, _: sys.exit(128 + received))
     try:
-        return _compare(flags)
+        with tempfile.TemporaryDirectory(prefix="baton-models-") as scratch:
+            return _compare(flags, pathlib.Path(scratch))
     except (JobError, OSError) as error:
         print(f"compare: {error}", file=sys.stderr)
         return 1

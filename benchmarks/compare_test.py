@@ -68,6 +68,13 @@ class WorkloadTest(unittest.TestCase):
         attention = 6 * 3 * (2 * 2 * 128 * 768) // 2
         self.assertEqual(sum(WORKLOADS["distil"].layer_flops()), 6 * weights + attention)
 
+    def test_a_llamas_flops_follow_from_its_published_count_of_weights(self):
+        matrices = 134_515_008 - 61 * 576
+        attention = 30 * 3 * (2 * 2 * 256 * 576) // 2
+        self.assertEqual(sum(WORKLOADS["smol"].layer_flops()), 6 * matrices + attention)
+        lora = 4 * matrices + 6 * 2_442_240 + attention
+        self.assertEqual(sum(WORKLOADS["smol_lora"].layer_flops()), lora)
+
     def test_partitions(self):
         small, distil = WORKLOADS["small"], WORKLOADS["distil"]
         self.assertEqual(distil.even_partition(), (4, 4))

@@ -1,10 +1,10 @@
 """Who competes, with which flags, and which ratios each suite reports."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from benchmarks.workloads import Workload
+from benchmarks.workloads import Llama, Workload
 
 MICROBATCHES = 8
 
@@ -20,13 +20,11 @@ class Baton:
         return self.pipeline * self.data_parallel
 
     def flags(self, workload: Workload) -> list[str]:
-        microbatches = MICROBATCHES if self.pipeline > 1 else self.data_parallel
-        return [
-            f"--pipeline={self.pipeline}",
-            f"--data_parallel={self.data_parallel}",
-            f"--microbatch={workload.batch // microbatches}",
-            *(["--shard_optimizer"] if self.shard_optimizer else []),
-        ]
+        flags = [f"--pipeline={self.pipeline}", f"--data_parallel={self.data_parallel}"]
+        if not isinstance(workload, Llama):  # //lm:train chooses its own microbatch.
+            microbatches = MICROBATCHES if self.pipeline > 1 else self.data_parallel
+            flags.append(f"--microbatch={workload.batch // microbatches}")
+        return flags + ["--shard_optimizer"] * self.shard_optimizer
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,6 +94,13 @@ _USUAL_PIPELINE = Comparison(
 )
 
 SUITES = {
+    "single": [
+        Comparison(
+            "one process / best of eager and compiled",
+            ("baton_single",),
+            ("python_single_tuned", "python_single_compiled"),
+        )
+    ],
     "pipeline": [_USUAL_PIPELINE],
     "data_parallel": [
         Comparison(
@@ -117,6 +122,17 @@ SUITES = {
         ),
     ],
 }
+
+
+def for_workload(comparisons: Sequence[Comparison], workload: Workload) -> list[Comparison]:
+    """Leaves out Python's pipelines for a Llama, since only the GPT-2 peer is cut into stages."""
+    if not isinstance(workload, Llama):
+        return list(comparisons)
+    whole = {name for name, each in CONTENDERS.items() if not getattr(each, "schedule", "")}
+    return [
+        dataclasses.replace(each, python=tuple(name for name in each.python if name in whole))
+        for each in comparisons
+    ]
 
 
 def on_same_split(plan: Mapping[str, Any], workload: Workload) -> tuple[Python, str]:

@@ -13,7 +13,7 @@ from typing import Any
 
 from benchmarks import measure
 from benchmarks.contenders import Baton, Contender, Python
-from benchmarks.workloads import Workload
+from benchmarks.workloads import Llama, Workload
 
 # Freed blocks stay in the heap, so a steady step faults in no memory. glibc.malloc.hugetlb=1 is
 # left out: it makes the peers a few percent slower.
@@ -30,13 +30,13 @@ def prepare(workload: Workload, steps: int, folder: pathlib.Path) -> list[str]:
     with (folder / "tokens.bin").open("wb") as file:
         for _ in range(max(1, workload.corpus // count)):
             file.write(tokens)
-    flags = dataclasses.asdict(workload) | {
+    sizes = ["layers", "width", "heads", "vocab", "context", "batch"]
+    flags = {name: getattr(workload, name) for name in sizes} | {
         "steps": steps,
         "data": folder / "tokens.bin",
         "out": folder / "run",
         "clip": 1,
     }
-    del flags["corpus"]
     return [f"--{key}={value}" for key, value in flags.items()]
 
 
@@ -52,11 +52,12 @@ def _python_environment(tuned: bool) -> dict[str, str]:
 
 @dataclasses.dataclass(frozen=True)
 class Runner:
-    trainer: str  # The path of //examples/gpt:train.
+    trainer: str  # The path of //lm:train.
     cores: int
     device: str
     precision: str
     timeout: float
+    scratch: pathlib.Path  # For the weights that both sides start from.
 
     def matmul_flops(self) -> dict[str, float]:
         """FLOP/s by library, on all the cores together."""
@@ -82,6 +83,8 @@ class Runner:
             flags = prepare(workload, steps, folder) + contender.flags(workload)
             flags += [f"--threads={self.cores // contender.ranks}", f"--device={self.device}"]
             flags.append(f"--precision={self.precision}")
+            if isinstance(workload, Llama):
+                flags += [f"--init={self._model(workload)}", f"--lora_rank={workload.lora_rank}"]
             if isinstance(contender, Baton):
                 commands = [measure.Command([self.trainer, *flags, *BATON_FLAGS], os.environ)]
             else:
@@ -89,6 +92,22 @@ class Runner:
             result = measure.measure(commands, folder / "run/metrics.jsonl", steps, self.timeout)
             plan = folder / "run/plan.json"
             return result, json.loads(plan.read_text()) if plan.exists() else None
+
+    def _model(self, workload: Llama) -> pathlib.Path:
+        config = workload.config()
+        folder = self.scratch / "-".join(map(str, config.values()))
+        if not folder.exists():
+            command = [
+                sys.executable,
+                "-m",
+                "benchmarks.peers.llama",
+                str(folder),
+                json.dumps(config),
+            ]
+            result = subprocess.run(command, capture_output=True, text=True, check=False)
+            if result.returncode:
+                raise measure.JobError(f"writing a random model: {result.stderr.strip()}")
+        return folder
 
     def _python_ranks(
         self, contender: Python, flags: list[str], folder: pathlib.Path

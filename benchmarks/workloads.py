@@ -42,11 +42,53 @@ class Workload:
         return tuple(end - begin for begin, end in itertools.pairwise(best))
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Llama(Workload):
+    """A tied Llama with random weights. Other workloads are GPT-2."""
+
+    kv_heads: int
+    inner: int
+    lora_rank: int = 0  # On every linear layer but the head.
+
+    def config(self) -> dict[str, int]:
+        return {
+            "num_hidden_layers": self.layers,
+            "hidden_size": self.width,
+            "num_attention_heads": self.heads,
+            "num_key_value_heads": self.kv_heads,
+            "intermediate_size": self.inner,
+            "vocab_size": self.vocab,
+        }
+
+    def layer_flops(self) -> list[int]:
+        """A frozen weight takes two products, and one that trains takes three."""
+        keys = self.width // self.heads * self.kv_heads
+        outputs = [self.width, keys, keys, self.width, self.inner, self.inner, self.inner]
+        per_weight = 4 if self.lora_rank else 6
+        block = per_weight * self.width * sum(outputs) + 6 * self.width * self.context
+        block += 6 * self.lora_rank * sum(self.width + size for size in outputs)
+        return [0, *[block] * self.layers, per_weight * self.width * self.vocab]
+
+
+_SMOL = Llama(
+    layers=30,
+    width=576,
+    heads=9,
+    kv_heads=3,
+    inner=1536,
+    vocab=49152,
+    context=256,
+    batch=4,
+    steps=3,
+)
 _BASE = Workload(layers=4, width=256, heads=4, vocab=256, context=64, batch=8, steps=9)
 
 WORKLOADS = {
     "small": Workload(layers=8, width=256, heads=4, vocab=256, context=128, batch=32, steps=3),
     "distil": Workload(layers=6, width=768, heads=12, vocab=50257, context=128, batch=8, steps=2),
+    # SmolLM2-135M's shape.
+    "smol": _SMOL,
+    "smol_lora": dataclasses.replace(_SMOL, lora_rank=8),
     # For growth: one size at a time is ten times as large.
     "base": _BASE,
     "layers_x10": dataclasses.replace(_BASE, layers=40, steps=3),

@@ -43,13 +43,12 @@ class Replica:
     """The whole model on each rank: one process, or DDP when there is a process group."""
 
     def __init__(
-        self, config: gpt.Config, device: torch.device, *, tuned: bool, compiled: bool
+        self, model: nn.Module, device: torch.device, *, tuned: bool, compiled: bool
     ) -> None:
+        """`model` takes inputs and targets, and returns the loss."""
         self._tuned = tuned
-        self._model: nn.Module = gpt.Stage(
-            config, range(config.layers + 2), gpt.token_table(config)
-        ).to(device)
-        self.parameters = list(self._model.parameters())
+        self._model = model.to(device)
+        self.parameters = [p for p in self._model.parameters() if p.requires_grad]
         if dist.is_initialized():
             self._model = nn.parallel.DistributedDataParallel(
                 self._model, gradient_as_bucket_view=tuned

@@ -1,4 +1,4 @@
-"""Trains GPT-2 with Python PyTorch, as the peer of //examples/gpt:train.
+"""Trains GPT-2 or a Llama with Python PyTorch, as the peer of //lm:train.
 
 Each process is one rank, named by RANK and WORLD_SIZE as under torchrun. Rank 0 writes
 metrics.jsonl in --out, with the keys that Baton writes.
@@ -24,6 +24,8 @@ def parse(arguments: Sequence[str] | None = None) -> argparse.Namespace:
     parser.add_argument("--out", required=True, type=pathlib.Path)
     for size in ("layers", "width", "heads", "vocab", "context", "batch", "steps"):
         parser.add_argument(f"--{size}", required=True, type=int)
+    parser.add_argument("--init", type=pathlib.Path, help="a Llama's folder, in place of GPT-2")
+    parser.add_argument("--lora_rank", type=int, default=0, help="with --init")
     parser.add_argument("--lr", type=float, default=3e-4)
     parser.add_argument("--clip", type=float, default=1.0)
     parser.add_argument("--threads", type=int, default=1)
@@ -46,6 +48,8 @@ def parse(arguments: Sequence[str] | None = None) -> argparse.Namespace:
     flags = parser.parse_args(arguments)
     if flags.schedule and sum(flags.partition or []) != flags.layers + 2:
         parser.error(f"--partition must add up to {flags.layers + 2}")
+    if flags.schedule and flags.init:
+        parser.error("only GPT-2 is cut into stages")
     if flags.compile and flags.schedule in ("interleaved_zb", "zb_v"):
         parser.error("PyTorch cannot split the backward pass of a compiled stage")
     return flags
@@ -57,6 +61,15 @@ def _device(flags: argparse.Namespace) -> torch.device:
     if not torch.cuda.is_available():
         raise SystemExit("--device=cuda: this PyTorch finds no GPU")
     return torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")) % torch.cuda.device_count())
+
+
+def _whole_model(flags: argparse.Namespace, config: gpt.Config) -> torch.nn.Module:
+    if not flags.init:
+        return gpt.Stage(config, range(config.layers + 2), gpt.token_table(config))
+    # Imported on use, so that `transformers` does not add to GPT-2's memory and start.
+    from benchmarks.peers import llama
+
+    return llama.Llama(flags.init, lora_rank=flags.lora_rank, bf16=config.bf16)
 
 
 def train(flags: argparse.Namespace) -> Iterator[dict[str, float]]:
@@ -82,7 +95,9 @@ def train(flags: argparse.Namespace) -> Iterator[dict[str, float]]:
             compiled=flags.compile,
         )
     else:
-        layout = layouts.Replica(config, device, tuned=flags.tuned, compiled=flags.compile)
+        layout = layouts.Replica(
+            _whole_model(flags, config), device, tuned=flags.tuned, compiled=flags.compile
+        )
     optimizer = torch.optim.AdamW(
         [
             {"params": [p for p in layout.parameters if p.dim() >= 2], "weight_decay": 0.1},
