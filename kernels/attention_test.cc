@@ -1,18 +1,28 @@
 #include "baton/kernels/attention.h"
 
+#include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/ones.h>
+#include <ATen/ops/rand.h>
 #include <ATen/ops/randn.h>
+#include <ATen/ops/zeros.h>
 
+#include <algorithm>
 #include <cmath>
+#include <cstdint>
+#include <vector>
 
+#include "baton/kernels/grouped_attention.h"
 #include "baton/kernels/internal/parity.h"
+#include "baton/kernels/internal/sgemm.h"
 #include "gtest/gtest.h"
 
 namespace baton::kernels {
 namespace {
 
 using internal::ExpectParity;
+using internal::GroupedAttention;
+using internal::GroupedAttentionOptions;
 using internal::Tensors;
 
 at::Tensor Plain(const at::Tensor& qkv, int64_t heads) {
@@ -52,6 +62,104 @@ TEST(CausalAttention, RefusesBadShapes) {
   EXPECT_THROW(CausalAttention(at::randn({2, 9, 13}), 2), c10::Error);
   EXPECT_THROW(CausalAttention(at::randn({2, 9, 12}), 3), c10::Error);
   EXPECT_THROW(CausalAttention(at::randn({2, 9, 12}), 0), c10::Error);
+}
+
+// The lengths of each row's documents.
+using Documents = std::vector<std::vector<int64_t>>;
+
+at::Tensor PositionsOf(const Documents& rows) {
+  Tensors positions;
+  for (const auto& lengths : rows) {
+    for (const int64_t length : lengths) positions.push_back(at::arange(length));
+  }
+  return at::cat(positions).view({std::ssize(rows), -1});
+}
+
+// Attention on one document[length, width], a head at a time.
+at::Tensor PlainDocument(const at::Tensor& document, const GroupedAttentionOptions& options) {
+  const int64_t length = document.size(0);
+  Tensors parts = document.chunk(options.heads + 2 * options.kv_heads, 1);
+  for (int64_t i = 0; options.frequencies.defined() && i < options.heads + options.kv_heads; ++i) {
+    const at::Tensor angles = at::arange(length).outer(options.frequencies).repeat({1, 2});
+    const at::Tensor exact = angles.to(document.scalar_type());
+    const Tensors halves = parts[i].chunk(2, 1);
+    parts[i] =
+        parts[i].mul(exact.cos()).add(at::cat({halves[1].neg(), halves[0]}, 1).mul(exact.sin()));
+  }
+  at::Tensor visible = at::ones({length, length}, at::kBool).tril();
+  if (options.window > 0) visible = visible.triu(1 - options.window);
+  Tensors outputs;
+  for (int64_t head = 0; head < options.heads; ++head) {
+    const int64_t key = options.heads + head * options.kv_heads / options.heads;
+    const at::Tensor scores = parts[head].mm(parts[key].t()).div(std::sqrt(parts[0].size(1)));
+    outputs.push_back(scores.masked_fill(visible.logical_not(), -INFINITY)
+                          .softmax(1)
+                          .mm(parts[key + options.kv_heads]));
+  }
+  return at::cat(outputs, 1);
+}
+
+at::Tensor PlainRows(const at::Tensor& qkv, const Documents& rows,
+                     const GroupedAttentionOptions& options) {
+  Tensors outputs;
+  for (int64_t row = 0; row < qkv.size(0); ++row) {
+    for (const at::Tensor& document : qkv[row].split_with_sizes(rows[row])) {
+      outputs.push_back(PlainDocument(document, options));
+    }
+  }
+  return at::cat(outputs).view({qkv.size(0), qkv.size(1), -1});
+}
+
+void ExpectGrouped(const at::Tensor& qkv, const Documents& rows,
+                   const GroupedAttentionOptions& options) {
+  const bool packed = std::ranges::any_of(rows, [](const auto& row) { return row.size() > 1; });
+  const at::Tensor positions = packed ? PositionsOf(rows).t().contiguous().t() : at::zeros({0});
+  ExpectParity([&](const Tensors& in) { return GroupedAttention(in[0], positions, options); },
+               [&](const Tensors& in) { return PlainRows(in[0], rows, options); }, {qkv});
+}
+
+TEST(GroupedAttention, MatchesEachDocumentAlone) {
+  const Documents packed = {{1, 60, 3, 87}, {150, 1}};
+  ExpectGrouped(at::randn({1, 1, 4 * 2}), {{1}}, {2, 1, at::rand({1})});
+  ExpectGrouped(at::randn({2, 101, 10 * 22}), {{101}, {101}}, {6, 2, at::rand({11})});
+  ExpectGrouped(at::randn({2, 151, 5 * 64}), packed, {3, 1, at::rand({32})});
+  ExpectGrouped(at::randn({2, 6 * 7, 151}).mT(), packed, {.heads = 2, .kv_heads = 2});
+  ExpectGrouped(at::randn({2, 151, 8 * 5}), packed, {.heads = 4, .kv_heads = 2, .window = 50});
+  ExpectGrouped(at::randn({1, 131, 3 * 6}), {{131}}, {1, 1, at::rand({3}), /*window=*/2});
+}
+
+TEST(GroupedAttention, ASpoiltQueryOrKeyReachesOnlyTheTokensThatUseIt) {
+  if (!internal::CanRunSgemm()) GTEST_SKIP() << "ATen adds its mask to the scores";
+  const Documents rows = {{20, 30, 11}, {61}};
+  const GroupedAttentionOptions options = {2, 1, at::rand({3})};
+  const internal::TensorFunction kernel = [&](const Tensors& in) {
+    return GroupedAttention(in[0], PositionsOf(rows), options);
+  };
+  for (const float value : {NAN, INFINITY}) {
+    for (const int64_t head : {1, 2}) {
+      const at::Tensor qkv = at::randn({2, 61, 4 * 6});
+      qkv[0][25].narrow(0, 6 * head, 6).fill_(value);
+      const at::Tensor expected = PlainRows(qkv, rows, options).isfinite();
+      EXPECT_FALSE(expected.all().item<bool>());
+      EXPECT_TRUE(kernel({qkv}).isfinite().equal(expected));
+      EXPECT_TRUE(internal::Autocast(kernel)({qkv}).isfinite().equal(expected));
+    }
+  }
+}
+
+TEST(GroupedAttention, RefusesBadArguments) {
+  const at::Tensor qkv = at::randn({2, 9, 4 * 6});
+  const at::Tensor positions = PositionsOf({{9}, {9}});
+  EXPECT_THROW(GroupedAttention(qkv, {}, {.heads = 4, .kv_heads = 0}), c10::Error);
+  EXPECT_THROW(GroupedAttention(qkv, {}, {.heads = 2, .kv_heads = 3}), c10::Error);
+  EXPECT_THROW(GroupedAttention(qkv, {}, {.heads = 3, .kv_heads = 1}), c10::Error);
+  EXPECT_THROW(GroupedAttention(qkv, {}, {2, 1, at::rand({2})}), c10::Error);
+  EXPECT_THROW(GroupedAttention(qkv, positions[0], {.heads = 2, .kv_heads = 1}), c10::Error);
+  EXPECT_THROW(GroupedAttention(qkv, positions.to(at::kFloat), {.heads = 2, .kv_heads = 1}),
+               c10::Error);
+  if (internal::CanRunSgemm()) {
+    EXPECT_THROW(GroupedAttention(qkv, positions.neg(), {.heads = 2, .kv_heads = 1}), c10::Error);
+  }
 }
 
 }  // namespace

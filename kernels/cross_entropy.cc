@@ -1,10 +1,12 @@
 #include "baton/kernels/cross_entropy.h"
 
+#include <ATen/autocast_mode.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/cross_entropy_loss.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/full.h>
 #include <ATen/ops/linear.h>
+#include <ATen/ops/zeros.h>
 #include <c10/core/GradMode.h>
 #include <torch/library.h>
 
@@ -15,6 +17,7 @@
 #include <tuple>
 #include <vector>
 
+#include "baton/kernels/internal/float_rows.h"
 #include "baton/kernels/internal/function.h"
 #include "baton/kernels/internal/parallel.h"
 #include "baton/kernels/internal/product.h"
@@ -34,67 +37,107 @@ using internal::variable_list;
 using Wanted = std::array<bool, 3>;
 
 at::Tensor Reference(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
-                     const at::Tensor& target, int64_t ignore_index, bool mean) {
-  const at::Tensor logits = at::linear(x, weight, bias);
+                     const at::Tensor& target, int64_t ignore_index, bool mean,
+                     std::optional<at::ScalarType> softmax_type = std::nullopt) {
+  at::Tensor logits = at::linear(x, weight, bias);
+  if (softmax_type) logits = logits.to(*softmax_type);
   return at::cross_entropy_loss(logits.reshape({target.numel(), logits.size(-1)}), target.flatten(),
                                 {}, mean ? at::Reduction::Mean : at::Reduction::Sum, ignore_index);
 }
 
-bool Fits(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
-          const at::Tensor& target) {
-  return internal::CanRunRows() && internal::ArePlainFloats({x, weight, bias}) &&
-         weight.dim() == 2 && x.size(-1) == weight.size(1) &&
+bool ShapesMatch(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
+                 const at::Tensor& target) {
+  return weight.dim() == 2 && x.size(-1) == weight.size(1) &&
          (!bias.defined() || (bias.dim() == 1 && bias.size(0) == weight.size(0))) &&
-         target.is_cpu() && target.scalar_type() == at::kLong &&
+         target.device() == x.device() && target.scalar_type() == at::kLong &&
          target.numel() == x.numel() / x.size(-1);
 }
 
-// Replaces the logits by the gradient of their summed loss, and returns that loss.
-double Score(const at::Tensor& logits, const int64_t* targets, int64_t ignore_index) {
+// The tokens that are not ignored. Only they get logits.
+class Scored {
+ public:
+  Scored(const at::Tensor& target, int64_t ignore_index)
+      : all_(target.numel()), rows_(target.flatten().ne(ignore_index).nonzero().flatten()) {}
+
+  int64_t count() const { return rows_.numel(); }
+
+  // Their rows, out of a row for each token.
+  at::Tensor Gather(const at::Tensor& x) const {
+    return count() == all_ ? x : x.index_select(0, rows_);
+  }
+
+  // The reverse, with zeros for the ignored tokens.
+  at::Tensor Scatter(const at::Tensor& x) const {
+    return count() == all_ ? x : at::zeros({all_, x.size(1)}, x.options()).index_copy_(0, rows_, x);
+  }
+
+ private:
+  int64_t all_;
+  at::Tensor rows_;
+};
+
+// Returns the summed loss of the logits, which it spoils. Unless `dlogits` is undefined it gets
+// their gradient. It may be the logits themselves, or of a narrower type.
+double Score(const at::Tensor& logits, const at::Tensor& target, const at::Tensor& dlogits) {
+  if (!internal::HasFloatRows(logits) || (dlogits.defined() && !internal::HasFloatRows(dlogits))) {
+    const at::Tensor logs = logits.log_softmax(1);
+    const at::Tensor column = target.unsqueeze(1);
+    const at::Tensor chosen = logs.gather(1, column);
+    if (dlogits.defined()) dlogits.copy_(logs.exp_().scatter_(1, column, chosen.expm1()));
+    return -chosen.sum().item<double>();
+  }
   const int64_t classes = logits.size(1);
+  const int64_t* targets = target.const_data_ptr<int64_t>();
   float* data = logits.mutable_data_ptr<float>();
   std::vector<double> losses(logits.size(0));
   internal::ParallelFor(logits.size(0), classes, [&](int64_t begin, int64_t end) {
+    internal::FloatRows gradient(dlogits);
     for (int64_t i = begin; i < end; ++i) {
       float* row = data + i * classes;
-      if (targets[i] == ignore_index) {
-        std::fill_n(row, classes, 0);
-        continue;
-      }
       const float chosen = row[targets[i]];
       losses[i] = internal::SoftmaxRow(row, 1, classes) - chosen;
       row[targets[i]] -= 1;
+      if (dlogits.defined()) gradient.Write(i, row);
     }
   });
   return std::accumulate(losses.begin(), losses.end(), 0.0);
 }
 
 // Returns the summed loss, and its gradients for the logits, x, the weight and the bias. Either the
-// first of those has elements, or the wanted ones among the others do.
+// first of those is a matrix, or the wanted ones among the others have elements. The products are
+// in the type of x, as is the gradient of the logits. All else is in at least fp32.
 std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor, at::Tensor> CrossEntropyOp(
     const at::Tensor& input, const at::Tensor& weight, const std::optional<at::Tensor>& maybe_bias,
-    const at::Tensor& target, int64_t ignore_index, int64_t chunk, Wanted wanted) {
+    const at::Tensor& all_targets, int64_t ignore_index, int64_t chunk, Wanted wanted) {
   const at::Tensor bias = maybe_bias.value_or(at::Tensor());
-  TORCH_CHECK(Fits(input, weight, bias, target) && chunk > 0,
-              "baton::linear_cross_entropy needs AVX2, and fp32 tensors of matching shapes");
-  const at::Tensor x = AsMatrix(input);
-  const int64_t tokens = x.size(0);
+  TORCH_CHECK(internal::ArePlain({input, weight, bias}) &&
+                  ShapesMatch(input, weight, bias, all_targets) && chunk > 0,
+              "baton::linear_cross_entropy needs floating-point tensors of matching shapes");
+  const Scored scored(all_targets, ignore_index);
+  const at::Tensor x = scored.Gather(AsMatrix(input));
+  const at::Tensor target = scored.Gather(all_targets.flatten()).contiguous();
+  const int64_t tokens = scored.count();
   const int64_t classes = weight.size(0);
-  const at::Tensor dense_target = target.contiguous();
-  const int64_t* targets = dense_target.const_data_ptr<int64_t>();
-  for (int64_t i = 0; i < tokens; ++i) {
-    TORCH_CHECK_INDEX(targets[i] == ignore_index || (targets[i] >= 0 && targets[i] < classes),
-                      "target ", targets[i], " is out of bounds for ", classes, " classes");
+  if (tokens > 0) {
+    for (const int64_t extreme : {target.min().item<int64_t>(), target.max().item<int64_t>()}) {
+      TORCH_CHECK_INDEX(extreme >= 0 && extreme < classes, "target ", extreme,
+                        " is out of bounds for ", classes, " classes");
+    }
   }
 
-  // The weight's gradient is as large as the logits of `width` tokens.
-  const bool whole = wanted != Wanted{} && tokens - (wanted[1] ? x.size(1) : 0) <= chunk;
+  const at::TensorOptions wide = x.options().dtype(internal::SumType(x.scalar_type()));
+  const auto widening = static_cast<int64_t>(wide.dtype().itemsize()) / x.element_size();
+  // In fp32, the weight's gradient is as large as the logits of `width` tokens.
+  const bool trains = wanted != Wanted{};
+  const bool whole = trains && tokens - (wanted[1] ? x.size(1) * widening : 0) <= chunk;
   if (whole) wanted = {};
-  chunk = whole ? tokens : std::min(chunk, tokens);
+  chunk = whole && widening == 1 ? tokens : std::min(chunk, tokens);
   const auto allocate = [&](bool needed, at::IntArrayRef sizes) {
-    return needed ? at::empty(sizes, x.options()) : at::empty({0}, x.options());
+    return needed ? at::empty(sizes, wide) : at::empty({0}, wide);
   };
-  const at::Tensor buffer = allocate(true, {chunk, classes});
+  const at::Tensor logits = allocate(true, {chunk, classes});
+  const at::Tensor dlogits =
+      widening == 1 || !trains ? logits : at::empty({whole ? tokens : chunk, classes}, x.options());
   const at::Tensor dx = allocate(wanted[0], x.sizes());
   const at::Tensor dweight = allocate(wanted[1], weight.sizes());
   const at::Tensor dbias = allocate(wanted[2], {classes}).zero_();
@@ -102,14 +145,15 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor, at::Tensor> CrossEntr
   for (int64_t first = 0; first < tokens; first += chunk) {
     const int64_t count = std::min(chunk, tokens - first);
     const at::Tensor part = x.narrow(0, first, count);
-    const at::Tensor logits = buffer.narrow(0, 0, count);
-    Multiply(part, weight.t(), logits, {.bias = bias});
-    loss += Score(logits, targets + first, ignore_index);
-    if (wanted[0]) Multiply(logits, weight, dx.narrow(0, first, count));
-    if (wanted[1]) Multiply(logits.t(), part, dweight, {.accumulate = first > 0});
-    if (wanted[2]) dbias.add_(internal::SumRows(logits));
+    const at::Tensor scores = logits.narrow(0, 0, count);
+    const at::Tensor slopes = trains ? dlogits.narrow(0, whole ? first : 0, count) : at::Tensor();
+    Multiply(part, weight.t(), scores, {.bias = bias});
+    loss += Score(scores, target.narrow(0, first, count), slopes);
+    if (wanted[0]) Multiply(slopes, weight, dx.narrow(0, first, count));
+    if (wanted[1]) Multiply(slopes.t(), part, dweight, {.accumulate = first > 0});
+    if (wanted[2]) dbias.add_(internal::SumRows(slopes));
   }
-  return {at::full({}, loss, at::kDouble).to(at::kFloat), whole ? buffer : allocate(false, {}), dx,
+  return {at::full({}, loss, at::kDouble).to(wide), whole ? dlogits : allocate(false, {}), dx,
           dweight, dbias};
 }
 
@@ -118,11 +162,6 @@ TORCH_LIBRARY_FRAGMENT(baton, library) {
       "linear_cross_entropy(Tensor x, Tensor weight, Tensor? bias, Tensor target, "
       "int ignore_index, int chunk, bool[3] wanted) -> (Tensor, Tensor, Tensor, Tensor, Tensor)");
   library.impl("linear_cross_entropy", c10::DispatchKey::CPU, &CrossEntropyOp);
-}
-
-// The loss is divided by this.
-int64_t Divisor(const at::Tensor& target, int64_t ignore_index, bool mean) {
-  return mean ? target.ne(ignore_index).sum().item<int64_t>() : 1;
 }
 
 struct CrossEntropyFunction : torch::autograd::Function<CrossEntropyFunction> {
@@ -140,7 +179,7 @@ struct CrossEntropyFunction : torch::autograd::Function<CrossEntropyFunction> {
         {x, weight, bias.value_or(at::Tensor()), target, dlogits, dx, dweight, dbias});
     context->saved_data["ignore_index"] = ignore_index;
     context->saved_data["mean"] = mean;
-    return loss.div(Divisor(target, ignore_index, mean));
+    return mean ? loss.div(Scored(target, ignore_index).count()) : loss.clone();
   }
 
   static variable_list backward(AutogradContext* context, const variable_list& incoming) {
@@ -154,26 +193,31 @@ struct CrossEntropyFunction : torch::autograd::Function<CrossEntropyFunction> {
     if (c10::GradMode::is_enabled()) {
       return internal::DifferentiableGradients(
           {saved[0], weight, bias}, kArguments, incoming[0], [&](const variable_list& in) {
-            return Reference(in[0], in[1], in[2], target, ignore_index, mean);
+            const at::ScalarType type = in[0].scalar_type();
+            return Reference(in[0], in[1].to(type), bias.defined() ? in[2].to(type) : bias, target,
+                             ignore_index, mean, internal::SumType(type));
           });
     }
-    const float scale =
-        internal::ResultGradient(incoming).item<float>() /
-        static_cast<float>(std::max<int64_t>(1, Divisor(target, ignore_index, mean)));
+    const Scored scored(target, ignore_index);
+    const double scale = internal::ResultGradient(incoming).item<double>() /
+                         static_cast<double>(mean ? std::max<int64_t>(1, scored.count()) : 1);
     variable_list gradients(kArguments);
-    if (dlogits.numel() == 0) {
-      if (context->needs_input_grad(0)) gradients[0] = saved[5].view(saved[0].sizes()).mul(scale);
+    if (dlogits.dim() != 2) {
+      if (context->needs_input_grad(0)) {
+        gradients[0] = scored.Scatter(saved[5].mul(scale)).view(saved[0].sizes());
+      }
       gradients[1] = ParameterGradient(context, 1, weight, AddScaled(saved[6].detach(), scale));
       gradients[2] = ParameterGradient(context, 2, bias, AddScaled(saved[7].detach(), scale));
       return gradients;
     }
+    const at::Tensor x = scored.Gather(AsMatrix(saved[0]));
     if (context->needs_input_grad(0)) {
-      gradients[0] = at::empty(saved[0].sizes(), saved[0].options());
-      Multiply(dlogits, weight, AsMatrix(gradients[0]), {.scale = scale});
+      const at::Tensor dx = at::empty(x.sizes(), x.options());
+      Multiply(dlogits, weight, dx, {.scale = scale});
+      gradients[0] = scored.Scatter(dx).view(saved[0].sizes());
     }
     gradients[1] = ParameterGradient(
-        context, 1, weight,
-        [dlogits, x = AsMatrix(saved[0]), scale](at::Tensor& gradient, bool overwrite) {
+        context, 1, weight, [dlogits, x, scale](at::Tensor& gradient, bool overwrite) {
           Multiply(dlogits.t(), x, gradient, {.scale = scale, .accumulate = !overwrite});
         });
     gradients[2] =
@@ -192,7 +236,8 @@ at::Tensor LinearCrossEntropy(const at::Tensor& x, const at::Tensor& weight,
               "cross-entropy takes x[..., width] and target[...], but got ", x.sizes(), " and ",
               target.sizes());
   TORCH_CHECK(options.chunk >= 0, "the chunk of a cross-entropy cannot be ", options.chunk);
-  if (!Fits(x, weight, options.bias, target)) {
+  const std::optional<at::ScalarType> type = internal::ProductType({x, weight, options.bias});
+  if (!type || !weight.defined() || !ShapesMatch(x, weight, options.bias, target)) {
     return Reference(x, weight, options.bias, target, options.ignore_index, options.mean);
   }
   constexpr int64_t kChunkLogits = 8 << 20;
@@ -202,9 +247,11 @@ at::Tensor LinearCrossEntropy(const at::Tensor& x, const at::Tensor& weight,
   const auto wants = [](const at::Tensor& tensor) {
     return c10::GradMode::is_enabled() && tensor.defined() && tensor.requires_grad();
   };
-  return CrossEntropyFunction::apply(x, weight, internal::IfDefined(options.bias), target,
-                                     options.ignore_index, options.mean, chunk,
-                                     Wanted{wants(x), wants(weight), wants(options.bias)});
+  const at::Tensor loss = CrossEntropyFunction::apply(
+      x.to(*type), weight, internal::IfDefined(options.bias), target, options.ignore_index,
+      options.mean, chunk, Wanted{wants(x), wants(weight), wants(options.bias)});
+  // Without autocast, ATen's loss has the type of its input.
+  return at::autocast::is_autocast_enabled(x.device().type()) ? loss : loss.to(*type);
 }
 
 }  // namespace baton::kernels

@@ -5,7 +5,8 @@
 //
 // Few tokens keep one array the size of their logits for backward, where ATen has three at its
 // peak. Many tokens go in chunks, and keep the finished gradients instead. No product is computed
-// twice either way. Anything but fp32 on a CPU with AVX2, without autocast, is left to ATen.
+// twice either way. Ignored tokens get no logits. Under autocast the softmax and the loss are in
+// fp32. Other devices than the CPU are left to ATen.
 #ifndef BATON_KERNELS_CROSS_ENTROPY_H_
 #define BATON_KERNELS_CROSS_ENTROPY_H_
 
@@ -23,7 +24,7 @@ struct CrossEntropyOptions {
   // Divides the sum by the number of tokens that are not ignored. Default: true.
   bool mean = true;
   // The tokens in a chunk. Chunks are used once they take less memory than whole logits, which is
-  // from `width + chunk` tokens. Default: 0, for 32 MiB of logits but at least 256 tokens.
+  // from `width + chunk` tokens in fp32. Default: 0, for 32 MiB of logits but at least 256 tokens.
   int64_t chunk = 0;
 };
 

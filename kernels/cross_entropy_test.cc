@@ -9,6 +9,7 @@
 #include <cmath>
 
 #include "baton/kernels/internal/parity.h"
+#include "baton/kernels/internal/product.h"
 #include "gtest/gtest.h"
 
 namespace baton::kernels {
@@ -45,6 +46,37 @@ TEST(LinearCrossEntropy, MatchesATenWholeAndInChunks) {
   }
 }
 
+TEST(LinearCrossEntropy, IgnoredTokensAreNeverRead) {
+  const Tensors inputs = {at::randn({40, 9}), at::randn({31, 9}).mul(0.3)};
+  for (const int64_t scored : {1, 30}) {
+    const at::Tensor target = at::randint(31, {40}, at::kLong);
+    target.narrow(0, 0, 40 - scored).fill_(-100);
+    for (const int64_t chunk : {0, 4}) {
+      ExpectMatch(inputs, target, {.chunk = chunk});
+      const at::Tensor x = inputs[0].clone();
+      x[0].fill_(NAN);
+      const at::Tensor weight = inputs[1].clone().requires_grad_();
+      LinearCrossEntropy(x.requires_grad_(), weight, target, {.chunk = chunk}).backward();
+      EXPECT_TRUE(weight.grad().isfinite().all().item<bool>());
+      EXPECT_FALSE(x.grad()[0].any().item<bool>());
+    }
+  }
+}
+
+// Rounded to bf16, logits near 1,000 would be 4 apart.
+TEST(LinearCrossEntropy, KeepsLogitsInFp32UnderAutocast) {
+  if (internal::CpuBf16Route() == internal::Bf16Route::kLibTorch) GTEST_SKIP();
+  const at::Tensor x = at::randn({9, 8}, at::kBFloat16);
+  const at::Tensor weight = at::randn({21, 8}, at::kBFloat16);
+  const at::Tensor target = at::randint(21, {9}, at::kLong);
+  const auto loss = [&](const Tensors& in) {
+    return LinearCrossEntropy(in[0], in[1], target, {.bias = at::full({21}, 1000.0)});
+  };
+  internal::ExpectClose(
+      internal::Autocast(loss)({x, weight}),
+      at::cross_entropy_loss(at::linear(x.to(at::kDouble), weight.to(at::kDouble)), target), 1e-3);
+}
+
 TEST(LinearCrossEntropy, SurvivesLargeLogits) {
   const at::Tensor x = at::randn({9, 8}).mul(300);
   const at::Tensor weight = at::randn({21, 8});
@@ -56,12 +88,17 @@ TEST(LinearCrossEntropy, SurvivesLargeLogits) {
 }
 
 TEST(LinearCrossEntropy, TheMeanOfNothingIsNanWithZeroGradients) {
-  const at::Tensor weight = at::randn({21, 8}).requires_grad_();
-  const at::Tensor loss =
-      LinearCrossEntropy(at::randn({9, 8}), weight, at::full({9}, -100, at::kLong));
-  loss.backward();
-  EXPECT_TRUE(std::isnan(loss.item<float>()));
-  EXPECT_FALSE(weight.grad().any().item<bool>());
+  const internal::TensorFunction function = [](const Tensors& in) {
+    return LinearCrossEntropy(in[0], in[1], at::full({9}, -100, at::kLong));
+  };
+  for (const auto& kernel : {function, internal::Autocast(function)}) {
+    const Tensors leaves = {at::randn({9, 8}).requires_grad_(),
+                            at::randn({21, 8}).requires_grad_()};
+    const at::Tensor loss = kernel(leaves);
+    loss.backward();
+    EXPECT_TRUE(std::isnan(loss.item<float>()));
+    for (const at::Tensor& leaf : leaves) EXPECT_FALSE(leaf.grad().any().item<bool>());
+  }
 }
 
 TEST(LinearCrossEntropy, RefusesBadTargets) {

@@ -41,7 +41,7 @@ struct EmbeddingFunction : torch::autograd::Function<EmbeddingFunction> {
 };
 
 at::Tensor LookUp(const at::Tensor& weight, const at::Tensor& indices, int64_t padding_index) {
-  if (internal::ArePlainFloats({weight}) && indices.defined() && indices.is_cpu()) {
+  if (internal::ArePlain({weight}) && indices.defined() && indices.is_cpu()) {
     return EmbeddingFunction::apply(weight, indices, padding_index);
   }
   return at::embedding(weight, indices, padding_index);
@@ -50,7 +50,7 @@ at::Tensor LookUp(const at::Tensor& weight, const at::Tensor& indices, int64_t p
 }  // namespace
 
 at::Tensor Embedding(const at::Tensor& weight, const at::Tensor& indices) {
-  return LookUp(weight, indices, /*padding_index=*/-1);
+  return internal::PaddedEmbedding(weight, indices, /*padding_index=*/-1);
 }
 
 at::Tensor internal::PaddedEmbedding(const at::Tensor& weight, const at::Tensor& indices,

@@ -23,6 +23,22 @@ TEST(Embedding, MatchesATen) {
   }
 }
 
+TEST(Embedding, ThePaddingRowGetsNoGradient) {
+  const at::Tensor indices = at::randint(4, {40}, at::kLong);
+  ExpectParity([&](const Tensors& in) { return internal::PaddedEmbedding(in[0], indices, 2); },
+               [&](const Tensors& in) { return at::embedding(in[0], indices, 2); },
+               {at::randn({4, 19})}, /*first_parameter=*/0);
+}
+
+TEST(Embedding, ABf16TableGivesFp32UnderAutocast) {
+  const at::Tensor table = at::randn({4, 19}, at::kBFloat16);
+  const at::Tensor indices = at::randint(4, {9}, at::kLong);
+  const at::Tensor rows =
+      internal::Autocast([&](const Tensors& in) { return Embedding(in[0], indices); })({table});
+  EXPECT_EQ(rows.scalar_type(), at::kFloat);
+  EXPECT_TRUE(rows.equal(at::embedding(table, indices).to(at::kFloat)));
+}
+
 TEST(Embedding, NoIndicesGiveZeroGradients) {
   const at::Tensor weight = at::randn({13, 19}).requires_grad_();
   Embedding(weight, at::full({0}, 0, at::kLong)).sum().backward();

@@ -1,22 +1,291 @@
 #include "baton/kernels/grouped_attention.h"
 
+#include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
+#include <ATen/ops/empty.h>
 #include <ATen/ops/scaled_dot_product_attention.h>
+#include <c10/core/GradMode.h>
+#include <torch/library.h>
 
+#include <algorithm>
+#include <cmath>
+#include <limits>
 #include <optional>
+#include <utility>
 #include <vector>
 
-#include "baton/kernels/attention.h"
+#include "baton/kernels/internal/attention_head.h"
+#include "baton/kernels/internal/float_rows.h"
+#include "baton/kernels/internal/function.h"
+#include "baton/kernels/internal/parallel.h"
+#include "baton/kernels/internal/product.h"
+#include "baton/kernels/internal/rows.h"
+#include "baton/kernels/internal/sgemm.h"
 
 namespace baton::kernels::internal {
+namespace {
+
+using Options = GroupedAttentionOptions;
+
+// [rows or 1, length]. From here on, absent positions are undefined.
+at::Tensor Places(const at::Tensor& qkv, const at::Tensor& positions) {
+  return positions.defined() ? positions.to(qkv.device())
+                             : at::arange(qkv.size(1), qkv.options().dtype(at::kLong)).unsqueeze(0);
+}
+
+// [rows or 1, length, head size / 2].
+at::Tensor Angles(const at::Tensor& places, const at::Tensor& frequencies) {
+  return places.to(at::kFloat).unsqueeze(2).mul(frequencies.to(places.device()));
+}
+
+int64_t Window(const at::Tensor& qkv, const Options& options) {
+  return options.window > 0 ? std::min(options.window, qkv.size(1)) : qkv.size(1);
+}
+
+// ATen's fused attention has no second derivative on the CPU.
+at::Tensor Reference(const at::Tensor& qkv, const at::Tensor& positions, const Options& options,
+                     bool twice_differentiable = false) {
+  const int64_t all_heads = options.heads + 2 * options.kv_heads;
+  std::vector<at::Tensor> parts =
+      qkv.unflatten(2, {all_heads, qkv.size(2) / all_heads})
+          .split_with_sizes({options.heads, options.kv_heads, options.kv_heads}, 2);
+  const at::Tensor places = Places(qkv, positions);
+  for (int i = 0; i < 3; ++i) {
+    if (i < 2 && options.frequencies.defined()) {
+      parts[i] = Rotate(parts[i], places, options.frequencies);
+    }
+    if (i > 0 && options.heads > options.kv_heads) {
+      parts[i] = parts[i].repeat_interleave(options.heads / options.kv_heads, 2);
+    }
+    parts[i] = parts[i].transpose(1, 2);
+  }
+  const auto visible = [&] {
+    const at::Tensor index = at::arange(qkv.size(1), places.options());
+    const at::Tensor distance = index.unsqueeze(1).sub(index);
+    const at::Tensor reach = places.clamp_max(Window(qkv, options) - 1).unsqueeze(2);
+    return distance.ge(0).logical_and(distance.le(reach)).unsqueeze(1);
+  };
+  at::Tensor attended;
+  if (twice_differentiable) {
+    attended = parts[0]
+                   .matmul(parts[1].mT())
+                   .div(std::sqrt(parts[0].size(3)))
+                   .masked_fill(visible().logical_not(), -std::numeric_limits<float>::infinity())
+                   .softmax(3)
+                   .matmul(parts[2]);
+  } else {
+    const bool causal = !positions.defined() && Window(qkv, options) == qkv.size(1);
+    attended = at::scaled_dot_product_attention(parts[0], parts[1], parts[2],
+                                                causal ? std::nullopt : std::optional(visible()),
+                                                options.dropout, causal);
+  }
+  return attended.transpose(1, 2).flatten(2);
+}
+
+void CheckArguments(const at::Tensor& qkv, const at::Tensor& positions, const Options& options) {
+  TORCH_CHECK(options.kv_heads > 0 && options.heads > 0 && options.heads % options.kv_heads == 0,
+              "attention with ", options.heads, " heads cannot have ", options.kv_heads,
+              " key/value heads");
+  const int64_t all_heads = options.heads + 2 * options.kv_heads;
+  TORCH_CHECK(qkv.dim() == 3 && qkv.size(2) % all_heads == 0, "attention takes [rows, length, ",
+              all_heads, " * head size], but got ", qkv.sizes());
+  TORCH_CHECK(!positions.defined() || (positions.scalar_type() == at::kLong &&
+                                       positions.sizes() == qkv.sizes().slice(0, 2)),
+              "attention on ", qkv.sizes(), " takes int64 positions[rows, length], but got ",
+              positions.scalar_type(), positions.sizes());
+  const at::Tensor& frequencies = options.frequencies;
+  TORCH_CHECK(!frequencies.defined() ||
+                  (frequencies.dim() == 1 && 2 * frequencies.size(0) == qkv.size(2) / all_heads),
+              "RoPE takes a frequency for each pair of a head's ", qkv.size(2) / all_heads,
+              " elements, but got ", frequencies.sizes());
+}
+
+bool Fits(const at::Tensor& qkv) { return CanRunSgemm() && ArePlain({qkv}) && HasFloatRows(qkv); }
+
+// One pass, forward or backward, over all the heads of all the rows.
+class Heads {
+ public:
+  Heads(const at::Tensor& qkv, const at::Tensor& positions, const Options& options)
+      : type_(qkv.scalar_type()),
+        rows_(qkv.size(0)),
+        length_(qkv.size(1)),
+        heads_(options.heads),
+        kv_heads_(options.kv_heads),
+        size_(qkv.size(2) / (heads_ + 2 * kv_heads_)),
+        window_(Window(qkv, options)),
+        qkv_(Operand(qkv)),
+        queries_and_keys_(qkv_) {
+    if (positions.defined()) {
+      positions_ = positions.cpu().contiguous();
+      TORCH_CHECK(positions_.min().item<int64_t>() >= 0, "a position cannot be negative");
+    }
+    if (options.frequencies.defined()) RotateQueriesAndKeys(options.frequencies);
+  }
+
+  at::Tensor Forward() const {
+    const at::Tensor output = at::empty({rows_, length_, heads_ * size_}, qkv_.options());
+    char* data = static_cast<char*>(output.mutable_data_ptr());
+    ForEach([&](const AttentionHead& head, int64_t token, int64_t index) {
+      Attend(head, data + (token * heads_ + index) * size_ * output.element_size(), heads_ * size_);
+    });
+    return output.to(type_);
+  }
+
+  at::Tensor Backward(const at::Tensor& output_gradient) const {
+    // Each query head has its own gradients for its keys and values, so that none waits for
+    // another.
+    const int64_t width = heads_ * size_;
+    const at::Tensor separate = at::empty({rows_, length_, 3 * width}, at::kFloat);
+    const at::Tensor dy = Operand(output_gradient);
+    float* data = separate.mutable_data_ptr<float>();
+    ForEach([&](const AttentionHead& head, int64_t token, int64_t index) {
+      float* dq = data + token * 3 * width + index * size_;
+      AttendBackward(head, HeadOf(dy, token, index), dq, dq + width, dq + 2 * width, 3 * width);
+    });
+    return heads_ == kv_heads_ && !cos_.defined() ? separate.to(type_) : Join(separate);
+  }
+
+ private:
+  // Without a bf16 product of its own, a head works in fp32.
+  static at::Tensor Operand(const at::Tensor& x) {
+    return (CpuBf16Route() == Bf16Route::kOwn ? x : x.to(at::kFloat)).contiguous();
+  }
+
+  MixedOperand HeadOf(const at::Tensor& x, int64_t token, int64_t index) const {
+    const MixedOperand all = {x.const_data_ptr(), x.scalar_type() == at::kBFloat16, x.size(2)};
+    return all.From(token, index * size_);
+  }
+
+  // Turns a token's queries and keys forward, or with a sign of -1 back.
+  void Turn(int64_t token, float sign, const float* from, float* to) const {
+    const int64_t half = size_ / 2;
+    const int64_t offset = token * half % cos_.numel();
+    const float* cos = cos_.const_data_ptr<float>() + offset;
+    const float* sin = sin_.const_data_ptr<float>() + offset;
+    for (int64_t i = 0; i < (heads_ + kv_heads_) * size_; i += size_) {
+      RotateRow(from + i, cos, sin, sign, to + i, half);
+    }
+  }
+
+  void RotateQueriesAndKeys(const at::Tensor& frequencies) {
+    const at::Tensor angles = Angles(Places(qkv_, positions_), frequencies).to(at::kFloat);
+    cos_ = angles.cos().contiguous();
+    sin_ = angles.sin().contiguous();
+    queries_and_keys_ = at::empty({rows_, length_, (heads_ + kv_heads_) * size_}, qkv_.options());
+    ParallelFor(rows_ * length_, qkv_.size(2), [&](int64_t begin, int64_t end) {
+      FloatRows in(qkv_), out(queries_and_keys_);
+      for (int64_t token = begin; token < end; ++token) {
+        Turn(token, 1, in.Read(token), out.Draft(token));
+        out.Commit(token);
+      }
+    });
+  }
+
+  // Calls `work(head, its row's first token, its index in the row)`.
+  void ForEach(c10::function_ref<void(const AttentionHead&, int64_t, int64_t)> work) const {
+    const int64_t* positions =
+        positions_.defined() ? positions_.const_data_ptr<int64_t>() : nullptr;
+    ParallelFor(rows_ * heads_, length_ * length_, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        const int64_t token = i / heads_ * length_;
+        const int64_t index = i % heads_;
+        const int64_t key = heads_ + index / (heads_ / kv_heads_);
+        work({length_, size_, HeadOf(queries_and_keys_, token, index),
+              HeadOf(queries_and_keys_, token, key), HeadOf(qkv_, token, key + kv_heads_),
+              positions != nullptr ? positions + token : nullptr, window_},
+             token, index);
+      }
+    });
+  }
+
+  // Sums the gradients of each group's keys and values, and takes the rotation back.
+  at::Tensor Join(const at::Tensor& separate) const {
+    at::Tensor gradient = at::empty(qkv_.sizes(), type_);
+    const int64_t width = heads_ * size_;
+    const int64_t group = heads_ / kv_heads_;
+    ParallelFor(rows_ * length_, 3 * width, [&](int64_t begin, int64_t end) {
+      FloatRows in(separate), out(gradient);
+      for (int64_t token = begin; token < end; ++token) {
+        const float* from = in.Read(token);
+        float* row = out.Draft(token);
+        std::copy_n(from, width, row);
+        std::fill_n(row + width, 2 * kv_heads_ * size_, 0.0F);
+        for (int64_t i = 0; i < 2 * kv_heads_; ++i) {
+          for (int64_t j = i * group; j < (i + 1) * group; ++j) {
+            AddRow(from + width + j * size_, row + width + i * size_, size_);
+          }
+        }
+        if (cos_.defined()) Turn(token, -1, row, row);
+        out.Commit(token);
+      }
+    });
+    return gradient;
+  }
+
+  at::ScalarType type_;
+  int64_t rows_, length_, heads_, kv_heads_, size_, window_;
+  at::Tensor qkv_, queries_and_keys_, positions_, cos_, sin_;
+};
+
+at::Tensor AttentionOp(const at::Tensor& qkv, int64_t heads, std::optional<int64_t> kv_heads,
+                       const std::optional<at::Tensor>& maybe_positions,
+                       const std::optional<at::Tensor>& frequencies, int64_t window) {
+  const at::Tensor positions = maybe_positions.value_or(at::Tensor());
+  const Options options = {heads, kv_heads.value_or(heads), frequencies.value_or(at::Tensor()),
+                           window};
+  CheckArguments(qkv, positions, options);
+  TORCH_CHECK(Fits(qkv), "baton::causal_attention needs AVX2, and fp32 or bf16");
+  return Heads(qkv, positions, options).Forward();
+}
+
+TORCH_LIBRARY_FRAGMENT(baton, library) {
+  library.def(
+      "causal_attention(Tensor qkv, int heads, int? kv_heads=None, Tensor? positions=None, "
+      "Tensor? frequencies=None, int window=0) -> Tensor");
+  library.impl("causal_attention", c10::DispatchKey::CPU, &AttentionOp);
+}
+
+struct AttentionFunction : torch::autograd::Function<AttentionFunction> {
+  static constexpr size_t kArguments = 3;
+
+  static at::Tensor forward(AutogradContext* context, const at::Tensor& qkv,
+                            const std::optional<at::Tensor>& positions, const Options& options) {
+    static const auto op = c10::Dispatcher::singleton()
+                               .findSchemaOrThrow("baton::causal_attention", "")
+                               .typed<decltype(AttentionOp)>();
+    context->save_for_backward({qkv, positions.value_or(at::Tensor())});
+    context->saved_data["heads"] = options.heads;
+    context->saved_data["kv_heads"] = options.kv_heads;
+    context->saved_data["frequencies"] = options.frequencies;
+    context->saved_data["window"] = options.window;
+    return op.call(qkv, options.heads, options.kv_heads, positions, IfDefined(options.frequencies),
+                   options.window);
+  }
+
+  static variable_list backward(AutogradContext* context, const variable_list& incoming) {
+    const variable_list saved = context->get_saved_variables();
+    auto& data = context->saved_data;
+    const Options options = {data["heads"].toInt(), data["kv_heads"].toInt(),
+                             data["frequencies"].toTensor(), data["window"].toInt()};
+    if (c10::GradMode::is_enabled()) {
+      return DifferentiableGradients(saved, kArguments, incoming[0], [&](const variable_list& in) {
+        return Reference(in[0], in[1], options, /*twice_differentiable=*/true);
+      });
+    }
+    variable_list gradients(kArguments);
+    gradients[0] = Heads(saved[0], saved[1], options).Backward(ResultGradient(incoming));
+    return gradients;
+  }
+};
+
+}  // namespace
 
 at::Tensor Rotate(const at::Tensor& x, const at::Tensor& positions, const at::Tensor& frequencies) {
-  const at::Tensor angles =
-      positions.to(x.device(), at::kFloat).unsqueeze(2).unsqueeze(3).mul(frequencies.to(x.device()));
-  const at::ScalarType wide = c10::promoteTypes(x.scalar_type(), at::kFloat);
-  const at::Tensor cos = angles.to(wide).cos();
-  const at::Tensor sin = angles.to(wide).sin();
+  const at::ScalarType wide = SumType(x.scalar_type());
+  const at::Tensor angles = Angles(positions.to(x.device()), frequencies).unsqueeze(2).to(wide);
+  const at::Tensor cos = angles.cos();
+  const at::Tensor sin = angles.sin();
   const std::vector<at::Tensor> halves = x.to(wide).chunk(2, 3);
   return at::cat({halves[0].mul(cos).sub(halves[1].mul(sin)),
                   halves[1].mul(cos).add(halves[0].mul(sin))},
@@ -26,34 +295,15 @@ at::Tensor Rotate(const at::Tensor& x, const at::Tensor& positions, const at::Te
 
 at::Tensor GroupedAttention(const at::Tensor& qkv, const at::Tensor& positions,
                             const GroupedAttentionOptions& options) {
-  const bool packed = positions.defined() && positions.numel() > 0;
-  const int64_t length = qkv.size(1);
-  const bool windowed = options.window > 0 && options.window < length;
-  if (options.heads == options.kv_heads && !options.frequencies.defined() && !packed && !windowed) {
-    return CausalAttention(qkv, options.heads, options.dropout);
+  const at::Tensor given = positions.defined() && positions.numel() > 0 ? positions : at::Tensor();
+  CheckArguments(qkv, given, options);
+  const std::optional<at::ScalarType> type = ProductType({qkv});
+  const bool learns_frequencies =
+      options.frequencies.defined() && options.frequencies.requires_grad();
+  if (options.dropout != 0 || !Fits(qkv) || type == at::kHalf || learns_frequencies) {
+    return Reference(qkv, given, options);
   }
-  std::vector<at::Tensor> parts =
-      qkv.unflatten(2, {options.heads + 2 * options.kv_heads, -1})
-          .split_with_sizes({options.heads, options.kv_heads, options.kv_heads}, 2);
-  const at::Tensor index = at::arange(length, qkv.options().dtype(at::kLong));
-  const at::Tensor places = packed ? positions.to(qkv.device()) : index.unsqueeze(0);
-  if (options.frequencies.defined()) {
-    for (const int i : {0, 1}) parts[i] = Rotate(parts[i], places, options.frequencies);
-  }
-  for (const int i : {1, 2}) {
-    parts[i] = parts[i].repeat_interleave(options.heads / options.kv_heads, 2);
-  }
-  std::optional<at::Tensor> mask;
-  if (packed || windowed) {
-    const at::Tensor reach = windowed ? places.clamp_max(options.window - 1) : places;
-    const at::Tensor distance = index.unsqueeze(1).sub(index);
-    mask = distance.ge(0).logical_and(distance.le(reach.unsqueeze(2))).unsqueeze(1);
-  }
-  return at::scaled_dot_product_attention(parts[0].transpose(1, 2), parts[1].transpose(1, 2),
-                                          parts[2].transpose(1, 2), mask, options.dropout,
-                                          /*is_causal=*/!mask)
-      .transpose(1, 2)
-      .flatten(2);
+  return AttentionFunction::apply(qkv.to(type.value_or(at::kFloat)), IfDefined(given), options);
 }
 
 }  // namespace baton::kernels::internal

@@ -3,8 +3,10 @@
 #include <ATen/ops/layer_norm.h>
 #include <ATen/ops/ones.h>
 #include <ATen/ops/randn.h>
+#include <ATen/ops/rms_norm.h>
 
 #include "baton/kernels/internal/parity.h"
+#include "baton/kernels/rms_norm.h"
 #include "gtest/gtest.h"
 
 namespace baton::kernels {
@@ -27,6 +29,10 @@ TEST(LayerNorm, MatchesATen) {
   ExpectParity(Kernel, Plain, {at::randn({64, 9}).t(), at::randn({64})});
 }
 
+TEST(LayerNorm, PassesOnInfinitiesAndNans) {
+  internal::ExpectSameNonFinite(Kernel, Plain, {at::randn({3, 21}), at::randn({21})});
+}
+
 TEST(LayerNorm, SurvivesALargeOffset) {
   const at::Tensor x = at::randn({4, 1001}).add(1e4);
   const at::Tensor weight = at::ones({1001});
@@ -38,6 +44,21 @@ TEST(LayerNorm, LeavesOtherShapesToATen) {
   const at::Tensor x = at::randn({3, 9});
   EXPECT_TRUE(LayerNorm(x, {}, {}).equal(at::layer_norm(x, {9})));
   EXPECT_THROW(LayerNorm(x, at::ones({8}), {}), c10::Error);
+}
+
+TEST(RmsNorm, MatchesATen) {
+  const auto kernel = [](const Tensors& in) { return internal::RmsNorm(in[0], in[1], 1e-3); };
+  const auto plain = [](const Tensors& in) {
+    return at::rms_norm(in[0], in[1].sizes(), in[1], 1e-3);
+  };
+  ExpectParity(kernel, plain, {at::randn({5}), at::randn({5})});
+  ExpectParity(kernel, plain, {at::randn({3, 111, 203}).add(1), at::randn({203})});
+  ExpectParity(kernel, plain, {at::randn({64, 9}).t(), at::randn({64})});
+  ExpectParity(kernel, plain, {at::randn({7, 5, 40}).narrow(1, 1, 3), at::randn({40})});
+  internal::ExpectSameNonFinite(kernel, plain, {at::randn({3, 21}), at::randn({21})});
+  const Tensors strided = {at::randn({3, 9}), at::randn({9, 2}).select(1, 0)};
+  internal::ExpectClose(kernel(strided), plain(strided));
+  EXPECT_THROW(kernel({at::randn({3, 9}), at::ones({1})}), c10::Error);
 }
 
 }  // namespace

@@ -4,7 +4,7 @@
 //   at::Tensor y = kernels::GeluLinear(hidden, down->weight, down->bias);
 //
 // Where a parameter has a `module::GradientSink`, its gradient goes straight there, and a split
-// backward can put that work off. Anything but fp32 on the CPU, without autocast, is left to ATen.
+// backward can put that work off. Other devices than the CPU are left to ATen.
 #ifndef BATON_KERNELS_LINEAR_H_
 #define BATON_KERNELS_LINEAR_H_
 

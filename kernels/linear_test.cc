@@ -1,5 +1,6 @@
 #include "baton/kernels/linear.h"
 
+#include <ATen/ops/cat.h>
 #include <ATen/ops/gelu.h>
 #include <ATen/ops/linear.h>
 #include <ATen/ops/linspace.h>
@@ -7,14 +8,20 @@
 #include <ATen/ops/randn.h>
 
 #include <cmath>
+#include <cstdint>
+#include <vector>
 
 #include "baton/kernels/internal/parity.h"
+#include "baton/kernels/projection.h"
 #include "gtest/gtest.h"
 
 namespace baton::kernels {
 namespace {
 
+using internal::Activation;
 using internal::ExpectParity;
+using internal::Project;
+using internal::Projection;
 using internal::Tensors;
 
 at::Tensor Bias(const Tensors& in) { return in.size() > 2 ? in[2] : at::Tensor(); }
@@ -58,6 +65,68 @@ TEST(Linear, LeavesEmptyAndBadShapesToATen) {
   EXPECT_THROW(Linear(at::ones({9, 9}), at::ones({9, 8})), c10::Error);
   EXPECT_THROW(Linear(at::ones({9, 9}), at::ones({9, 9}), at::ones({8})), c10::Error);
   EXPECT_THROW(Linear(at::ones({9, 9}), {}), c10::Error);
+}
+
+// Three projections: with a bias and an adapter, with neither, and with an adapter of another rank.
+std::vector<Projection> Three(const Tensors& in) {
+  return {{in[1], in[2], in[3], in[4], 0.7}, {.weight = in[5]}, {in[6], {}, in[7], in[8], 2}};
+}
+
+Tensors InputsOfThree(const at::Tensor& x, int64_t in) {
+  Tensors inputs = {x};
+  for (const std::vector<int64_t>& sizes : std::vector<std::vector<int64_t>>{
+           {67, in}, {67}, {8, in}, {67, 8}, {9, in}, {33, in}, {3, in}, {33, 3}}) {
+    inputs.push_back(at::randn(sizes).div(std::sqrt(sizes.back())));
+  }
+  return inputs;
+}
+
+at::Tensor PlainThree(const Tensors& in, Activation activation) {
+  at::Tensor h = activation == Activation::kGelu ? at::gelu(in[0], "tanh") : in[0];
+  if (activation == Activation::kSwiGlu) {
+    const Tensors halves = h.chunk(2, -1);
+    h = halves[0].mul(halves[0].sigmoid()).mul(halves[1]);
+  }
+  return at::cat(
+      {at::linear(h, in[1], in[2]).add(at::linear(at::linear(h, in[3]), in[4]), 0.7),
+       at::linear(h, in[5]), at::linear(h, in[6]).add(at::linear(at::linear(h, in[7]), in[8]), 2)},
+      -1);
+}
+
+TEST(Project, MatchesTheDefinition) {
+  for (const Activation activation : {Activation::kNone, Activation::kGelu, Activation::kSwiGlu}) {
+    SCOPED_TRACE(static_cast<int>(activation));
+    const auto kernel = [&](const Tensors& in) { return Project(in[0], Three(in), activation); };
+    const auto plain = [&](const Tensors& in) { return PlainThree(in, activation); };
+    const int64_t width = activation == Activation::kSwiGlu ? 2 * 45 : 45;
+    for (const at::Tensor& x :
+         {at::randn({width}), at::randn({3, 77, width}), at::randn({width, 11}).t()}) {
+      ExpectParity(kernel, plain, InputsOfThree(x, 45));
+    }
+    internal::ExpectSameNonFinite(kernel, plain, InputsOfThree(at::randn({13, width}), 45));
+  }
+}
+
+TEST(Project, SwiGluIsRightFarFromZero) {
+  const at::Tensor gate = at::linspace(-100, 100, 4001).unsqueeze(1);
+  const at::Tensor x = at::cat({gate, at::ones({4001, 1}).mul(3)}, 1).requires_grad_();
+  const at::Tensor exact = x.detach().to(at::kDouble).requires_grad_();
+  const at::Tensor y = Project(x, {{.weight = at::ones({1, 1})}}, Activation::kSwiGlu);
+  const at::Tensor expected = internal::Activate(exact, Activation::kSwiGlu);
+  y.sum().backward();
+  expected.sum().backward();
+  EXPECT_TRUE(y.to(at::kDouble).allclose(expected, 1e-6, 1e-7));
+  EXPECT_TRUE(x.grad().to(at::kDouble).allclose(exact.grad(), 1e-5, 1e-6));
+}
+
+TEST(Project, RefusesBadShapes) {
+  const at::Tensor x = at::ones({2, 9});
+  EXPECT_THROW(Project(x, {}), c10::Error);
+  EXPECT_THROW(Project(x, {{.weight = at::ones({3, 4})}}, Activation::kSwiGlu), c10::Error);
+  EXPECT_THROW(Project(x, {{at::ones({3, 9}), {}, at::ones({2, 9}), at::ones({3, 4})}}),
+               c10::Error);
+  EXPECT_THROW(Project(x, {{.weight = at::ones({3, 9})}, {.weight = at::ones({3, 8})}}),
+               c10::Error);
 }
 
 }  // namespace

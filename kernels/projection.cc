@@ -1,39 +1,341 @@
+// With h the activation of x, and A the adapters' `lora_a` one above the other, t = h Aᵀ is one
+// product for all the projections. Then projection i, with its columns t_i of t and its scale s, is
+//
+//   y_i = h W_iᵀ + t_i (s B_i)ᵀ + bias_i,
+//
+// which is written straight into its columns of the result. Backward, with u_i = s dy_i B_i:
+//
+//   dh = Σ dy_i W_i + u A,   dW_i = dy_iᵀ h,   dA = uᵀ h,   dB_i = s (t_iᵀ dy_i)ᵀ.
 #include "baton/kernels/projection.h"
 
+#include <ATen/core/List.h>
+#include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/cat.h>
-#include <ATen/ops/gelu.h>
+#include <ATen/ops/empty.h>
 #include <ATen/ops/linear.h>
-#include <ATen/ops/silu.h>
+#include <c10/core/GradMode.h>
+#include <torch/library.h>
 
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <tuple>
+#include <utility>
 #include <vector>
 
-#include "baton/kernels/linear.h"
+#include "baton/kernels/internal/function.h"
+#include "baton/kernels/internal/product.h"
 
 namespace baton::kernels::internal {
+namespace {
 
-at::Tensor Activate(const at::Tensor& x, Activation activation) {
-  if (activation == Activation::kNone) return x;
-  if (activation == Activation::kGelu) return at::gelu(x, "tanh");
-  TORCH_CHECK(x.size(-1) % 2 == 0, "SwiGLU takes an even width, but got ", x.sizes());
-  const std::vector<at::Tensor> halves = x.chunk(2, -1);
-  return at::silu(halves[0]).mul(halves[1]);
+using Projections = std::vector<Projection>;
+
+// Autograd and the dispatcher take flat lists: x, and then these for each projection.
+enum Slot : uint8_t { kWeight, kBias, kLoraA, kLoraB, kSlots };
+
+variable_list Flatten(const at::Tensor& x, const Projections& projections) {
+  variable_list tensors = {x};
+  for (const Projection& p : projections) {
+    tensors.insert(tensors.end(), {p.weight, p.bias, p.lora_a, p.lora_b});
+  }
+  return tensors;
 }
+
+size_t IndexOf(size_t projection, Slot slot) { return 1 + projection * kSlots + slot; }
+
+Projections Unflatten(const variable_list& tensors, c10::ArrayRef<double> lora_scales) {
+  Projections projections;
+  projections.reserve(lora_scales.size());
+  for (size_t i = 0; i < lora_scales.size(); ++i) {
+    const at::Tensor* p = &tensors.at(IndexOf(i, kLoraB)) - kLoraB;
+    projections.push_back({p[kWeight], p[kBias], p[kLoraA], p[kLoraB], lora_scales[i]});
+  }
+  return projections;
+}
+
+at::Tensor Reference(const at::Tensor& x, const Projections& projections, Activation activation) {
+  const at::Tensor h = Activate(x, activation);
+  std::vector<at::Tensor> parts;
+  for (const Projection& p : projections) {
+    at::Tensor y = at::linear(h, p.weight, p.bias);
+    if (p.lora_a.defined()) y = y.add(at::linear(at::linear(h, p.lora_a), p.lora_b), p.lora_scale);
+    parts.push_back(std::move(y));
+  }
+  return parts.size() == 1 ? parts[0] : at::cat(parts, -1);
+}
+
+bool ShapesMatch(const at::Tensor& x, const Projections& projections, Activation activation) {
+  const auto has = [](const at::Tensor& tensor, at::IntArrayRef sizes) {
+    return tensor.defined() && tensor.sizes() == sizes;
+  };
+  return std::ranges::all_of(projections, [&](const Projection& p) {
+    if (!p.weight.defined() || p.weight.dim() != 2) return false;
+    const int64_t out = p.weight.size(0);
+    const int64_t in = p.weight.size(1);
+    const int64_t rank = p.lora_a.defined() ? p.lora_a.size(0) : 0;
+    return x.size(-1) == (activation == Activation::kSwiGlu ? 2 * in : in) &&
+           (!p.bias.defined() || has(p.bias, {out})) &&
+           (rank == 0 ? !p.lora_b.defined()
+                      : has(p.lora_a, {rank, in}) && has(p.lora_b, {out, rank}));
+  });
+}
+
+// Where each projection lies among the columns of y, and of t.
+class Columns {
+ public:
+  explicit Columns(const Projections& projections) {
+    for (const Projection& p : projections) {
+      outputs_.push_back(width() + p.weight.size(0));
+      ranks_.push_back(rank() + (p.lora_a.defined() ? p.lora_a.size(0) : 0));
+    }
+  }
+
+  int64_t width() const { return outputs_.back(); }
+  int64_t rank() const { return ranks_.back(); }
+  at::Tensor OfOutput(const at::Tensor& y, size_t i) const { return Part(y, outputs_, i); }
+  at::Tensor OfLowRank(const at::Tensor& t, size_t i) const { return Part(t, ranks_, i); }
+
+ private:
+  static at::Tensor Part(const at::Tensor& matrix, const c10::DimVector& bounds, size_t i) {
+    return bounds.size() == 2 ? matrix : matrix.slice(1, bounds[i], bounds[i + 1]);
+  }
+
+  c10::DimVector outputs_ = {0}, ranks_ = {0};
+};
+
+at::Tensor StackLoraA(const Projections& projections) {
+  std::vector<at::Tensor> parts;
+  for (const Projection& p : projections) {
+    if (p.lora_a.defined()) parts.push_back(p.lora_a);
+  }
+  return parts.size() == 1 ? parts[0] : at::cat(parts);
+}
+
+// Returns y and t. The products are in the type of x.
+std::tuple<at::Tensor, at::Tensor> LinearOp(const at::Tensor& x,
+                                            const c10::List<std::optional<at::Tensor>>& parameters,
+                                            c10::ArrayRef<double> lora_scales, int64_t kind) {
+  variable_list tensors = {x};
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    tensors.push_back(parameters.get(i).value_or(at::Tensor()));
+  }
+  const Projections projections = Unflatten(tensors, lora_scales);
+  const auto activation = static_cast<Activation>(kind);
+  TORCH_CHECK(ArePlain(tensors) && ShapesMatch(x, projections, activation),
+              "baton::linear needs floating-point tensors of matching shapes");
+  const Columns columns(projections);
+  const at::Tensor h = ActivateMatrix(AsMatrix(x), activation);
+  const at::Tensor t = at::empty({h.size(0), columns.rank()}, x.options());
+  if (columns.rank() > 0) Multiply(h, StackLoraA(projections).t(), t);
+
+  c10::DimVector sizes(x.sizes());
+  sizes.back() = columns.width();
+  const at::Tensor result = at::empty(sizes, x.options());
+  const at::Tensor y = AsMatrix(result);
+  for (size_t i = 0; i < projections.size(); ++i) {
+    const Projection& p = projections[i];
+    std::vector<Term> terms = {{h, p.weight.t()}};
+    if (p.lora_a.defined()) {
+      terms.push_back({columns.OfLowRank(t, i), p.lora_b.mul(p.lora_scale).t()});
+    }
+    MultiplyAndSum(terms, columns.OfOutput(y, i), {.bias = p.bias});
+  }
+  return {result, t};
+}
+
+TORCH_LIBRARY_FRAGMENT(baton, library) {
+  library.def(
+      "linear(Tensor x, Tensor?[] parameters, float[] lora_scales, int activation) -> "
+      "(Tensor, Tensor)");
+  library.impl("linear", c10::DispatchKey::CPU, &LinearOp);
+}
+
+struct Call {
+  variable_list tensors;
+  std::vector<double> lora_scales;
+  Activation activation;
+};
+
+std::tuple<at::Tensor, at::Tensor> CallOp(const Call& call) {
+  static const auto op = c10::Dispatcher::singleton()
+                             .findSchemaOrThrow("baton::linear", "")
+                             .typed<decltype(LinearOp)>();
+  c10::List<std::optional<at::Tensor>> parameters;
+  parameters.reserve(call.tensors.size());
+  for (size_t i = 1; i < call.tensors.size(); ++i) parameters.push_back(IfDefined(call.tensors[i]));
+  return op.call(call.tensors[0], parameters, call.lora_scales,
+                 static_cast<int64_t>(call.activation));
+}
+
+// Those of `values` whose counterparts in `tensors` are defined. Autograd takes no others.
+variable_list WhereDefined(const variable_list& values, const variable_list& tensors) {
+  variable_list kept;
+  kept.reserve(values.size() + 1);
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (tensors[i].defined()) kept.push_back(values[i]);
+  }
+  return kept;
+}
+
+// One backward pass. `saved` is the flat list of tensors, and then t.
+class Backward {
+ public:
+  Backward(AutogradContext* context, const variable_list& saved, const Projections& projections,
+           const at::Tensor& dy)
+      : context_(context),
+        saved_(saved),
+        projections_(projections),
+        columns_(projections),
+        dy_(AsMatrix(dy)),
+        gradients_(saved.size() - 1) {}
+
+  variable_list Run(Activation activation) && {
+    const at::Tensor x = AsMatrix(saved_[0]);
+    const bool needs_h = Trains(kWeight) || Trains(kLoraA);
+    const at::Tensor u = LowRankGradient();
+    at::Tensor h;
+    if (context_->needs_input_grad(0)) {
+      gradients_[0] =
+          ActivateMatrixBackward(x, activation, HiddenGradient(u), needs_h ? &h : nullptr)
+              .view(saved_[0].sizes());
+    } else if (needs_h) {
+      h = ActivateMatrix(x, activation);
+    }
+    for (size_t i = 0; i < projections_.size(); ++i) {
+      const at::Tensor dy = columns_.OfOutput(dy_, i);
+      Deliver(i, kBias, [dy](at::Tensor& gradient, bool overwrite) {
+        AddScaled(SumRows(dy))(gradient, overwrite);
+      });
+      Deliver(i, kWeight, [dy, h](at::Tensor& gradient, bool overwrite) {
+        Multiply(dy.t(), h, gradient, {.accumulate = !overwrite});
+      });
+    }
+    if (Trains(kLoraA) || Trains(kLoraB)) DeliverToAdapters(u, h);
+    return std::move(gradients_);
+  }
+
+ private:
+  bool Trains(size_t projection, Slot slot) const {
+    const at::Tensor& parameter = saved_[IndexOf(projection, slot)];
+    return parameter.defined() && parameter.requires_grad();
+  }
+
+  bool Trains(Slot slot) const {
+    for (size_t i = 0; i < projections_.size(); ++i) {
+      if (Trains(i, slot)) return true;
+    }
+    return false;
+  }
+
+  void Deliver(size_t projection, Slot slot, module::GradientWork work) {
+    if (!Trains(projection, slot)) return;
+    const size_t index = IndexOf(projection, slot);
+    const size_t input = std::ranges::count_if(c10::ArrayRef(saved_).slice(0, index),
+                                               [](const at::Tensor& x) { return x.defined(); });
+    gradients_[index] = ParameterGradient(context_, input, saved_[index], std::move(work));
+  }
+
+  at::Tensor LowRankGradient() const {
+    if (columns_.rank() == 0) return {};
+    at::Tensor u = at::empty({dy_.size(0), columns_.rank()}, dy_.options());
+    for (size_t i = 0; i < projections_.size(); ++i) {
+      const Projection& p = projections_[i];
+      if (!p.lora_a.defined()) continue;
+      Multiply(columns_.OfOutput(dy_, i), p.lora_b, columns_.OfLowRank(u, i),
+               {.scale = p.lora_scale});
+    }
+    return u;
+  }
+
+  at::Tensor HiddenGradient(const at::Tensor& u) const {
+    std::vector<Term> terms;
+    for (size_t i = 0; i < projections_.size(); ++i) {
+      terms.push_back({columns_.OfOutput(dy_, i), projections_[i].weight});
+    }
+    if (u.defined()) terms.push_back({u, StackLoraA(projections_)});
+    at::Tensor dh = at::empty({dy_.size(0), projections_[0].weight.size(1)}, dy_.options());
+    MultiplyAndSum(terms, dh);
+    return dh;
+  }
+
+  // These gradients are small, so they are computed at once: work that is put off then holds no
+  // activation. Each has the rank as its rows, so that the large operand is not transposed.
+  void DeliverToAdapters(const at::Tensor& u, const at::Tensor& h) {
+    const auto product = [](const at::Tensor& thin, const at::Tensor& wide) {
+      const at::Tensor sum = at::empty({thin.size(1), wide.size(1)},
+                                       wide.options().dtype(SumType(wide.scalar_type())));
+      Multiply(thin.t(), wide, sum);
+      return sum.t();
+    };
+    const at::Tensor t = saved_.back().detach();
+    const at::Tensor da = Trains(kLoraA) ? product(u, h) : at::Tensor();
+    for (size_t i = 0; i < projections_.size(); ++i) {
+      if (Trains(i, kLoraA)) Deliver(i, kLoraA, AddScaled(columns_.OfLowRank(da, i).t()));
+      if (!Trains(i, kLoraB)) continue;
+      const at::Tensor db = product(columns_.OfLowRank(t, i), columns_.OfOutput(dy_, i));
+      Deliver(i, kLoraB, AddScaled(db, projections_[i].lora_scale));
+    }
+  }
+
+  AutogradContext* context_;
+  const variable_list& saved_;
+  const Projections& projections_;
+  Columns columns_;
+  at::Tensor dy_;
+  variable_list gradients_;
+};
+
+struct LinearFunction : torch::autograd::Function<LinearFunction> {
+  // The list shows autograd the call's tensors.
+  static at::Tensor forward(AutogradContext* context, at::TensorList /*inputs*/, const Call& call) {
+    const auto [y, t] = CallOp(call);
+    variable_list saved = call.tensors;
+    // A recomputation can skip its last operator only if none of that one's results is saved.
+    saved.push_back(t.numel() > 0 ? t : at::Tensor());
+    context->save_for_backward(std::move(saved));
+    context->saved_data["lora_scales"] = call.lora_scales;
+    context->saved_data["activation"] = static_cast<int64_t>(call.activation);
+    return y;
+  }
+
+  static variable_list backward(AutogradContext* context, const variable_list& incoming) {
+    const variable_list saved = context->get_saved_variables();
+    const std::vector<double> scales = context->saved_data["lora_scales"].toDoubleVector();
+    const auto activation = static_cast<Activation>(context->saved_data["activation"].toInt());
+    const auto reference = [&](variable_list in) {
+      for (at::Tensor& tensor : in) {
+        if (tensor.defined()) tensor = tensor.to(saved[0].scalar_type());
+      }
+      return Reference(in[0], Unflatten(in, scales), activation);
+    };
+    variable_list gradients = WhereDefined(
+        c10::GradMode::is_enabled()
+            ? DifferentiableGradients({saved.begin(), saved.end() - 1}, saved.size() - 1,
+                                      incoming[0], reference)
+            : Backward(context, saved, Unflatten(saved, scales), ResultGradient(incoming))
+                  .Run(activation),
+        saved);
+    gradients.emplace_back();  // For the call.
+    return gradients;
+  }
+};
+
+}  // namespace
 
 at::Tensor Project(const at::Tensor& x, const std::vector<Projection>& projections,
                    Activation activation) {
   TORCH_CHECK(!projections.empty(), "Project needs a projection");
-  if (projections.size() == 1 && !projections[0].lora_a.defined() &&
-      activation == Activation::kGelu) {
-    return GeluLinear(x, projections[0].weight, projections[0].bias);
+  Call call = {.tensors = Flatten(x, projections), .activation = activation};
+  const std::optional<at::ScalarType> type = ProductType(call.tensors);
+  if (!type || !ShapesMatch(x, projections, activation)) {
+    return Reference(x, projections, activation);
   }
-  const at::Tensor input = Activate(x, activation);
-  std::vector<at::Tensor> parts;
-  for (const Projection& p : projections) {
-    at::Tensor y = Linear(input, p.weight, p.bias);
-    if (p.lora_a.defined()) y = y.add(Linear(Linear(input, p.lora_a), p.lora_b), p.lora_scale);
-    parts.push_back(y);
-  }
-  return parts.size() == 1 ? parts[0] : at::cat(parts, -1);
+  call.tensors[0] = x.to(*type);
+  for (const Projection& p : projections) call.lora_scales.push_back(p.lora_scale);
+  if (!c10::GradMode::is_enabled()) return std::get<0>(CallOp(call));
+  return LinearFunction::apply(at::TensorList(WhereDefined(call.tensors, call.tensors)), call);
 }
 
 }  // namespace baton::kernels::internal

@@ -10,6 +10,8 @@
 
 #include <vector>
 
+#include "baton/kernels/internal/activation.h"
+
 namespace baton::kernels::internal {
 
 // x weightᵀ + bias + lora_scale · (x lora_aᵀ) lora_bᵀ. All but the weight may be undefined. Under
@@ -22,16 +24,8 @@ struct Projection {
   double lora_scale = 1;
 };
 
-enum class Activation {
-  kNone,
-  kGelu,    // The tanh form.
-  kSwiGlu,  // silu(first half) · second half, so the input is twice as wide as `in`.
-};
-
-// The activation alone, in ATen.
-at::Tensor Activate(const at::Tensor& x, Activation activation);
-
-// The projections of `Activate(x)`, side by side in the last dimension.
+// The projections of `Activate(x)`, side by side in the last dimension. Backward keeps x and
+// the adapters' low-rank products, and not the activation. A frozen parameter costs no product.
 at::Tensor Project(const at::Tensor& x, const std::vector<Projection>& projections,
                    Activation activation = Activation::kNone);
 

@@ -12,15 +12,27 @@
 
 namespace baton::kernels::internal {
 
-bool ArePlainFloats(std::initializer_list<at::Tensor> tensors) {
+bool ArePlain(c10::ArrayRef<at::Tensor> tensors) {
   const auto plain = [](const at::Tensor& x) {
-    return !x.defined() ||
-           (x.is_cpu() && x.scalar_type() == at::kFloat && x.layout() == at::kStrided &&
-            !x.is_nested() && !x.is_neg() && !x._is_zerotensor() && !at::isTensorSubclassLike(x) &&
-            x.dim() > 0 && x.numel() > 0 && !x._fw_grad(/*level=*/0).defined());
+    return !x.defined() || (x.is_cpu() && x.is_floating_point() && x.element_size() > 1 &&
+                            x.layout() == at::kStrided && !x.is_nested() && !x.is_neg() &&
+                            !x._is_zerotensor() && !at::isTensorSubclassLike(x) && x.dim() > 0 &&
+                            x.numel() > 0 && !x._fw_grad(/*level=*/0).defined());
   };
-  return tensors.begin()->defined() && !at::autocast::is_autocast_enabled(at::kCPU) &&
-         std::ranges::all_of(tensors, plain);
+  return tensors.front().defined() && std::ranges::all_of(tensors, plain);
+}
+
+std::optional<at::ScalarType> ProductType(c10::ArrayRef<at::Tensor> tensors) {
+  if (!ArePlain(tensors)) return std::nullopt;
+  const c10::DeviceType device = tensors.front().device().type();
+  const bool autocast = at::autocast::is_autocast_enabled(device);
+  const auto type_of = [&](const at::Tensor& x) {
+    return autocast && x.scalar_type() != at::kDouble ? at::autocast::get_autocast_dtype(device)
+                                                      : x.scalar_type();
+  };
+  const at::ScalarType type = type_of(tensors.front());
+  const auto agrees = [&](const at::Tensor& x) { return !x.defined() || type_of(x) == type; };
+  return std::ranges::all_of(tensors, agrees) ? std::optional(type) : std::nullopt;
 }
 
 at::Tensor ResultGradient(const variable_list& incoming) {
@@ -40,7 +52,7 @@ at::Tensor ParameterGradient(AutogradContext* context, size_t input, const at::T
   return gradient;
 }
 
-module::GradientWork AddScaled(at::Tensor value, float scale) {
+module::GradientWork AddScaled(at::Tensor value, double scale) {
   return [value = std::move(value), scale](at::Tensor& gradient, bool overwrite) {
     if (overwrite) {
       at::mul_out(gradient, value, scale);

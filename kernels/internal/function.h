@@ -4,11 +4,11 @@
 #define BATON_KERNELS_INTERNAL_FUNCTION_H_
 
 #include <ATen/core/Tensor.h>
+#include <c10/util/ArrayRef.h>
 #include <c10/util/FunctionRef.h>
 #include <torch/csrc/autograd/custom_function.h>
 
 #include <cstddef>
-#include <initializer_list>
 #include <optional>
 
 #include "baton/module/gradient_sink.h"
@@ -18,9 +18,13 @@ namespace baton::kernels::internal {
 using ::torch::autograd::AutogradContext;
 using ::torch::autograd::variable_list;
 
-// Whether the first is defined, all that are defined are ordinary fp32 CPU tensors with elements,
-// and autocast is off.
-bool ArePlainFloats(std::initializer_list<at::Tensor> tensors);
+// Whether the first is defined, and all that are defined are ordinary floating-point CPU tensors
+// with elements.
+bool ArePlain(c10::ArrayRef<at::Tensor> tensors);
+
+// The type in which ATen multiplies these tensors: autocast's, or else the one that they share.
+// Null if they have no such type, or unless `ArePlain`.
+std::optional<at::ScalarType> ProductType(c10::ArrayRef<at::Tensor> tensors);
 
 // An autograd function takes an absent tensor as an empty optional, not as an undefined tensor.
 inline std::optional<at::Tensor> IfDefined(const at::Tensor& tensor) {
@@ -38,7 +42,7 @@ at::Tensor ParameterGradient(AutogradContext* context, size_t input, const at::T
                              module::GradientWork work);
 
 // Work that adds `scale` times a gradient that is already computed.
-module::GradientWork AddScaled(at::Tensor value, float scale = 1);
+module::GradientWork AddScaled(at::Tensor value, double scale = 1);
 
 // For backward under `create_graph`: differentiable gradients, by way of `reference`, which
 // computes the function's result from `inputs` in ATen. Those are its first arguments, of which

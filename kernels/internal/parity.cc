@@ -5,11 +5,15 @@
 #include <ATen/ops/randn.h>
 #include <ATen/ops/zeros.h>
 #include <c10/core/InferenceMode.h>
+#include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/autograd.h>
 
 #include <cmath>
 #include <deque>
+#include <utility>
 
+#include "baton/kernels/internal/bf16_gemm.h"
+#include "baton/kernels/internal/product.h"
 #include "baton/kernels/internal/rows.h"
 #include "baton/kernels/internal/sgemm.h"
 #include "baton/module/gradient_sink.h"
@@ -42,7 +46,8 @@ Tensors SecondDerivatives(const TensorFunction& function, const Tensors& leaves)
 
 // A pass that overwrites stale values, and then one whose weight work is put off.
 void ExpectSinksAccumulate(const TensorFunction& kernel, const Tensors& inputs,
-                           size_t first_parameter, const at::Tensor& dy, const Tensors& expected) {
+                           size_t first_parameter, const at::Tensor& dy, const Tensors& expected,
+                           double tolerance = 2e-5) {
   const Tensors leaves = Leaves(inputs);
   std::deque<module::GradientSink> sinks;
   for (size_t i = first_parameter; i < leaves.size(); ++i) {
@@ -53,10 +58,31 @@ void ExpectSinksAccumulate(const TensorFunction& kernel, const Tensors& inputs,
   for (auto& sink : sinks) sink.DeferTo(&deferred);
   kernel(leaves).backward(dy.mul(2));
   for (size_t i = first_parameter; CanRunRows() && i < leaves.size(); ++i) {
-    ExpectClose(leaves[i].grad(), expected[i]);
+    ExpectClose(leaves[i].grad(), expected[i], tolerance);
   }
   deferred.Run();
-  for (size_t i = 0; i < leaves.size(); ++i) ExpectClose(leaves[i].grad(), expected[i].mul(3));
+  for (size_t i = 0; i < leaves.size(); ++i) {
+    ExpectClose(leaves[i].grad(), expected[i].mul(3), tolerance);
+  }
+}
+
+void ExpectAutocastParity(const TensorFunction& kernel, const Tensors& inputs,
+                          size_t first_parameter, const at::Tensor& result, const at::Tensor& dy,
+                          const Tensors& expected) {
+  constexpr double kTolerance = 3e-2;
+  const Tensors leaves = Leaves(inputs);
+  ExpectClose(kernel(leaves), result, kTolerance);
+  ExpectSinksAccumulate(kernel, inputs, first_parameter, dy, expected, kTolerance);
+  if (CanRunSgemm()) {
+    ExpectAllClose(grad({kernel(leaves)}, leaves, {dy}, true, /*create_graph=*/true), expected,
+                   kTolerance);
+  }
+  // The input in bf16, as another kernel leaves it, and frozen parameters that are stored so.
+  Tensors narrow = Leaves(inputs, at::kBFloat16);
+  for (size_t i = 1; i < narrow.size(); ++i) narrow[i].requires_grad_(false);
+  const at::Tensor y = kernel(narrow);
+  ExpectClose(y, result, kTolerance);
+  ExpectClose(grad({y}, {narrow[0]}, {dy})[0], expected[0], kTolerance);
 }
 
 }  // namespace
@@ -110,16 +136,62 @@ void ExpectParity(const TensorFunction& kernel, const TensorFunction& plain, con
     ExpectClose(kernel(leaves), result);
     ExpectClose(kernel(exact), result, 1e-12);
   }
-  at::autocast::set_autocast_enabled(at::kCPU, true);
-  EXPECT_EQ(kernel(inputs).scalar_type(), plain(inputs).scalar_type());
-  at::autocast::set_autocast_enabled(at::kCPU, false);
+  ExpectAllClose(grad({kernel(exact)}, exact, {dy.to(at::kDouble)}), expected, 1e-12);
+  EXPECT_EQ(Autocast(kernel)(inputs).scalar_type(), Autocast(plain)(inputs).scalar_type());
+  ForEachBf16Route([&] {
+    ExpectAutocastParity(Autocast(kernel), inputs, first_parameter, result, dy, expected);
+  });
 
   SCOPED_TRACE("threads");
   at::set_num_threads(3);
   const at::Tensor threaded = kernel(leaves);
   ExpectClose(threaded, result);
   ExpectAllClose(grad({threaded}, leaves, {dy}), expected);
+  ExpectAllClose(grad({Autocast(kernel)(leaves)}, leaves, {dy}), expected, 3e-2);
   at::set_num_threads(1);
+}
+
+void ExpectSameNonFinite(const TensorFunction& kernel, const TensorFunction& plain,
+                         const Tensors& inputs) {
+  const auto finite = [](const TensorFunction& function, const Tensors& leaves) {
+    const at::Tensor y = function(leaves);
+    Tensors all = grad({y.sum()}, leaves);
+    all.push_back(y);
+    for (at::Tensor& tensor : all) tensor = tensor.isfinite().to(at::kDouble);
+    return all;
+  };
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    for (const float value : {NAN, INFINITY, -INFINITY}) {
+      SCOPED_TRACE(::testing::Message() << value << " in input " << i);
+      Tensors spoilt = inputs;
+      spoilt[i] = inputs[i].clone(at::MemoryFormat::Contiguous);
+      spoilt[i].view(-1)[-1].fill_(value);
+      const Tensors expected = finite(plain, Leaves(spoilt, at::kDouble));
+      ExpectAllClose(finite(kernel, Leaves(spoilt)), expected);
+      ExpectAllClose(finite(Autocast(kernel), Leaves(spoilt)), expected);
+    }
+  }
+}
+
+void ForEachBf16Route(const std::function<void()>& test) {
+  const auto restore = c10::make_scope_exit([usual = CpuBf16Route()] { CpuBf16Route() = usual; });
+  for (const Bf16Route route : {Bf16Route::kOwn, Bf16Route::kLibTorch, Bf16Route::kWidened}) {
+    if (route != Bf16Route::kWidened && !CanRunBf16Gemm()) continue;
+    SCOPED_TRACE(::testing::Message() << "bf16 route " << static_cast<int>(route));
+    CpuBf16Route() = route;
+    test();
+  }
+}
+
+TensorFunction Autocast(TensorFunction function) {
+  return [function = std::move(function)](const Tensors& inputs) {
+    at::autocast::set_autocast_enabled(at::kCPU, true);
+    const auto restore = c10::make_scope_exit([] {
+      at::autocast::set_autocast_enabled(at::kCPU, false);
+      at::autocast::clear_cache();
+    });
+    return function(inputs);
+  };
 }
 
 }  // namespace baton::kernels::internal

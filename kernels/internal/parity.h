@@ -1,5 +1,5 @@
 // The test that every kernel passes: against a plain function, in double precision, in each of the
-// ways that backward can be run.
+// ways that backward can be run, and under autocast.
 #ifndef BATON_KERNELS_INTERNAL_PARITY_H_
 #define BATON_KERNELS_INTERNAL_PARITY_H_
 
@@ -20,6 +20,17 @@ void ExpectClose(const at::Tensor& actual, const at::Tensor& expected, double to
 // must send their gradients through a sink if they have one.
 void ExpectParity(const TensorFunction& kernel, const TensorFunction& plain, const Tensors& inputs,
                   size_t first_parameter = 1);
+
+// With a NaN or an infinity in the last element of each input in turn, the same elements of the
+// result and of the gradients are finite as with `plain`, in fp32 and under autocast.
+void ExpectSameNonFinite(const TensorFunction& kernel, const TensorFunction& plain,
+                         const Tensors& inputs);
+
+// Calls `test` under each `Bf16Route` that this processor can take.
+void ForEachBf16Route(const std::function<void()>& test);
+
+// `function` under bf16 autocast.
+TensorFunction Autocast(TensorFunction function);
 
 }  // namespace baton::kernels::internal
 

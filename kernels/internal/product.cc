@@ -1,11 +1,16 @@
 #include "baton/kernels/internal/product.h"
 
 #include <ATen/ops/addmm.h>
+#include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
+#include <c10/util/FunctionRef.h>
 
 #include <algorithm>
 #include <cstdint>
+#include <vector>
 
+#include "baton/kernels/internal/bf16_gemm.h"
+#include "baton/kernels/internal/float_rows.h"
 #include "baton/kernels/internal/parallel.h"
 #include "baton/kernels/internal/rows.h"
 #include "baton/kernels/internal/sgemm.h"
@@ -18,72 +23,190 @@ at::Tensor WithUnitStride(const at::Tensor& x) {
   return x.clone(at::MemoryFormat::Contiguous);
 }
 
-Operand OperandOf(const at::Tensor& x) {
-  return {x.const_data_ptr<float>(), x.stride(0), x.stride(1)};
+at::Tensor DenseBias(const ProductOptions& options) {
+  return options.bias.defined() ? options.bias.to(at::kFloat).contiguous() : at::Tensor();
 }
 
+// A rectangle of the result.
+struct Band {
+  int64_t row, rows, column, columns;
+};
+
 // Each thread takes a band of the longer side, so that what they all read is the smaller operand.
-void SgemmOnThreads(const SgemmArguments& whole) {
-  constexpr int64_t kBand = 64;
+void ForEachBand(int64_t m, int64_t n, int64_t k, int64_t unit,
+                 c10::function_ref<void(Band)> work) {
   constexpr int64_t kProductsPerElement = 32;
-  const int64_t longer = std::max(whole.m, whole.n);
-  const int64_t cost = kBand * std::min(whole.m, whole.n) * whole.k / kProductsPerElement;
-  ParallelFor((longer + kBand - 1) / kBand, cost, [&](int64_t begin, int64_t end) {
-    const int64_t first = begin * kBand;
-    const int64_t size = std::min(longer, end * kBand) - first;
-    SgemmArguments part = whole;
-    if (whole.m > whole.n) {
-      part.m = size;
-      part.a = whole.a.From(first, 0);
-      part.c += first * whole.c_stride;
-    } else {
-      part.n = size;
-      part.b = whole.b.From(0, first);
-      part.c += first;
-      if (part.bias != nullptr) part.bias += first;
-    }
-    Sgemm(part);
+  const int64_t longer = std::max(m, n);
+  const int64_t cost = unit * std::min(m, n) * k / kProductsPerElement;
+  ParallelFor((longer + unit - 1) / unit, cost, [&](int64_t begin, int64_t end) {
+    const int64_t first = begin * unit;
+    const int64_t size = std::min(longer, end * unit) - first;
+    work(m > n ? Band{first, size, 0, n} : Band{0, m, first, size});
   });
+}
+
+void MultiplyBySgemm(const Term& term, const at::Tensor& result, const ProductOptions& options) {
+  const at::Tensor left = WithUnitStride(term.a);
+  const at::Tensor right = WithUnitStride(term.b);
+  const at::Tensor bias = DenseBias(options);
+  const Operand a = {left.const_data_ptr<float>(), left.stride(0), left.stride(1)};
+  const Operand b = {right.const_data_ptr<float>(), right.stride(0), right.stride(1)};
+  const int64_t k = left.size(1);
+  const int64_t stride = result.stride(0);
+  float* c = result.mutable_data_ptr<float>();
+  ForEachBand(result.size(0), result.size(1), k, /*unit=*/64, [&](Band band) {
+    Sgemm({band.rows, band.columns, k, a.From(band.row, 0), b.From(0, band.column),
+           c + band.row * stride + band.column, stride, static_cast<float>(options.scale),
+           options.accumulate,
+           bias.defined() ? bias.const_data_ptr<float>() + band.column : nullptr});
+  });
+}
+
+void MultiplyByBf16Gemm(c10::ArrayRef<Term> terms, const at::Tensor& result,
+                        const ProductOptions& options) {
+  std::vector<at::Tensor> operands;
+  const auto operand = [&](const at::Tensor& matrix) -> MixedOperand {
+    const at::Tensor& x = operands.emplace_back(WithUnitStride(matrix));
+    return {x.const_data_ptr(), x.scalar_type() == at::kBFloat16, x.stride(0), x.stride(1)};
+  };
+  std::vector<Bf16Term> whole;
+  int64_t depth = 0;
+  for (const Term& term : terms) {
+    whole.push_back({operand(term.a), operand(term.b), term.a.size(1)});
+    depth += term.a.size(1);
+  }
+  const at::Tensor bias = DenseBias(options);
+  const int64_t stride = result.stride(0);
+  char* c = static_cast<char*>(result.mutable_data_ptr());
+  ForEachBand(result.size(0), result.size(1), depth, /*unit=*/32, [&](Band band) {
+    std::vector<Bf16Term> parts = whole;
+    for (Bf16Term& part : parts) {
+      part = {part.a.From(band.row, 0), part.b.From(0, band.column), part.depth};
+    }
+    Bf16Gemm({band.rows, band.columns, parts,
+              c + (band.row * stride + band.column) * result.element_size(), stride,
+              result.scalar_type() == at::kBFloat16, static_cast<float>(options.scale),
+              options.accumulate,
+              bias.defined() ? bias.const_data_ptr<float>() + band.column : nullptr});
+  });
+}
+
+// One row against matrices whose columns are contiguous, as in generation. The time goes into
+// reading those, so they are neither packed nor rounded.
+void MultiplyRow(c10::ArrayRef<Term> terms, const at::Tensor& result,
+                 const ProductOptions& options) {
+  const int64_t n = result.size(1);
+  std::vector<float> sums(n);
+  for (const Term& term : terms) {
+    const at::Tensor dense = term.a.contiguous();
+    FloatRows row(dense);
+    const float* x = row.Read(0);
+    const int64_t k = dense.size(1);
+    const int64_t stride = term.b.stride(1);
+    const auto add = [&](const auto* matrix) {
+      ParallelFor(n, k, [&](int64_t begin, int64_t end) {
+        AddDotProducts(x, matrix + begin * stride, stride, end - begin, &sums[begin], k);
+      });
+    };
+    const void* b = term.b.const_data_ptr();
+    term.b.scalar_type() == at::kFloat ? add(static_cast<const float*>(b))
+                                       : add(static_cast<const uint16_t*>(b));
+  }
+  if (options.scale != 1) {
+    for (float& sum : sums) sum *= static_cast<float>(options.scale);
+  }
+  if (const at::Tensor bias = DenseBias(options); bias.defined()) {
+    AddRow(bias.const_data_ptr<float>(), sums.data(), n);
+  }
+  FloatRows out(result);
+  if (options.accumulate) AddRow(out.Read(0), sums.data(), n);
+  out.Write(0, sums.data());
+}
+
+// All three matrices have one type.
+void MultiplyAlike(const Term& term, at::Tensor result, const ProductOptions& options) {
+  // Packing does not pay for a product that is nearly one with a vector.
+  constexpr int64_t kThinnest = 8;
+  if (result.is_cpu() && result.scalar_type() == at::kFloat && SgemmBeatsBlas() &&
+      std::min({result.size(0), result.size(1), term.a.size(1)}) >= kThinnest &&
+      result.stride(1) == 1) {
+    MultiplyBySgemm(term, result, options);
+  } else if (options.bias.defined() && !options.accumulate) {
+    at::addmm_out(result, options.bias.to(result.scalar_type()), term.a, term.b, /*beta=*/1,
+                  options.scale);
+  } else {
+    result.addmm_(term.a, term.b, /*beta=*/options.accumulate ? 1 : 0, options.scale);
+    if (options.bias.defined()) result.add_(options.bias);
+  }
+}
+
+// Rounds the operands to the type of a, and then multiplies them in `type`.
+void MultiplyCopies(c10::ArrayRef<Term> terms, at::ScalarType type, const at::Tensor& result,
+                    ProductOptions options) {
+  const bool direct = result.scalar_type() == type;
+  const bool accumulate = options.accumulate;
+  const at::Tensor sum = direct ? result : at::empty(result.sizes(), result.options().dtype(type));
+  options.accumulate = direct && accumulate;
+  for (const Term& term : terms) {
+    MultiplyAlike({term.a.to(type), term.b.to(term.a.scalar_type()).to(type)}, sum, options);
+    options = {.scale = options.scale, .accumulate = true};
+  }
+  if (!direct) accumulate ? result.add_(sum) : result.copy_(sum);
 }
 
 }  // namespace
 
-void Multiply(const at::Tensor& a, const at::Tensor& b, at::Tensor result,
+void Multiply(const at::Tensor& a, const at::Tensor& b, const at::Tensor& result,
               const ProductOptions& options) {
-  const int64_t m = a.size(0);
-  const int64_t n = b.size(1);
-  const int64_t k = a.size(1);
-  const bool biased = options.bias.defined();
-  TORCH_CHECK(b.size(0) == k && result.size(0) == m && result.size(1) == n &&
-                  (!biased || options.bias.numel() == n),
-              "cannot multiply ", a.sizes(), " by ", b.sizes(), " into ", result.sizes());
-  // Packing does not pay for a product that is nearly one with a vector.
-  constexpr int64_t kThinnest = 8;
-  if (SgemmBeatsBlas() && std::min({m, n, k}) >= kThinnest && result.stride(1) == 1) {
-    const at::Tensor left = WithUnitStride(a);
-    const at::Tensor right = WithUnitStride(b);
-    const at::Tensor bias = biased ? options.bias.contiguous() : at::Tensor();
-    SgemmOnThreads({m, n, k, OperandOf(left), OperandOf(right), result.mutable_data_ptr<float>(),
-                    result.stride(0), options.scale, options.accumulate,
-                    biased ? bias.const_data_ptr<float>() : nullptr});
-  } else if (biased && !options.accumulate) {
-    at::addmm_out(result, options.bias, a, b, /*beta=*/1, options.scale);
-  } else {
-    result.addmm_(a, b, /*beta=*/options.accumulate ? 1 : 0, options.scale);
-    if (biased) result.add_(options.bias);
+  MultiplyAndSum(Term{a, b}, result, options);
+}
+
+void MultiplyAndSum(c10::ArrayRef<Term> terms, const at::Tensor& result,
+                    const ProductOptions& options) {
+  const int64_t m = result.size(0);
+  const int64_t n = result.size(1);
+  bool tuned = HasFloatRows(result) && result.stride(1) == 1 && result.numel() > 0;
+  bool one_row = m == 1;
+  for (const auto& [a, b] : terms) {
+    TORCH_CHECK(a.size(0) == m && a.size(1) == b.size(0) && b.size(1) == n &&
+                    (!options.bias.defined() || options.bias.numel() == n),
+                "cannot multiply ", a.sizes(), " by ", b.sizes(), " into ", result.sizes());
+    tuned = tuned && HasFloatRows(a) && HasFloatRows(b) && a.size(1) > 0;
+    one_row = one_row && b.stride(0) == 1;
   }
+  if (tuned && one_row) return MultiplyRow(terms, result, options);
+  at::ScalarType type = terms.front().a.scalar_type();
+  if (type == at::kBFloat16 && result.is_cpu()) {
+    if (tuned && CpuBf16Route() == Bf16Route::kOwn) {
+      return MultiplyByBf16Gemm(terms, result, options);
+    }
+    if (CpuBf16Route() != Bf16Route::kLibTorch) type = at::kFloat;
+  }
+  MultiplyCopies(terms, type, result, options);
+}
+
+Bf16Route& CpuBf16Route() {
+  static Bf16Route route = !CanRunBf16Gemm()  ? Bf16Route::kWidened
+                           : SgemmBeatsBlas() ? Bf16Route::kOwn
+                                              : Bf16Route::kLibTorch;
+  return route;
 }
 
 at::Tensor SumRows(const at::Tensor& matrix) {
-  // ATen's pairwise sum is slower, but its error grows less with the number of rows.
+  // ATen's pairwise sum is slower, but its error grows less with the number of rows. That error is
+  // nothing beside bf16's own.
   constexpr int64_t kMostRows = 1024;
   const int64_t rows = matrix.size(0);
   const int64_t columns = matrix.size(1);
-  if (!CanRunRows() || !matrix.is_contiguous() || rows > kMostRows) return matrix.sum(0);
-  at::Tensor sum = at::zeros({columns}, matrix.options());
-  const float* in = matrix.const_data_ptr<float>();
+  const at::ScalarType type = SumType(matrix.scalar_type());
+  if (!HasFloatRows(matrix) || matrix.stride(1) != 1 ||
+      (rows > kMostRows && matrix.scalar_type() == at::kFloat)) {
+    return matrix.sum(0, /*keepdim=*/false, type);
+  }
+  at::Tensor sum = at::zeros({columns}, matrix.options().dtype(type));
+  FloatRows in(matrix);
   float* out = sum.mutable_data_ptr<float>();
-  for (int64_t row = 0; row < rows; ++row) AddRow(in + row * columns, out, columns);
+  for (int64_t row = 0; row < rows; ++row) AddRow(in.Read(row), out, columns);
   return sum;
 }
 

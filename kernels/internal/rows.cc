@@ -22,6 +22,7 @@ constexpr int kLanes = 8;
 using Floats = float __attribute__((vector_size(kLanes * sizeof(float))));
 using Words = uint32_t __attribute__((vector_size(sizeof(Floats))));
 using Integers = int32_t __attribute__((vector_size(sizeof(Floats))));
+using Halves = uint16_t __attribute__((vector_size(sizeof(Floats) / 2)));
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 BATON_INLINE Floats All(float x) { return Floats{x, x, x, x, x, x, x, x}; }
@@ -43,6 +44,30 @@ BATON_INLINE Floats Load(const float* x, int64_t i, int64_t n, float fill = 0) {
   std::memcpy(&value, x + i, std::max<int64_t>(0, n - i) * sizeof(float));
 #endif
   return FirstLanes(n - i) ? value : All(fill);
+}
+
+BATON_INLINE Floats Load(const uint16_t* x, int64_t i, int64_t n) {
+  Halves halves = {};
+  if (n - i >= kLanes) [[likely]] {
+    std::memcpy(&halves, x + i, sizeof(halves));
+  } else {
+    for (int lane = 0; lane < n - i; ++lane) halves[lane] = x[i + lane];
+  }
+#if defined(__x86_64__)
+  const auto words =
+      reinterpret_cast<Words>(_mm256_cvtepu16_epi32(reinterpret_cast<__m128i>(halves)));
+#else
+  const auto words = __builtin_convertvector(halves, Words);
+#endif
+  return reinterpret_cast<Floats>(words << 16);
+}
+
+// The bits of bf16, in the low half of each word.
+BATON_INLINE Words Round(Floats x) {
+  constexpr uint32_t kNan = 0x7fc0;
+  const auto bits = reinterpret_cast<Words>(x);
+  const Words rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+  return x == x ? rounded : Words{} + kNan;  // NOLINT(misc-redundant-expression)
 }
 
 BATON_INLINE void Store(float* x, int64_t i, int64_t n, Floats value) {
@@ -119,6 +144,18 @@ BATON_INLINE Group Exp(const Group& x) {
   return series;
 }
 
+// The sigmoid of -x.
+BATON_INLINE Group FallingSigmoid(const Group& x) {
+  Group gate = Exp(x);
+  BATON_EACH(j) gate[j] = x[j] > kNegligible ? Floats{} : 1 / (1 + gate[j]);
+  return gate;
+}
+
+BATON_INLINE Group Sigmoid(Group x) {
+  BATON_EACH(j) x[j] = -x[j];
+  return FallingSigmoid(x);
+}
+
 // GELU is x * sigmoid(kLinear * x + kCubic * x^3).
 constexpr float kLinear = 1.59576912F;
 constexpr float kCubic = kLinear * 0.044715F;
@@ -126,29 +163,50 @@ constexpr float kCubic = kLinear * 0.044715F;
 BATON_INLINE Group GeluGate(const Group& x) {
   Group exponent;
   BATON_EACH(j) exponent[j] = x[j] * (x[j] * x[j] * -kCubic - kLinear);
-  Group gate = Exp(exponent);
-  BATON_EACH(j) gate[j] = exponent[j] > kNegligible ? Floats{} : 1 / (1 + gate[j]);
-  return gate;
+  return FallingSigmoid(exponent);
 }
 
 struct Moments {
   float mean, inverse_deviation;
 };
 
-BATON_INLINE Moments MomentsOf(const float* x, float epsilon, int64_t n) {
+BATON_INLINE float MeanOf(const float* x, int64_t n) {
   // Summing differences from one element keeps a large common offset from swamping the spread.
   Group sum = {};
   for (int64_t i = 0; i < n; i += kGroup * kLanes) {
     const Group values = LoadGroup(x, i, n, x[0]);
     BATON_EACH(j) sum[j] += values[j] - x[0];
   }
-  const float mean = x[0] + Sum(sum) / static_cast<float>(n);
+  return x[0] + Sum(sum) / static_cast<float>(n);
+}
+
+BATON_INLINE Moments MomentsOf(Normalization norm, const float* x, int64_t n) {
+  const float mean = norm.centered ? MeanOf(x, n) : 0;
   Group squares = {};
   for (int64_t i = 0; i < n; i += kGroup * kLanes) {
     const Group values = LoadGroup(x, i, n, mean);
     BATON_EACH(j) squares[j] += (values[j] - mean) * (values[j] - mean);
   }
-  return {mean, 1 / std::sqrt(Sum(squares) / static_cast<float>(n) + epsilon)};
+  return {mean, 1 / std::sqrt(Sum(squares) / static_cast<float>(n) + norm.epsilon)};
+}
+
+// The matrix comes from main memory, so each row is asked for some way ahead of its turn.
+template <typename T>
+BATON_INLINE void AddDots(const float* x, const T* matrix, int64_t stride, int64_t rows, float* y,
+                          int64_t n) {
+  constexpr int64_t kStep = kGroup * kLanes;
+  constexpr int64_t kLine = 64 / sizeof(T);
+  constexpr int64_t kAhead = 32 * kLine;
+  for (int64_t row = 0; row < rows; ++row, matrix += stride) {
+    Group sums = {};
+    int64_t i = 0;
+    for (; i + kStep <= n; i += kStep) {
+      for (int64_t j = 0; j < kStep; j += kLine) __builtin_prefetch(matrix + i + j + kAhead);
+      BATON_EACH(j) sums[j] += Load(x + i, j * kLanes, kStep) * Load(matrix + i, j * kLanes, kStep);
+    }
+    for (; i < n; i += kLanes) sums[0] += Load(x, i, n) * Load(matrix, i, n);
+    y[row] += Sum(sums);
+  }
 }
 
 }  // namespace
@@ -165,6 +223,36 @@ BATON_AVX2 void AddRow(const float* x, float* sum, int64_t n) {
   for (int64_t i = 0; i < n; i += kLanes) Store(sum, i, n, Load(sum, i, n) + Load(x, i, n));
 }
 
+BATON_AVX2 void WidenRow(const uint16_t* x, float* y, int64_t n) {
+  int64_t i = 0;
+#pragma GCC unroll 4
+  for (; i + kLanes <= n; i += kLanes) Store(y + i, 0, kLanes, Load(x + i, 0, kLanes));
+  if (i < n) Store(y, i, n, Load(x, i, n));
+}
+
+BATON_AVX2 void RoundRow(const float* x, uint16_t* y, int64_t n) {
+  int64_t i = 0;
+#if defined(__x86_64__)
+  for (; i + kLanes + kLanes <= n; i += kLanes + kLanes) {
+    const auto low = reinterpret_cast<__m256i>(Round(Load(x + i, 0, kLanes)));
+    const auto high = reinterpret_cast<__m256i>(Round(Load(x + i + kLanes, 0, kLanes)));
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(y + i),
+                        _mm256_permute4x64_epi64(_mm256_packus_epi32(low, high), 0b11'01'10'00));
+  }
+#endif
+  for (; i < n; ++i) y[i] = static_cast<uint16_t>(Round(All(x[i]))[0]);
+}
+
+BATON_AVX2 void AddDotProducts(const float* x, const float* matrix, int64_t stride, int64_t rows,
+                               float* y, int64_t n) {
+  AddDots(x, matrix, stride, rows, y, n);
+}
+
+BATON_AVX2 void AddDotProducts(const float* x, const uint16_t* matrix, int64_t stride, int64_t rows,
+                               float* y, int64_t n) {
+  AddDots(x, matrix, stride, rows, y, n);
+}
+
 BATON_AVX2 void GeluRow(const float* x, float* y, int64_t n) {
   for (int64_t i = 0; i < n; i += kGroup * kLanes) {
     Group values = LoadGroup(x, i, n);
@@ -174,16 +262,59 @@ BATON_AVX2 void GeluRow(const float* x, float* y, int64_t n) {
   }
 }
 
-BATON_AVX2 void GeluRowBackward(const float* x, float* gradient, int64_t n) {
+BATON_AVX2 void GeluRowBackward(const float* x, const float* dy, float* dx, float* y, int64_t n) {
   for (int64_t i = 0; i < n; i += kGroup * kLanes) {
-    const Group values = LoadGroup(x, i, n);
+    Group values = LoadGroup(x, i, n);
     const Group gate = GeluGate(values);
-    Group result = LoadGroup(gradient, i, n);
+    Group result = LoadGroup(dy, i, n);
     BATON_EACH(j) {
       const Floats inner = values[j] * (values[j] * values[j] * (3 * kCubic) + kLinear);
       result[j] *= gate[j] * (inner * (1 - gate[j]) + 1);
+      values[j] *= gate[j];
     }
-    StoreGroup(gradient, i, n, result);
+    StoreGroup(dx, i, n, result);
+    if (y != nullptr) StoreGroup(y, i, n, values);
+  }
+}
+
+BATON_AVX2 void SwiGluRow(const float* x, float* y, int64_t n) {
+  for (int64_t i = 0; i < n; i += kGroup * kLanes) {
+    Group values = LoadGroup(x, i, n);
+    const Group gate = Sigmoid(values);
+    const Group up = LoadGroup(x + n, i, n);
+    BATON_EACH(j) values[j] = values[j] * gate[j] * up[j];
+    StoreGroup(y, i, n, values);
+  }
+}
+
+BATON_AVX2 void SwiGluRowBackward(const float* x, const float* dy, float* dx, float* y, int64_t n) {
+  for (int64_t i = 0; i < n; i += kGroup * kLanes) {
+    const Group values = LoadGroup(x, i, n);
+    const Group gate = Sigmoid(values);
+    const Group up = LoadGroup(x + n, i, n);
+    const Group incoming = LoadGroup(dy, i, n);
+    Group dvalues, dup, result;
+    BATON_EACH(j) {
+      const Floats silu = values[j] * gate[j];
+      dvalues[j] = incoming[j] * up[j] * (silu * (1 - gate[j]) + gate[j]);
+      dup[j] = incoming[j] * silu;
+      result[j] = silu * up[j];
+    }
+    StoreGroup(dx, i, n, dvalues);
+    StoreGroup(dx + n, i, n, dup);
+    if (y != nullptr) StoreGroup(y, i, n, result);
+  }
+}
+
+BATON_AVX2 void RotateRow(const float* x, const float* cos, const float* sin, float sign, float* y,
+                          int64_t n) {
+  for (int64_t i = 0; i < n; i += kLanes) {
+    const Floats first = Load(x, i, n);
+    const Floats second = Load(x + n, i, n);
+    const Floats c = Load(cos, i, n);
+    const Floats s = Load(sin, i, n) * sign;
+    Store(y, i, n, first * c - second * s);
+    Store(y + n, i, n, second * c + first * s);
   }
 }
 
@@ -224,19 +355,19 @@ BATON_AVX2 void SoftmaxRowBackward(const float* y, float* gradient, float scale,
   }
 }
 
-BATON_AVX2 void NormalizeRow(const float* x, const float* weight, const float* bias, float epsilon,
-                             float* y, int64_t n) {
-  const auto [mean, inverse] = MomentsOf(x, epsilon, n);
+BATON_AVX2 void NormalizeRow(Normalization norm, const float* x, const float* weight,
+                             const float* bias, float* y, int64_t n) {
+  const auto [mean, inverse] = MomentsOf(norm, x, n);
   for (int64_t i = 0; i < n; i += kLanes) {
     const Floats shift = bias == nullptr ? Floats{} : Load(bias, i, n);
     Store(y, i, n, (Load(x, i, n) - mean) * inverse * Load(weight, i, n) + shift);
   }
 }
 
-BATON_AVX2 void NormalizeRowBackward(const float* x, const float* weight, const float* dy,
-                                     float epsilon, float* dx, float* dweight, float* dbias,
+BATON_AVX2 void NormalizeRowBackward(Normalization norm, const float* x, const float* weight,
+                                     const float* dy, float* dx, float* dweight, float* dbias,
                                      int64_t n) {
-  const auto [mean, inverse] = MomentsOf(x, epsilon, n);
+  const auto [mean, inverse] = MomentsOf(norm, x, n);
   Floats sum = {};
   Floats products = {};
   for (int64_t i = 0; i < n; i += kLanes) {
@@ -245,10 +376,10 @@ BATON_AVX2 void NormalizeRowBackward(const float* x, const float* weight, const 
     const Floats weighted = incoming * Load(weight, i, n);
     sum += weighted;
     products += weighted * normal;
-    Store(dweight, i, n, Load(dweight, i, n) + incoming * normal);
-    Store(dbias, i, n, Load(dbias, i, n) + incoming);
+    if (dweight != nullptr) Store(dweight, i, n, Load(dweight, i, n) + incoming * normal);
+    if (dbias != nullptr) Store(dbias, i, n, Load(dbias, i, n) + incoming);
   }
-  const float offset = Sum(sum) / static_cast<float>(n);
+  const float offset = norm.centered ? Sum(sum) / static_cast<float>(n) : 0;
   const float slope = Sum(products) / static_cast<float>(n);
   for (int64_t i = 0; i < n; i += kLanes) {
     const Floats normal = (Load(x, i, n) - mean) * inverse;
