@@ -12,6 +12,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "baton/kernels/cached_attention.h"
 #include "baton/kernels/grouped_attention.h"
 #include "baton/kernels/internal/parity.h"
 #include "baton/kernels/internal/sgemm.h"
@@ -159,6 +160,29 @@ TEST(GroupedAttention, RefusesBadArguments) {
                c10::Error);
   if (internal::CanRunSgemm()) {
     EXPECT_THROW(GroupedAttention(qkv, positions.neg(), {.heads = 2, .kv_heads = 1}), c10::Error);
+  }
+}
+
+TEST(AttendCached, GivesWhatOnePassDoes) {
+  if (!internal::CanAttendCached(at::ones({1, 1, 3}))) GTEST_SKIP();
+  const std::vector<GroupedAttentionOptions> cases = {
+      {6, 2, at::rand({21})}, {.heads = 2, .kv_heads = 2}, {4, 1, at::rand({21}), /*window=*/5}};
+  for (const GroupedAttentionOptions& options : cases) {
+    for (const at::ScalarType type : {at::kFloat, at::kBFloat16}) {
+      const at::Tensor qkv =
+          at::randn({1, (options.heads + 2 * options.kv_heads) * 42, 37}, type).mT();
+      const at::Tensor cache = at::ones({2 * options.kv_heads, 37, 42}, type).mul(NAN);
+      Tensors steps;
+      for (int64_t i = 0; i < 37; ++i) {
+        steps.push_back(internal::AttendCached(qkv.narrow(1, i, 1), i, cache, options));
+      }
+      internal::ExpectClose(at::cat(steps, 1), PlainRows(qkv.to(at::kDouble), {{37}}, options),
+                            type == at::kFloat ? 2e-5 : 2e-2);
+      EXPECT_THROW(internal::AttendCached(qkv.narrow(1, 0, 1), 37, cache, options), c10::Error);
+      const at::Tensor spoilt = qkv.narrow(1, 0, 1).mul(INFINITY);
+      EXPECT_FALSE(
+          internal::AttendCached(spoilt, 36, cache, options).isfinite().any().item<bool>());
+    }
   }
 }
 

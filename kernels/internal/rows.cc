@@ -100,6 +100,12 @@ BATON_INLINE Floats Sqrt(Floats x) {
 constexpr int64_t kGroup = 4;
 using Group = std::array<Floats, kGroup>;
 
+BATON_INLINE Group LoadGroup(const uint16_t* x, int64_t i, int64_t n) {
+  Group group;
+  BATON_EACH(j) group[j] = Load(x, i + j * kLanes, n);
+  return group;
+}
+
 BATON_INLINE Group LoadGroup(const float* x, int64_t i, int64_t n, float fill = 0) {
   Group group;
   if (n - i >= kGroup * kLanes) [[likely]] {
@@ -209,6 +215,18 @@ BATON_INLINE void AddDots(const float* x, const T* matrix, int64_t stride, int64
   }
 }
 
+template <typename T>
+BATON_INLINE void Mix(const float* weights, const T* matrix, int64_t rows, float* y, int64_t n) {
+  for (int64_t i = 0; i < n; i += kGroup * kLanes) {
+    Group sums = {};
+    for (int64_t row = 0; row < rows; ++row) {
+      const Group values = LoadGroup(matrix + row * n, i, n);
+      BATON_EACH(j) sums[j] += values[j] * weights[row];
+    }
+    StoreGroup(y, i, n, sums);
+  }
+}
+
 }  // namespace
 
 bool CanRunRows() {
@@ -251,6 +269,16 @@ BATON_AVX2 void AddDotProducts(const float* x, const float* matrix, int64_t stri
 BATON_AVX2 void AddDotProducts(const float* x, const uint16_t* matrix, int64_t stride, int64_t rows,
                                float* y, int64_t n) {
   AddDots(x, matrix, stride, rows, y, n);
+}
+
+BATON_AVX2 void MixRows(const float* weights, const float* matrix, int64_t rows, float* y,
+                        int64_t n) {
+  Mix(weights, matrix, rows, y, n);
+}
+
+BATON_AVX2 void MixRows(const float* weights, const uint16_t* matrix, int64_t rows, float* y,
+                        int64_t n) {
+  Mix(weights, matrix, rows, y, n);
 }
 
 BATON_AVX2 void GeluRow(const float* x, float* y, int64_t n) {

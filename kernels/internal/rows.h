@@ -22,6 +22,10 @@ void AddDotProducts(const float* x, const float* matrix, int64_t stride, int64_t
 void AddDotProducts(const float* x, const uint16_t* matrix, int64_t stride, int64_t rows, float* y,
                     int64_t n);
 
+// y = the sum of weights[i] · matrix[i], for a contiguous matrix[rows, n] in fp32 or bf16.
+void MixRows(const float* weights, const float* matrix, int64_t rows, float* y, int64_t n);
+void MixRows(const float* weights, const uint16_t* matrix, int64_t rows, float* y, int64_t n);
+
 // The tanh form of GELU. Its backward sets dx, which may be dy, and also y unless that is null.
 void GeluRow(const float* x, float* y, int64_t n);
 void GeluRowBackward(const float* x, const float* dy, float* dx, float* y, int64_t n);

@@ -1,0 +1,91 @@
+#include "baton/kernels/cached_attention.h"
+
+#include <ATen/ops/empty.h>
+
+#include <algorithm>
+#include <cmath>
+#include <vector>
+
+#include "baton/kernels/internal/float_rows.h"
+#include "baton/kernels/internal/parallel.h"
+#include "baton/kernels/internal/rows.h"
+
+namespace baton::kernels::internal {
+namespace {
+
+// Turns `count` heads that lie one after the other.
+void RotateHeads(float* heads, int64_t count, int64_t position, const at::Tensor& frequencies) {
+  const at::Tensor dense = frequencies.to(at::kCPU, at::kFloat).contiguous();
+  const float* frequency = dense.const_data_ptr<float>();
+  const int64_t half = dense.numel();
+  std::vector<float> cos(half), sin(half);
+  for (int64_t i = 0; i < half; ++i) {
+    const float angle = static_cast<float>(position) * frequency[i];
+    cos[i] = std::cos(angle);
+    sin[i] = std::sin(angle);
+  }
+  for (int64_t i = 0; i < count; ++i, heads += 2 * half) {
+    RotateRow(heads, cos.data(), sin.data(), /*sign=*/1, heads, half);
+  }
+}
+
+// Replaces a query by its result, given keys[count, size] and values[count, size].
+template <typename T>
+void Attend(float* query, const T* keys, const T* values, int64_t count, int64_t size) {
+  std::vector<float> weights(count);
+  AddDotProducts(query, keys, size, count, weights.data(), size);
+  SoftmaxRow(weights.data(), 1 / std::sqrt(static_cast<float>(size)), count);
+  MixRows(weights.data(), values, count, query, size);
+}
+
+}  // namespace
+
+bool CanAttendCached(const at::Tensor& qkv) {
+  return qkv.dim() == 3 && qkv.size(0) == 1 && qkv.size(1) == 1 && HasFloatRows(qkv);
+}
+
+at::Tensor AttendCached(const at::Tensor& qkv, int64_t position, const at::Tensor& cache,
+                        const GroupedAttentionOptions& options) {
+  const int64_t heads = options.heads;
+  const int64_t kv_heads = options.kv_heads;
+  const int64_t capacity = cache.size(1);
+  const int64_t size = cache.size(2);
+  TORCH_CHECK(CanAttendCached(qkv) && kv_heads > 0 && heads > 0 && heads % kv_heads == 0 &&
+                  qkv.size(2) == (heads + 2 * kv_heads) * size && cache.dim() == 3 &&
+                  cache.is_cpu() && cache.is_contiguous() && cache.dtype() == qkv.dtype() &&
+                  cache.size(0) == 2 * kv_heads && position >= 0 && position < capacity,
+              "a cache ", cache.sizes(), " of ", cache.dtype(), " cannot take ", qkv.sizes(),
+              " of ", qkv.dtype(), " at position ", position);
+  TORCH_CHECK(!options.frequencies.defined() || 2 * options.frequencies.numel() == size,
+              "RoPE takes a frequency for each pair of a head's ", size, " elements");
+
+  const at::Tensor dense = qkv.contiguous();
+  std::vector<float> token(dense.numel());
+  std::copy_n(FloatRows(dense).Read(0), token.size(), token.data());
+  if (options.frequencies.defined()) {
+    RotateHeads(token.data(), heads + kv_heads, position, options.frequencies);
+  }
+  FloatRows rows(cache);
+  for (int64_t i = 0; i < 2 * kv_heads; ++i) {
+    rows.Write(i * capacity + position, &token[(heads + i) * size]);
+  }
+
+  const int64_t count = options.window > 0 ? std::min(options.window, position + 1) : position + 1;
+  const auto attend = [&](const auto* data) {
+    ParallelFor(heads, count * size, [&](int64_t begin, int64_t end) {
+      for (int64_t head = begin; head < end; ++head) {
+        const auto* keys =
+            data + (head * kv_heads / heads * capacity + position + 1 - count) * size;
+        Attend(&token[head * size], keys, keys + kv_heads * capacity * size, count, size);
+      }
+    });
+  };
+  const void* data = cache.const_data_ptr();
+  cache.scalar_type() == at::kFloat ? attend(static_cast<const float*>(data))
+                                    : attend(static_cast<const uint16_t*>(data));
+  at::Tensor result = at::empty({1, 1, heads * size}, qkv.options());
+  FloatRows(result).Write(0, token.data());
+  return result;
+}
+
+}  // namespace baton::kernels::internal
