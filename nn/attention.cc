@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "baton/kernels/cached_attention.h"
 #include "baton/kernels/grouped_attention.h"
 
 namespace baton::nn {
@@ -48,16 +49,22 @@ at::Tensor Attention::ContinueCached(const at::Tensor& qkv) {
   const at::Tensor all = qkv.unflatten(2, {heads + 2 * kv_heads, -1});
   const int64_t head_size = all.size(3);
 
+  if (!cache_.defined() || cache_.size(1) < end) {
+    const at::Tensor larger = at::empty({2 * kv_heads, end + end / 2, head_size}, qkv.options());
+    if (begin > 0) larger.narrow(1, 0, begin).copy_(cache_.narrow(1, 0, begin));
+    cache_ = larger;
+  }
+  if (kernels::internal::CanAttendCached(qkv) && cache_.dtype() == qkv.dtype()) {
+    cached_ = end;
+    return kernels::internal::AttendCached(
+        qkv, begin, cache_, {heads, kv_heads, options_.frequencies, options_.window});
+  }
+
   at::Tensor queries_and_keys = all.narrow(2, 0, heads + kv_heads);
   if (options_.frequencies.defined()) {
     const at::Tensor places = at::arange(begin, end, qkv.options().dtype(at::kLong)).unsqueeze(0);
     queries_and_keys =
         kernels::internal::Rotate(queries_and_keys, places, options_.frequencies).to(qkv.dtype());
-  }
-  if (!cache_.defined() || cache_.size(1) < end) {
-    const at::Tensor larger = at::empty({2 * kv_heads, end + end / 2, head_size}, qkv.options());
-    if (begin > 0) larger.narrow(1, 0, begin).copy_(cache_.narrow(1, 0, begin));
-    cache_ = larger;
   }
   const at::Tensor fresh = cache_.narrow(1, begin, length).transpose(0, 1);
   fresh.narrow(1, 0, kv_heads).copy_(queries_and_keys[0].narrow(1, heads, kv_heads));
