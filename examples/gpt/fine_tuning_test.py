@@ -126,6 +126,12 @@ class FineTuningTest(unittest.TestCase):
         safetensors.torch.save_file(weights, folder / "model.safetensors")
         self.follows(folder, "--pipeline=2")
 
+    def test_keys_of_a_compiled_and_distributed_model(self):
+        folder, weights = self.without_weights()
+        weights = {f"module._orig_mod.{key}": value for key, value in weights.items()}
+        safetensors.torch.save_file(weights, folder / "model.safetensors")
+        self.follows(folder)
+
     def test_pickled_weights_and_tokens_without_a_tokenizer(self):
         folder, weights = self.without_weights()
         weights["lm_head.weight"] = weights["transformer.wte.weight"]

@@ -84,6 +84,18 @@ class RunTest(unittest.TestCase):
             self.assertNotEqual(run.code, 0)
             self.assertIn(setting, run.stderr)
 
+    def test_a_resume_survives_damage_around_its_checkpoint_and_names_its_changes(self):
+        out = train(f"{TINY} --lr=0.5").out
+        (out / "model/config.json").write_text('{"n_la')
+        run = train(f"{TINY} --steps=3", out)
+        self.assertEqual(len(run.metrics()), 3)
+        self.assertIn("changes steps from 2 to 3, lr from 0.5 to 0.002.", run.stderr)
+        (out / "options.json").unlink()
+        self.assertEqual(len(train(f"{TINY} --steps=4", out).metrics()), 4)
+        (out / "model/model.safetensors").unlink()
+        self.assertEqual(train(f"{TINY} --steps=4", out).code, 0)
+        self.assertTrue((out / "model/model.safetensors").exists())
+
     def test_a_file_a_folder_and_tokens_train_alike(self):
         folder = new_folder()
         text = bytes(range(256))

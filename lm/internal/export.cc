@@ -70,10 +70,14 @@ std::optional<fs::path> FindForeignIn(const fs::path& folder, bool ours) {
 std::optional<fs::path> FindForeign(const fs::path& out, const Start& start) {
   // A run's model that was copied into another folder is no longer a run's to replace.
   std::error_code absent;
-  const bool run = fs::exists(out / "options.json", absent);
-  auto foreign = FindForeignIn(out / "model", run && !ExportedConfig(out).is_null());
+  const bool resumes = HasCheckpoint(out);
+  const bool run = resumes || fs::exists(out / "options.json", absent);
+  // A config that is there but is no JSON was damaged, and is nobody's model.
+  const fs::path config = out / "model/config.json";
+  const bool damaged = resumes && fs::exists(config, absent) && !ReadJsonObject(config).ok();
+  auto foreign = FindForeignIn(out / "model", damaged || (run && !ExportedConfig(out).is_null()));
   if (foreign || !start.adapter) return foreign;
-  return FindForeignIn(out / "adapter", run && HasCheckpoint(out));
+  return FindForeignIn(out / "adapter", resumes);
 }
 
 absl::Status ReplaceFolder(const fs::path& folder, const char* weights_name, const Value& weights,

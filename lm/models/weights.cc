@@ -44,14 +44,28 @@ KeyMap MapOf(Names keys, const Model& model) {
           .ignore = nullptr};
 }
 
+// What torch.compile and DDP put before every key of a model that was saved inside them.
+std::string WrapperPrefix(const Tensors& file, const std::string& found = "") {
+  for (const char* wrapper : {"_orig_mod.", "module."}) {
+    const std::string longer = found + wrapper;
+    const auto inside = [&](const auto& entry) { return entry.first.starts_with(longer); };
+    const bool deep = std::ranges::count(longer, '.') > 4;
+    if (!deep && !file.empty() && std::ranges::all_of(file, inside))
+      return WrapperPrefix(file, longer);
+  }
+  return found;
+}
+
 // The key in this file of each of the model's names. `twins` gets further keys of tied weights.
 Names FindKeys(const Tensors& file, const Model& model, Names& twins) {
   const Architecture& architecture = model.architecture;
-  const bool prefixed = std::ranges::any_of(
-      file, [&](const auto& entry) { return entry.first.starts_with(architecture.key_prefix); });
+  const std::string wrappers = WrapperPrefix(file);
+  const bool prefixed = std::ranges::any_of(file, [&](const auto& entry) {
+    return entry.first.starts_with(wrappers + architecture.key_prefix);
+  });
   const auto key_of = [&](const std::string& name) {
-    return std::string(
-        absl::StripPrefix(architecture.key(name), prefixed ? "" : architecture.key_prefix));
+    return absl::StrCat(wrappers, absl::StripPrefix(architecture.key(name),
+                                                    prefixed ? "" : architecture.key_prefix));
   };
   Names keys;
   for (const Weight& weight : model.weights) keys[weight.name] = key_of(weight.name);

@@ -121,11 +121,17 @@ void ReadOptimizer(const JobFlagDefaults& defaults, FlagChecker& check, JobFlags
   const int64_t warmup =
       check.Given(FLAGS_warmup, 0, kMostSteps)
           .value_or(defaults.warmup.value_or(std::min<int64_t>(job.steps / 10, 100)));
-  job.rate = check.Choice(FLAGS_lr_schedule, {"cosine", "constant"}) == "cosine"
-                 ? CosineRate(peak, warmup, job.steps)
-                 : ConstantRate(peak, warmup);
+  const std::string schedule = check.Choice(FLAGS_lr_schedule, {"cosine", "constant"});
+  job.rate =
+      schedule == "cosine" ? CosineRate(peak, warmup, job.steps) : ConstantRate(peak, warmup);
   job.clip = check.Number(FLAGS_clip, 0, 1e30);
-  flags.make_optimizer = AdamW(check.Number(FLAGS_weight_decay, 0, 1000));
+  const double weight_decay = check.Number(FLAGS_weight_decay, 0, 1000);
+  flags.make_optimizer = AdamW(weight_decay);
+  // The job cannot see these inside its functions.
+  job.notes = {{"lr", absl::StrCat(peak)},
+               {"warmup", absl::StrCat(warmup)},
+               {"lr_schedule", schedule},
+               {"weight_decay", absl::StrCat(weight_decay)}};
 }
 
 void ReadLayout(const JobFlagDefaults& defaults, FlagChecker& check, JobFlags& flags) {

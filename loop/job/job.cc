@@ -235,7 +235,10 @@ class Job::Impl {
     {
       const base::TraceScope trace("update");
       const auto rate = options.rate ? std::optional(options.rate(step)) : std::nullopt;
-      ABSL_RETURN_IF_ERROR(learner->Update(learner->scales() ? result->scale : 1, rate));
+      // With nothing to learn from, momentum and weight decay would still move the weights.
+      if (result->weight > 0) {
+        ABSL_RETURN_IF_ERROR(learner->Update(learner->scales() ? result->scale : 1, rate));
+      }
       position.lr = rate.value_or(learner->rate());
     }
     position.step = step;
@@ -259,14 +262,25 @@ class Job::Impl {
     const int64_t samples = options.valid_samples;
     const auto result =
         pipeline->Evaluate(Count(samples), Cut(options.valid_batches, position.step, 0, samples));
-    if (result.ok()) valid_loss = result->loss;
-    return base::Within("validation", result.status());
+    ABSL_RETURN_IF_ERROR(base::Within("validation", result.status()));
+    if (result->weight > 0) {
+      valid_loss = result->loss;
+    } else {
+      valid_loss.reset();
+      if (speaks()) std::cerr << "Warning: the validation data has no label that counts.\n";
+    }
+    return absl::OkStatus();
   }
 
   // Its first and last microbatches, so that a fault shows before there is training to lose.
   absl::Status TryValidation() {
     const int count = Count(options.valid_samples);
-    if (count == 0) return absl::OkStatus();
+    if (count == 0) {
+      if (options.valid_batches && speaks()) {
+        std::cerr << "Warning: valid_samples is 0, so valid_batches is never evaluated.\n";
+      }
+      return absl::OkStatus();
+    }
     const auto load = Cut(options.valid_batches, position.step, 0, options.valid_samples);
     const auto ends = [&](int index) { return load(index == 0 ? 0 : count - 1); };
     return base::Within("validation", pipeline->Evaluate(std::min(count, 2), ends).status());

@@ -70,6 +70,7 @@ struct Scenario {
       layers.Tie("a.weight", "b.weight");
       if (last_layer) layers.Add("last", last_layer);
       const auto loss = [](const module::Values& out) {
+        if (out.named.contains("ignored")) return dist::Loss{out.positional[0].sum() * 0, 0};
         return dist::Loss{(out.positional[0] - out.named.at("target")).square().sum(),
                           static_cast<double>(out.positional[0].size(0))};
       };
@@ -284,6 +285,35 @@ TEST(JobTest, EndsAfterItsSamplesThoughTheBatchChanges) {
   ASSERT_RUNS(setup.Run());
   EXPECT_THAT(setup.Column("tokens"), ElementsAre(8, 3, 5, 5, 2));
   EXPECT_THAT(setup.Column("input_tokens"), ElementsAre(8, 811, 1116, 1621, 2123));
+}
+
+TEST(JobTest, DataOfNoWeightGivesNoUpdateAndNoValidationLoss) {
+  const auto ignoring = [](const Batches& batches, int64_t from_step) -> Batches {
+    return [=](int64_t step, int64_t begin, int64_t end) {
+      Batch batch = batches(step, begin, end);
+      if (step >= from_step) batch["ignored"] = at::zeros(end - begin);
+      return batch;
+    };
+  };
+  Scenario job;
+  job.options.steps = 3;
+  job.options.valid_batches = job.batches;
+  job.options.valid_samples = 4;
+  job.options.valid_every = 1;
+  job.batches = ignoring(job.batches, 3);
+  ASSERT_RUNS(job.Run(2));
+  const std::vector<double> losses = job.Column("valid_loss");
+  EXPECT_NE(losses.at(1), losses.at(0));
+  EXPECT_EQ(losses.at(2), losses.at(1));
+
+  job.options.steps = 4;
+  job.options.valid_batches = ignoring(job.options.valid_batches, 0);
+  EXPECT_THAT(job.Run().errors, HasSubstr("no label that counts"));
+  EXPECT_EQ(job.Column("valid_loss").at(3), -1);
+
+  job.options.steps = 5;
+  job.options.valid_samples = 0;
+  EXPECT_THAT(job.Run().errors, HasSubstr("valid_batches is never evaluated"));
 }
 
 TEST(JobTest, ACheckpointThatCannotBeReadIsNotSetAside) {

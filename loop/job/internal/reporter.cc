@@ -1,11 +1,15 @@
 #include "baton/loop/job/internal/reporter.h"
 
+#include <iostream>
 #include <nlohmann/json.hpp>
 #include <utility>
 #include <vector>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
 #include "baton/base/files.h"
 #include "baton/base/units.h"
@@ -13,8 +17,10 @@
 namespace baton::loop::internal {
 namespace {
 
+using Json = ::nlohmann::ordered_json;
+
 std::string Describe(const JobOptions& options, int ranks) {
-  const nlohmann::ordered_json json = {
+  const Json json = {
       {"format_version", 1},
       {"pipeline", options.pipeline},
       {"data_parallel", ranks / options.pipeline},
@@ -40,11 +46,38 @@ std::string Describe(const JobOptions& options, int ranks) {
   return json.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + "\n";
 }
 
+// The options and notes that differ between two texts of options.json, as "lr from 0.1 to 0.2".
+std::vector<std::string> Changes(const std::string& earlier, const std::string& now) {
+  std::vector<std::string> changes;
+  const auto compare = [&](const Json& from, const Json& to) {
+    for (const auto& [key, value] : to.items()) {
+      if (value.is_object() || !from.contains(key) || from[key] == value) continue;
+      if (from[key].is_structured()) continue;
+      const auto show = [](const Json& it) {
+        return it.is_string() ? absl::Utf8SafeCEscape(it.get<std::string>()) : it.dump();
+      };
+      changes.push_back(absl::StrCat(key, " from ", show(from[key]), " to ", show(value)));
+    }
+  };
+  const Json from = Json::parse(earlier, nullptr, /*allow_exceptions=*/false);
+  const Json to = Json::parse(now);
+  compare(from, to);
+  if (from.contains("notes")) compare(from["notes"], to["notes"]);
+  return changes;
+}
+
 }  // namespace
 
 absl::StatusOr<Reporter> Reporter::Open(const std::filesystem::path& folder, int64_t done,
                                         int ranks, const JobOptions& options) {
-  ABSL_RETURN_IF_ERROR(base::WriteFile(folder / "options.json", Describe(options, ranks)));
+  const std::string described = Describe(options, ranks);
+  if (done > 0 && options.verbose) {
+    const auto changes = Changes(base::ReadFile(folder / "options.json").value_or(""), described);
+    if (!changes.empty()) {
+      std::cerr << absl::StrCat("This resume changes ", absl::StrJoin(changes, ", "), ".\n");
+    }
+  }
+  ABSL_RETURN_IF_ERROR(base::WriteFile(folder / "options.json", described));
   ABSL_ASSIGN_OR_RETURN(auto lines, JsonLines::Open(folder / "metrics.jsonl", done));
   ABSL_ASSIGN_OR_RETURN(auto board, TensorBoard::Open(folder / "tensorboard", done + 1));
   Reporter reporter(std::move(lines), std::move(board));
