@@ -21,9 +21,10 @@ namespace baton::dist {
 int Main(int argc, char** argv, int processes, const WorldOptions& options,
          const std::function<absl::Status(const World&)>& rank_main) {
   base::internal::OpenStandardStreams();
-  // A run outlives the reader of its output, such as a `tee` that Ctrl-C ended.
+  // A run outlives the reader of its output, such as a `tee` that Ctrl-C ended. Unlike
+  // SIG_IGN, an empty handler is not inherited by the programs that a rank starts.
   if (struct sigaction now; sigaction(SIGPIPE, nullptr, &now) == 0 && now.sa_handler == SIG_DFL) {
-    std::signal(SIGPIPE, SIG_IGN);
+    std::signal(SIGPIPE, [](int /*signal*/) {});
   }
   const char* program = program_invocation_short_name;
   const auto env = internal::ReadEnvironment();

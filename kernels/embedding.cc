@@ -50,7 +50,7 @@ at::Tensor LookUp(const at::Tensor& weight, const at::Tensor& indices, int64_t p
 }  // namespace
 
 at::Tensor Embedding(const at::Tensor& weight, const at::Tensor& indices) {
-  return internal::PaddedEmbedding(weight, indices, /*padding_index=*/-1);
+  return LookUp(weight, indices, /*padding_index=*/-1);
 }
 
 at::Tensor internal::PaddedEmbedding(const at::Tensor& weight, const at::Tensor& indices,

@@ -15,12 +15,12 @@
 namespace baton::kernels {
 
 // Takes weight[rows, width] and integer indices of any shape. Throws if one is out of range.
-// Under autocast the result is at least fp32, even if the weight is stored in the autocast type.
 at::Tensor Embedding(const at::Tensor& weight, const at::Tensor& indices);
 
 namespace internal {
 
 // `Embedding`, in which the row `padding_index` gets no gradient; -1 stands for no such row.
+// Under autocast the result is at least fp32, even if the weight is stored in the autocast type.
 at::Tensor PaddedEmbedding(const at::Tensor& weight, const at::Tensor& indices,
                            int64_t padding_index);
 

@@ -30,11 +30,14 @@ TEST(Embedding, ThePaddingRowGetsNoGradient) {
                {at::randn({4, 19})}, /*first_parameter=*/0);
 }
 
-TEST(Embedding, ABf16TableGivesFp32UnderAutocast) {
+TEST(Embedding, OnlyThePaddedFormWidensABf16TableUnderAutocast) {
   const at::Tensor table = at::randn({4, 19}, at::kBFloat16);
   const at::Tensor indices = at::randint(4, {9}, at::kLong);
-  const at::Tensor rows =
+  const at::Tensor plain =
       internal::Autocast([&](const Tensors& in) { return Embedding(in[0], indices); })({table});
+  EXPECT_EQ(plain.scalar_type(), at::kBFloat16);
+  const at::Tensor rows = internal::Autocast(
+      [&](const Tensors& in) { return internal::PaddedEmbedding(in[0], indices, -1); })({table});
   EXPECT_EQ(rows.scalar_type(), at::kFloat);
   EXPECT_TRUE(rows.equal(at::embedding(table, indices).to(at::kFloat)));
 }

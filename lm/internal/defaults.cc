@@ -38,6 +38,14 @@ int64_t DefaultContext(const TrainerFlags& flags, const Architecture& model) {
   return std::min<int64_t>(records ? 1024 : 128, model.positions);
 }
 
+bool HasBf16Products() {
+#ifdef __x86_64__
+  return __builtin_cpu_supports("avx512bf16");
+#else
+  return false;
+#endif
+}
+
 std::string ChoosePrecision(const Start& start, const loop::JobFlags& flags) {
   if (!flags.job.out.empty() && HasCheckpoint(flags.job.out)) {
     const auto options = ReadJsonObject(flags.job.out / "options.json");
@@ -48,8 +56,7 @@ std::string ChoosePrecision(const Start& start, const loop::JobFlags& flags) {
   // A narrower model spends too little of its time in matrix products to gain.
   constexpr int64_t kLeastWidth = 256;
   const bool on_cpu = flags.world.device == c10::kCPU || !at::hasCUDA();
-  const bool gains = on_cpu && __builtin_cpu_supports("avx512bf16") &&
-                     start.model.architecture.width >= kLeastWidth;
+  const bool gains = on_cpu && HasBf16Products() && start.model.architecture.width >= kLeastWidth;
   return gains ? "bf16" : "fp32";
 }
 

@@ -42,7 +42,8 @@ struct Embeddings : torch::nn::Module {
 
   at::Tensor forward(const at::Tensor& input, at::Tensor positions) const {
     if (positions.numel() == 0) positions = at::arange(input.size(1), input.options());
-    const at::Tensor x = kernels::Embedding(tokens, input) + kernels::Embedding(places, positions);
+    const at::Tensor x = kernels::internal::PaddedEmbedding(tokens, input, -1) +
+                         kernels::internal::PaddedEmbedding(places, positions, -1);
     return at::dropout(x, dropout, is_training());
   }
 

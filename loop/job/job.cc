@@ -155,14 +155,17 @@ class Job::Impl {
   absl::Status Load() {
     learner = std::make_unique<internal::Learner>(*pipeline, make_optimizer,
                                                   options.shard_optimizer, options.save_frozen);
-    if (!options.init.empty() && (position.step == 0 || !options.save_frozen)) {
+    // Frozen weights that a checkpoint leaves out are made again as they were at first.
+    const bool from_the_start = position.step == 0 || !options.save_frozen;
+    if (!options.init.empty() && from_the_start) {
       ABSL_ASSIGN_OR_RETURN(const Value weights, serialization::Open(options.init));
       ABSL_RETURN_IF_ERROR(
           base::Within(options.init.string(), learner->Initialize(weights, options.init_keys)));
     }
-    if (position.step == 0) {
-      return options.after_init ? options.after_init(learner->ModelState()) : absl::OkStatus();
+    if (options.after_init && from_the_start) {
+      ABSL_RETURN_IF_ERROR(options.after_init(learner->ModelState()));
     }
+    if (position.step == 0) return absl::OkStatus();
     const std::filesystem::path path = folder.Checkpoint(position.step);
     const std::string context = absl::StrCat("cannot resume from ", path.string());
     // Rank 0 has just checked all of it.
@@ -234,7 +237,10 @@ class Job::Impl {
     ABSL_RETURN_IF_ERROR(saver->AwaitCopy());
     {
       const base::TraceScope trace("update");
-      const auto rate = options.rate ? std::optional(options.rate(step)) : std::nullopt;
+      // A run that is measured in samples keeps its place in the schedule if the batch changes.
+      const int64_t place =
+          options.samples > 0 ? (first + samples + options.batch - 1) / options.batch : step;
+      const auto rate = options.rate ? std::optional(options.rate(place)) : std::nullopt;
       // With nothing to learn from, momentum and weight decay would still move the weights.
       if (result->weight > 0) {
         ABSL_RETURN_IF_ERROR(learner->Update(learner->scales() ? result->scale : 1, rate));

@@ -277,6 +277,7 @@ TEST(JobTest, SavesAFrozenMaskAndRefusesASparseBufferEarly) {
 TEST(JobTest, EndsAfterItsSamplesThoughTheBatchChanges) {
   Scenario setup;
   setup.options.samples = 11;
+  setup.options.rate = [](int64_t step) { return static_cast<double>(step) / 1024; };
   setup.options.count_input_tokens = [](int64_t begin, int64_t end) { return 100 * begin + end; };
   ASSERT_RUNS(setup.Run(2));
   setup.options.samples = 23;
@@ -285,6 +286,31 @@ TEST(JobTest, EndsAfterItsSamplesThoughTheBatchChanges) {
   ASSERT_RUNS(setup.Run());
   EXPECT_THAT(setup.Column("tokens"), ElementsAre(8, 3, 5, 5, 2));
   EXPECT_THAT(setup.Column("input_tokens"), ElementsAre(8, 811, 1116, 1621, 2123));
+  // 16, 21 and 23 samples are 4, 5 and 5 batches of the new size.
+  EXPECT_THAT(setup.Column("lr"),
+              ElementsAre(1. / 1024, 2. / 1024, 4. / 1024, 5. / 1024, 5. / 1024));
+}
+
+TEST(JobTest, FrozenWeightsThatAreNotSavedAreSetAgainOnAResume) {
+  Scenario unbroken;
+  unbroken.last_layer = [] {
+    auto layer = std::make_shared<Extra>();
+    layer->mean = layer->register_parameter("shift", at::zeros(8), /*requires_grad=*/false);
+    return layer;
+  };
+  unbroken.options.save_frozen = false;
+  unbroken.options.after_init = [](const module::NamedTensors& state) {
+    state["last.shift"].fill_(3);
+    return absl::OkStatus();
+  };
+  Scenario broken = unbroken;
+  broken.options.out = NewFolder();
+  ASSERT_RUNS(unbroken.Run());
+  for (const int steps : {4, 10}) {
+    broken.options.steps = steps;
+    ASSERT_RUNS(broken.Run());
+  }
+  EXPECT_EQ(broken.Column("loss"), unbroken.Column("loss"));
 }
 
 TEST(JobTest, DataOfNoWeightGivesNoUpdateAndNoValidationLoss) {

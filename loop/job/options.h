@@ -109,9 +109,11 @@ struct JobOptions {
   bool trace = false;
 
   // Ends the run after this many samples, in place of `steps`, so the last batch may be smaller.
+  // `rate` is then given the samples so far over `batch`, rounded up.
   // Default: 0, for no such end.
   int64_t samples = 0;
   // Called on each rank of a new run with its parameters and buffers, after `init` was read.
+  // Without `save_frozen` a resume calls it too, before the checkpoint is read.
   std::function<absl::Status(const module::NamedTensors& state)> after_init;
   // If false, checkpoints leave out the parameters that require no gradient, and a resume takes
   // them from `init` or their factories again. Put what identifies them into `settings`.
