@@ -16,6 +16,7 @@
 #include "baton/base/command_line.h"
 #include "baton/base/errors.h"
 #include "baton/base/flag_checker.h"
+#include "baton/lm/internal/generation_config.h"
 #include "baton/lm/internal/model_flags.h"
 #include "baton/lm/text/chat/chat_template.h"
 #include "baton/lm/text/utf8.h"
@@ -100,19 +101,6 @@ void Add(Chat& chat, const char* role, const std::string& content) {
   chat.messages.push_back({{"role", role}, {"content", nlohmann::ordered_json::parse(quoted)}});
 }
 
-// The token with which the template ends a reply, which a base model's config does not name.
-std::optional<int32_t> EndOfTurn(const ChatTemplate& chat_template, const Tokenizer& tokenizer) {
-  Chat chat;
-  Add(chat, "user", "a");
-  Add(chat, "assistant", "b");
-  const absl::StatusOr<Example> example = chat_template.Encode(chat);
-  for (size_t i = example.ok() ? example->ids.size() : 0; i-- > 0;) {
-    if (example->mask[i] == 0) continue;
-    return tokenizer.IsAdded(example->ids[i]) ? std::optional(example->ids[i]) : std::nullopt;
-  }
-  return std::nullopt;
-}
-
 // The chat's tokens, after dropping its oldest turns until it has at most `most`, if that helps.
 absl::StatusOr<std::vector<int32_t>> Fitted(Chat& chat, const ChatTemplate& chat_template,
                                             const Tokenizer& tokenizer, int64_t most) {
@@ -129,7 +117,7 @@ absl::StatusOr<std::vector<int32_t>> Fitted(Chat& chat, const ChatTemplate& chat
 absl::Status Converse(LanguageModel& model, GenerateOptions options) {
   const Tokenizer& tokenizer = *model.tokenizer();
   ABSL_ASSIGN_OR_RETURN(const ChatTemplate chat_template, ChatTemplate::Create(tokenizer));
-  if (const auto end = EndOfTurn(chat_template, tokenizer)) options.end_tokens.push_back(*end);
+  if (const auto end = internal::EndOfTurn(tokenizer)) options.end_tokens.push_back(*end);
   const int64_t most = model.positions() - std::min(options.max_tokens, model.positions() / 2);
   Speaker speaker(model, std::move(options));
   Chat chat;
@@ -147,7 +135,13 @@ absl::Status Converse(LanguageModel& model, GenerateOptions options) {
   if (terminal) std::cerr << "Type a message and press Enter. Ctrl-D ends the conversation.\n";
   for (std::string line; std::cerr << (terminal ? "\n> " : ""), std::getline(std::cin, line);) {
     if (absl::StripAsciiWhitespace(line).empty()) continue;
-    ABSL_RETURN_IF_ERROR(answer(std::string(absl::StripSuffix(line, "\r"))));
+    const Chat before = chat;
+    const absl::Status status = answer(std::string(absl::StripSuffix(line, "\r")));
+    if (status.ok()) continue;
+    // Someone at a terminal can try another message, such as a shorter one.
+    if (!terminal || !std::cout) return status;
+    base::Report("generate", status);
+    chat = before;
   }
   if (terminal) std::cerr << "\n";
   return absl::OkStatus();

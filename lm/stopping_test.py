@@ -17,6 +17,7 @@ class StoppingTest(unittest.TestCase):
     def setUp(self):
         data = new_folder() / "text"
         data.write_text("abcd" * 50)
+        self.data = data
         self.flags = f"{SHAPE} --data={data}"
 
     def start(self, flags, out, prefix=(), **streams):
@@ -69,6 +70,15 @@ class StoppingTest(unittest.TestCase):
                 self.assertEqual(self.start(f"{layout} --steps=3", out, closing).wait(60), 0)
                 lines = (out / "metrics.jsonl").read_text().splitlines()
                 self.assertEqual([json.loads(line)["step"] for line in lines], [1, 2, 3])
+
+    def test_data_that_is_overwritten_ends_the_run(self):
+        out = new_folder()
+        process = self.start("--steps=100000000", out, stderr=subprocess.PIPE)
+        self.await_a_step(process, out)
+        with self.data.open("r+b") as file:
+            file.write(b"other")
+        self.assertIn(b"was changed while in use", process.communicate(timeout=60)[1])
+        self.assertEqual(process.returncode, 1)
 
     def test_saving_by_time(self):
         for interval, saved in [("1ns", 3), ("1h", 1), ("inf", 1)]:

@@ -36,6 +36,12 @@ std::string Counted(int64_t count, std::string_view noun) {
   return absl::StrCat(FormatCount(count), " ", noun, count == 1 ? "" : "s");
 }
 
+// Data that keeps its remainder is for evaluation.
+std::string DescribeUse(const DatasetOptions& options, int64_t held) {
+  if (options.keep_remainder && held == 0) return "";
+  return absl::StrCat(" to train on and ", FormatCount(held), " held out");
+}
+
 absl::StatusOr<Dataset> OpenStream(const fs::path& path, const Sources& sources,
                                    const Tokenizer* tokenizer, const DatasetOptions& options) {
   ABSL_ASSIGN_OR_RETURN(internal::Corpus corpus, internal::OpenCorpus(sources, tokenizer));
@@ -57,9 +63,8 @@ absl::StatusOr<Dataset> OpenStream(const fs::path& path, const Sources& sources,
   }
   data.largest_token = corpus.scan.largest;
   data.fingerprint = corpus.scan.fingerprint;
-  data.summary =
-      absl::StrCat("Data: ", FormatCount(kept), " tokens to train on and ", FormatCount(held),
-                   " held out, from ", internal::Printable(path.string()), "\n");
+  data.summary = absl::StrCat("Data: ", FormatCount(kept), " tokens", DescribeUse(options, held),
+                              ", from ", internal::Printable(path.string()), "\n");
   return data;
 }
 
@@ -106,7 +111,7 @@ absl::StatusOr<Dataset> OpenRecords(const fs::path& path, const Sources& sources
                                      all.tokens, all.checksum);
   const char* noun = all.chats == all.records ? "chat" : all.chats == 0 ? "text" : "record";
   data.summary = absl::StrCat(
-      "Data: ", Counted(kept, noun), " to train on and ", FormatCount(held), " held out, from ",
+      "Data: ", Counted(kept, noun), DescribeUse(options, held), ", from ",
       internal::Printable(path.string()), "\n", options.pack ? "Packed into " : "They make ",
       Counted(trained.rows, "row"), " with ", Counted(trained.inputs, "token"),
       ", of which the loss covers ", FormatCount(trained.targets), "\n",

@@ -36,6 +36,7 @@ absl::StatusOr<std::shared_ptr<const MappedFile>> MappedFile::Open(
     file->bytes_ = {static_cast<const char*>(data), static_cast<size_t>(info.st_size)};
   }
   file->inode_ = info.st_ino;
+  file->modified_ = {info.st_mtim.tv_sec, info.st_mtim.tv_nsec};
   file->version_ = absl::StrCat(std::filesystem::absolute(path).lexically_normal().string(), " ",
                                 info.st_ino, " ", info.st_size, " ", info.st_ctim.tv_sec, " ",
                                 info.st_ctim.tv_nsec, " ", info.st_mtim.tv_sec);
@@ -59,11 +60,12 @@ void MappedFile::Release(size_t end) const {
 absl::Status MappedFile::CheckIntact() const {
   // A file that was deleted or replaced stays whole for as long as it is mapped.
   struct stat info = {};
-  if (stat(path_.c_str(), &info) != 0 || info.st_ino != inode_ ||
-      info.st_size >= std::ssize(bytes_)) {
-    return absl::OkStatus();
+  if (stat(path_.c_str(), &info) != 0 || info.st_ino != inode_) return absl::OkStatus();
+  if (info.st_size < std::ssize(bytes_)) {
+    return absl::DataLossError(absl::StrCat(path_.string(), " was cut short while in use"));
   }
-  return absl::DataLossError(absl::StrCat(path_.string(), " was cut short while in use"));
+  if (modified_ == std::pair(info.st_mtim.tv_sec, info.st_mtim.tv_nsec)) return absl::OkStatus();
+  return absl::DataLossError(absl::StrCat(path_.string(), " was changed while in use"));
 }
 
 }  // namespace baton::lm::internal

@@ -45,7 +45,8 @@ class MappedFile {
   // Text that differs for another file, and once this one is written to.
   const std::string& version() const { return version_; }
 
-  // Fails if the file has been cut short, after which reading `bytes` would end the process.
+  // Fails if the file has been written to, or cut short, after which reading `bytes` would end the
+  // process.
   absl::Status CheckIntact() const;
 
  private:
@@ -53,6 +54,7 @@ class MappedFile {
 
   std::filesystem::path path_;
   uint64_t inode_ = 0;
+  std::pair<int64_t, int64_t> modified_;  // In seconds and nanoseconds.
   std::string_view bytes_;
   std::string version_;
   mutable std::atomic<size_t> released_ = 0;

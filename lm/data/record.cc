@@ -131,10 +131,15 @@ absl::StatusOr<Json> ReadMessage(Json message) {
     return Refuse("unknown role ", Show(typed), ". Use one of ", absl::StrJoin(kRoles, ", "));
   }
   message["role"] = role;
-  if (role == "assistant" && Has(message, "weight") && Get(message, "weight") != 1) {
-    return Refuse(
-        R"(a reply's "weight" is not supported. Put the replies not to train on in "prompt", )"
-        R"(and the others in "completion")");
+  const bool weighted = Has(message, "weight") && Get(message, "weight") != 1;
+  if (role == "assistant" && (weighted || Get(message, "train") == false)) {
+    return Refuse(R"(a reply's ")", weighted ? "weight" : "train",
+                  R"(" is not supported. Put the replies not to train on in "prompt", )"
+                  R"(and the others in "completion")");
+  }
+  // A table that is saved as JSON gives each message every key, and templates ask which it has.
+  for (auto item = message.begin(); item != message.end();) {
+    item = item->is_null() && item.key() != "content" ? message.erase(item) : std::next(item);
   }
   const Json& calls = Get(message, "tool_calls");
   if (!calls.is_null() && !calls.is_array()) return WrongType(message, "tool_calls", "a list");
@@ -171,9 +176,6 @@ absl::Status AddStringOrMessages(Json& object, std::string_view key, std::string
 }
 
 absl::Status AddAlpaca(const Json& object, Chat& chat) {
-  if (!Get(object, "history").empty()) {
-    return Refuse(R"("history" is not supported. Write the turns as "messages")");
-  }
   ABSL_ASSIGN_OR_RETURN(std::string request, String(object, "instruction"));
   ABSL_ASSIGN_OR_RETURN(const std::string input, StringOrEmpty(object, "input"));
   ABSL_ASSIGN_OR_RETURN(std::string output, String(object, "output"));
@@ -280,6 +282,13 @@ absl::StatusOr<Record> ParseRecord(std::string_view json) {
     return WrongType(object, "text", "a string");
   } else {
     return NoKnownForm(object);
+  }
+  const bool has_turns = Has(object, "messages") || Has(object, "conversations");
+  if (!has_turns && !Get(object, "history").empty()) {
+    return Refuse(R"("history" is not supported. Write the turns as "messages")");
+  }
+  if (Get(object, "label") == false) {
+    return Refuse(R"(its "label" is false, but its reply would be trained on. Remove the record)");
   }
   bool reply = false;
   for (size_t i = chat.first_trained; i < chat.messages.size(); ++i) {

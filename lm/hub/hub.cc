@@ -210,6 +210,11 @@ absl::StatusOr<fs::path> FindModel(const std::string& name, Wanted wanted) {
   if (local.type() != fs::file_type::not_found) {
     return absl::ErrnoToStatus(error.value(), "cannot read " + path.string());
   }
+  if (path.has_parent_path() && fs::exists(path.parent_path() / "options.json", error)) {
+    return absl::NotFoundError(absl::StrCat(
+        path.string(), " does not exist. If the run was stopped, repeat its command to finish it, ",
+        "or with --steps=1 in place of its length to write the model as it stands"));
+  }
   const std::optional<HubName> hub_name = ParseHubName(name);
   if (!hub_name) {
     return absl::NotFoundError(absl::StrCat(

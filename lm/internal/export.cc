@@ -4,6 +4,8 @@
 #include <array>
 #include <optional>
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/status/status_macros.h"
@@ -26,16 +28,24 @@ using serialization::Value;
 constexpr char kStepKey[] = "baton_step";
 constexpr char kModelWeights[] = "model.safetensors";
 
-bool IsExportedFile(const fs::directory_entry& entry) {
-  const std::string name = entry.path().filename();
-  const bool unfinished = name.starts_with(".baton-") && name.ends_with(".tmp");
+// Whether `entry`, at any depth in `folder`, is a file or a folder that an export makes.
+bool IsExportedEntry(const fs::path& folder, const fs::directory_entry& entry) {
+  const std::string name = entry.path().lexically_relative(folder);
+  const bool of_adapter = folder.stem().string().ends_with("adapter");
+  std::error_code ignored;
+  const fs::file_status status = entry.symlink_status(ignored);
+  if (fs::is_directory(status)) {
+    return !of_adapter && std::ranges::any_of(kTokenizerFiles, [&](std::string_view file) {
+      return file.starts_with(name + "/");
+    });
+  }
+  const bool unfinished =
+      entry.path().filename().string().starts_with(".baton-") && name.ends_with(".tmp");
   const auto among = [&](const auto& names) { return std::ranges::count(names, name) > 0; };
-  const bool of_adapter = entry.path().parent_path().stem().string().ends_with("adapter");
   const bool known = of_adapter
                          ? among(std::array{+kAdapterConfig, +kAdapterWeights})
                          : among(std::array{"config.json", +kModelWeights, +kGenerationConfig});
-  std::error_code ignored;
-  return fs::is_regular_file(entry.symlink_status(ignored)) &&
+  return fs::is_regular_file(status) &&
          (known || unfinished || (!of_adapter && among(kTokenizerFiles)));
 }
 
@@ -43,8 +53,10 @@ bool IsExportedFile(const fs::directory_entry& entry) {
 void RemoveExportedFiles(const fs::path& folder) {
   std::error_code ignored;
   if (!fs::is_directory(fs::symlink_status(folder, ignored))) return;
-  for (const auto& entry : fs::directory_iterator(folder, ignored)) {
-    if (IsExportedFile(entry)) fs::remove(entry, ignored);
+  const std::vector<fs::directory_entry> entries(fs::recursive_directory_iterator(folder, ignored),
+                                                 {});
+  for (auto entry = entries.rbegin(); entry != entries.rend(); ++entry) {
+    if (IsExportedEntry(folder, *entry)) fs::remove(*entry, ignored);
   }
   fs::remove(folder, ignored);
 }
@@ -61,8 +73,8 @@ std::optional<fs::path> FindForeignIn(const fs::path& folder, bool ours) {
   const fs::file_status status = fs::symlink_status(folder, absent);
   if (!fs::exists(status)) return std::nullopt;
   if (!ours || !fs::is_directory(status)) return folder;
-  for (const auto& entry : fs::directory_iterator(folder)) {
-    if (!IsExportedFile(entry)) return entry.path();
+  for (const auto& entry : fs::recursive_directory_iterator(folder)) {
+    if (!IsExportedEntry(folder, entry)) return entry.path();
   }
   return std::nullopt;
 }
@@ -95,6 +107,7 @@ absl::Status ReplaceFolder(const fs::path& folder, const char* weights_name, con
   const absl::Cleanup tidy_afterwards = tidy;
   ABSL_RETURN_IF_ERROR(serialization::Save(weights, partial / weights_name));
   for (const auto& [name, contents] : files) {
+    ABSL_RETURN_IF_ERROR(base::CreateFolders((partial / name).parent_path()));
     ABSL_RETURN_IF_ERROR(base::WriteFile(partial / name, contents));
   }
   // A kill between the renames leaves no folder, which the next run writes from the checkpoint.
@@ -194,10 +207,12 @@ absl::Status Export(const loop::Job& job, const TrainerFlags& flags, const Start
     ABSL_ASSIGN_OR_RETURN(weights, start.adapter->Merged(start.pretrained->by_name, *trained));
   }
   ABSL_ASSIGN_OR_RETURN(weights, WeightsForFile(weights, start.model, flags.export_dtype));
-  Files files = start.files;
-  // A tokenizer that the user added stays.
-  ABSL_ASSIGN_OR_RETURN(Files added, ReadTokenizerFiles(out / "model"));
-  files.merge(added);
+  // What the user has added or edited stays.
+  ABSL_ASSIGN_OR_RETURN(Files files, ReadTokenizerFiles(out / "model"));
+  if (const fs::path earlier = out / "model" / kGenerationConfig; ReadJsonObject(earlier).ok()) {
+    ABSL_ASSIGN_OR_RETURN(files[kGenerationConfig], base::ReadFile(earlier));
+  }
+  files.insert(start.files.begin(), start.files.end());
   files["config.json"] = Dump(config);
   return ReplaceFolder(out / "model", kModelWeights, weights, files);
 }

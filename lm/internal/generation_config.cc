@@ -1,13 +1,18 @@
 #include "baton/lm/internal/generation_config.h"
 
+#include <algorithm>
+
 #include "absl/status/status_macros.h"
 #include "baton/base/errors.h"
 #include "baton/lm/models/config.h"
+#include "baton/lm/text/chat/chat_template.h"
 #include "baton/lm/text/json_file.h"
 
 namespace baton::lm::internal {
 
 using ::nlohmann::json;
+
+constexpr char kEnd[] = "eos_token_id";
 
 absl::StatusOr<GenerateOptions> ReadGenerationConfig(const std::filesystem::path& folder,
                                                      const json& model_config) {
@@ -16,7 +21,6 @@ absl::StatusOr<GenerateOptions> ReadGenerationConfig(const std::filesystem::path
   if (std::error_code absent; std::filesystem::exists(path, absent)) {
     ABSL_ASSIGN_OR_RETURN(object, ReadJsonObject(path));
   }
-  constexpr char kEnd[] = "eos_token_id";
   if (Field(object, kEnd).is_null()) object[kEnd] = Field(model_config, kEnd);
   Config config(object);
   GenerateOptions options;
@@ -40,6 +44,32 @@ std::string DefaultGenerationConfig(const json& model_config) {
   for (const char* key : {"bos_token_id", "eos_token_id", "pad_token_id"}) {
     if (!Field(model_config, key).is_null()) generation[key] = model_config[key];
   }
+  return generation.dump(2) + "\n";
+}
+
+std::optional<int32_t> EndOfTurn(const Tokenizer& tokenizer) {
+  const absl::StatusOr<ChatTemplate> chat_template = ChatTemplate::Create(tokenizer);
+  if (!chat_template.ok()) return std::nullopt;
+  Chat chat;
+  chat.messages.push_back({{"role", "user"}, {"content", "a"}});
+  chat.messages.push_back({{"role", "assistant"}, {"content", "b"}});
+  const absl::StatusOr<Example> example = chat_template->Encode(chat);
+  for (size_t i = example.ok() ? example->ids.size() : 0; i-- > 0;) {
+    if (example->mask[i] == 0) continue;
+    return tokenizer.IsAdded(example->ids[i]) ? std::optional(example->ids[i]) : std::nullopt;
+  }
+  return std::nullopt;
+}
+
+std::string WithEndToken(const std::string& file, const json& model_config, int32_t token) {
+  json generation = json::parse(file, nullptr, /*allow_exceptions=*/false);
+  if (!generation.is_object()) return file;
+  const json& given = Field(Field(generation, kEnd).is_null() ? model_config : generation, kEnd);
+  json ends = json::array();
+  for (const json& id : given) ends.push_back(id);
+  if (std::find(ends.begin(), ends.end(), token) != ends.end()) return file;
+  ends.push_back(token);
+  generation[kEnd] = ends;
   return generation.dump(2) + "\n";
 }
 

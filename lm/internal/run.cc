@@ -12,15 +12,36 @@
 #include "baton/base/command_line.h"
 #include "baton/base/files.h"
 #include "baton/dist/cache.h"
+#include "baton/lm/data/sources.h"
 #include "baton/lm/internal/defaults.h"
 #include "baton/lm/internal/export.h"
 #include "baton/lm/internal/fit.h"
+#include "baton/lm/internal/generation_config.h"
 #include "baton/lm/internal/preflight.h"
 
 namespace baton::lm::internal {
 namespace {
 
 namespace fs = std::filesystem;
+
+// A folder of data often holds its own validation file.
+absl::Status CheckValidationIsHeldOut(const TrainerFlags& flags) {
+  std::error_code absent;
+  if (!fs::is_directory(flags.data, absent) ||
+      fs::equivalent(flags.data, flags.valid_data, absent)) {
+    return absl::OkStatus();
+  }
+  ABSL_ASSIGN_OR_RETURN(const Sources training, FindSources(flags.data));
+  ABSL_ASSIGN_OR_RETURN(const Sources validation, FindSources(flags.valid_data));
+  std::set<fs::path> trained;
+  for (const fs::path& file : training.files) trained.insert(fs::canonical(file));
+  for (const fs::path& file : validation.files) {
+    if (!trained.contains(fs::canonical(file))) continue;
+    return base::UsageError(absl::StrCat(file.string(), " of --valid_data is among the files of ",
+                                         "--data, and would be trained on. Move it out"));
+  }
+  return absl::OkStatus();
+}
 
 absl::Status OpenData(Run& run) {
   const TrainerFlags& flags = run.flags;
@@ -36,10 +57,18 @@ absl::Status OpenData(Run& run) {
     return data;
   };
   ABSL_ASSIGN_OR_RETURN(run.data, open(flags.data, /*keep_remainder=*/false));
+  if (!run.data.records && (flags.data.extension() == ".csv" || flags.data.extension() == ".tsv")) {
+    run.data.summary += "This table is read as plain text. For records, write it as JSON Lines.\n";
+  }
+  if (const auto end = run.data.chats ? EndOfTurn(*run.start.tokenizer) : std::nullopt) {
+    std::string& generation = run.start.files[kGenerationConfig];
+    generation = WithEndToken(generation, run.start.model.config, *end);
+  }
   if (flags.valid_data.empty()) return absl::OkStatus();
+  ABSL_RETURN_IF_ERROR(CheckValidationIsHeldOut(flags));
   ABSL_ASSIGN_OR_RETURN(const Dataset validation, open(flags.valid_data, /*keep_remainder=*/true));
   run.data.validation = validation.training;
-  run.data.summary += "Validation: " + validation.summary;
+  run.data.summary += "Validation. " + validation.summary;
   return absl::OkStatus();
 }
 

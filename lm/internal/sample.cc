@@ -6,6 +6,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_join.h"
 #include "baton/lm/internal/decoder.h"
+#include "baton/lm/internal/generation_config.h"
 #include "baton/lm/text/utf8.h"
 
 namespace baton::lm::internal {
@@ -29,6 +30,7 @@ absl::StatusOr<std::string> Sample(const Run& run, dist::Pipeline& pipeline, int
   if (run.data.chats && start.tokenizer) {
     options.temperature = 0;
     if (const auto end = start.tokenizer->end_of_text()) options.end_tokens = {*end};
+    if (const auto end = EndOfTurn(*start.tokenizer)) options.end_tokens.push_back(*end);
   }
   // A new model knows nothing of the tokens that its data lacks.
   const int64_t choices =

@@ -89,6 +89,8 @@ absl::Status OpenInit(const TrainerFlags& flags, const TrainerProgram& program, 
   if (!tokenizer.ok()) return needed ? tokenizer.status() : absl::OkStatus();
   start.tokenizer = *std::move(tokenizer);
   if (program.allow_larger_tokenizer) return absl::OkStatus();
+  // Otherwise the finished model would be the first to fail on it.
+  ABSL_RETURN_IF_ERROR(ReadGenerationConfig(folder, start.model.config).status());
   return CheckTokenizerFits(*start.tokenizer, start.model, folder);
 }
 

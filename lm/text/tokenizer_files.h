@@ -16,7 +16,7 @@ namespace baton::lm::internal {
 inline constexpr auto kTokenizerFiles = std::to_array<const char*>(
     {"tokenizer.json", "vocab.json", "merges.txt", "added_tokens.json", "special_tokens_map.json",
      "tokenizer_config.json", "chat_template.jinja", "chat_template.json", "vocab.txt",
-     "spiece.model", "tokenizer.model"});
+     "spiece.model", "tokenizer.model", "additional_chat_templates/tool_use.jinja"});
 
 // Those of `kTokenizerFiles` that the folder has, by name.
 absl::StatusOr<std::map<std::string, std::string>> ReadTokenizerFiles(
