@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "baton/base/files.h"
 #include "baton/base/testing/testing.h"
 #include "baton/serialization/open.h"
 #include "baton/serialization/sharded.h"
@@ -168,6 +169,16 @@ TEST_F(ShardsTest, UnevenEmptyAndReplicatedChunksMakeOneTree) {
   ASSERT_OK_AND_ASSIGN(const Value tree, Open(folder_));
   EXPECT_EQ(*tree.Find("groups"), groups);
   EXPECT_EQ(*tree.Find("none"), Value::Dict());
+}
+
+TEST_F(ShardsTest, AFlippedBitInANameIsDamage) {
+  ASSERT_OK(Write({Box(0, 4, 0, 6)}));
+  ASSERT_OK_AND_ASSIGN(std::string metadata, base::ReadFile(folder_ / ".metadata"));
+  metadata[metadata.rfind("h.0.weight") + 2] ^= 1;
+  ASSERT_OK(base::WriteFile(folder_ / ".metadata", metadata));
+  EXPECT_TRUE(absl::IsDataLoss(Verify(folder_)));
+  EXPECT_THAT(Open(folder_), Fails("its CRC does not match"));
+  EXPECT_OK(Open(folder_, {.check_crc = false}));
 }
 
 TEST_F(ShardsTest, ChunksMustTile) {

@@ -12,6 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "baton/base/errors.h"
+#include "baton/serialization/internal/metadata_checksum.h"
 #include "baton/serialization/internal/text.h"
 #include "baton/serialization/read/tree.h"
 
@@ -174,6 +175,9 @@ absl::StatusOr<std::vector<DcpItem>> Merge(std::span<const SourcePtr> files, Con
   absl::flat_hash_map<std::string, size_t> positions;
   for (const SourcePtr& file : files) {
     ABSL_ASSIGN_OR_RETURN(const std::string bytes, context.ReadAll(*file));
+    if (context.options.check_crc && !ChecksumHolds(bytes)) {
+      return file->Damaged("its CRC does not match its contents");
+    }
     ABSL_ASSIGN_OR_RETURN(const Value metadata, Unpickle(bytes, *file, context, NoStorages));
     const Value entries = Attribute(metadata, "state_dict_metadata");
     const Value storage = Attribute(metadata, "storage_data");

@@ -14,6 +14,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "baton/base/errors.h"
+#include "baton/serialization/internal/metadata_checksum.h"
 #include "baton/serialization/write/pickler.h"
 
 namespace baton::serialization::internal {
@@ -246,7 +247,7 @@ absl::StatusOr<std::string> PickleMetadata(absl::Span<const DcpReceipt> receipts
   p.SetItems().Word("storage_data").EmptyDict().Mark();
   for (const Entry& entry : entries) PushLocations(p, entry);
   p.SetItems().Word("storage_meta").None().Word("version").Word("1.0.0").SetItems().Build();
-  return std::move(p).Finish();
+  return WithChecksum(std::move(p).Finish());
 }
 
 }  // namespace baton::serialization::internal
