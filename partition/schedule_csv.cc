@@ -74,14 +74,18 @@ std::string ToCsv(const Schedule& schedule) {
 absl::StatusOr<Schedule> ScheduleFromCsv(std::string_view csv) {
   absl::ConsumePrefix(&csv, "\xEF\xBB\xBF");  // Spreadsheets write a byte-order mark.
   Schedule schedule;
-  for (const std::string_view row : absl::StrSplit(absl::StripTrailingAsciiWhitespace(csv), '\n')) {
+  int line = 0;
+  for (const std::string_view row : absl::StrSplit(csv, '\n')) {
+    ++line;
+    // A spreadsheet saves a blank row as commas.
+    if (row.find_first_not_of(", \t\r") == std::string_view::npos) continue;
     const int rank = schedule.ranks();
     std::vector<Action>& actions = schedule.actions.emplace_back();
     int column = 0;
     for (const std::string_view cell : absl::StrSplit(row, ',')) {
       ++column;
       if (const absl::Status status = ReadCell(cell, actions); !status.ok()) {
-        return base::Within(absl::StrCat("row ", rank + 1, ", cell ", column), status);
+        return base::Within(absl::StrCat("row ", line, ", cell ", column), status);
       }
     }
     for (const Action& action : actions) {

@@ -22,6 +22,12 @@ TEST(ScheduleCsv, SkipsWhatComputesNothing) {
   EXPECT_EQ(ToCsv(schedule), "0F0,0F1,0B0,0B1\n1F0,1B0,1F1,1B1\n");
 }
 
+TEST(ScheduleCsv, ABlankRowIsNoRank) {
+  ASSERT_OK_AND_ASSIGN(const Schedule schedule, ScheduleFromCsv("\n0F0,0B0\n,,\r\n1F0,1B0\n"));
+  EXPECT_EQ(ToCsv(schedule), "0F0,0B0\n1F0,1B0\n");
+  EXPECT_THAT(ScheduleFromCsv("0F0\n\n1X0"), Fails("row 3, cell 1"));
+}
+
 TEST(ScheduleCsv, NamesABadCell) {
   for (const char* cell :
        {"F0", "0F", "12", "0X0", "0FB0", "-1F0", "0F99999999999", "0F2147483647", "(0F1", "\""}) {
