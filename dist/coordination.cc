@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/cord.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "baton/base/command_line.h"
@@ -18,7 +19,7 @@ using internal::GroupAccess;
 // Polls the store, because a c10d wait that expires cannot be taken up again.
 absl::Status AwaitArrivals(const Group& group) {
   const internal::Session& session = GroupAccess::session(group);
-  const internal::Waiting waiting(session);
+  const internal::Waiting waiting(session, /*has_deadline=*/false);
   const std::string key = GroupAccess::NextKey(group);
   int64_t arrived = 0;
   absl::Duration pause = absl::Microseconds(200);
@@ -52,9 +53,13 @@ absl::Status Rejoin(const Group& group, const absl::Status& status) {
   std::string own = {static_cast<char>(status.code()), static_cast<char>(base::ExitCode(status))};
   own += status.message();
   ABSL_ASSIGN_OR_RETURN(const auto all, group.AllGatherBytes(own));
-  for (const std::string& other : all) {
+  for (int rank = 0; rank < group.size(); ++rank) {
+    const std::string& other = all[rank];
     if (other[1] == 2) return base::UsageError(other.substr(2));
-    if (other[0] != 0) return {static_cast<absl::StatusCode>(other[0]), other.substr(2)};
+    if (other[0] == 0) continue;
+    absl::Status shared(static_cast<absl::StatusCode>(other[0]), other.substr(2));
+    shared.SetPayload(internal::kOriginPayload, absl::Cord(absl::StrCat(group.world_rank(rank))));
+    return shared;
   }
   return absl::OkStatus();
 }

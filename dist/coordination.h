@@ -16,7 +16,7 @@ namespace baton::dist {
 
 // Runs `fn` on the group's rank 0, and then on the others. If it fails or throws on rank 0, every
 // rank gets that error and no other runs it. The others wait past the deadline, for as long as the
-// job lives.
+// job lives and no rank is stopped.
 absl::Status RankZeroFirst(const Group& group, absl::FunctionRef<absl::Status()> fn);
 
 // The same, with every machine's local rank 0 going first, all at once.

@@ -10,6 +10,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
 #include "baton/base/testing/testing.h"
+#include "baton/dist/coordination.h"
 #include "baton/dist/internal/sockets.h"
 #include "baton/dist/main.h"
 #include "baton/dist/testing/ranks.h"
@@ -86,6 +87,45 @@ TEST(FaultTest, ASilentRankIsNamedAtTheDeadline) {
     EXPECT_THAT(outcome.errors, HasSubstr("an all-reduce among ranks 0, 1 timed out"));
     EXPECT_THAT(outcome.errors, HasSubstr(absl::StrCat("rank ", silent, " does not answer")));
   }
+}
+
+TEST(FaultTest, AWaitWithNoDeadlineEndsForAStoppedRankButNotForABusyOne) {
+  const auto run = [](int culprit, const std::function<void()>& fault) {
+    return RunJob({.processes = 2},
+                  [&](const World& world) {
+                    if (world.rank() == culprit) fault();
+                    return Rejoin(world.group());
+                  },
+                  {.timeout = absl::Seconds(4)});
+  };
+  for (const int silent : {0, 1}) {
+    const Outcome outcome = run(silent, [] { raise(SIGSTOP); });
+    EXPECT_EQ(outcome.exit_code, 1);
+    EXPECT_THAT(outcome.errors, HasSubstr(absl::StrCat("rank ", silent, " does not answer")));
+  }
+  const Outcome busy = run(1, [] { absl::SleepFor(absl::Seconds(6)); });
+  EXPECT_EQ(busy.exit_code, 0) << busy.errors;
+}
+
+TEST(FaultTest, ARankThatIsStoppedAfterTheLastCollective) {
+  const Outcome outcome = RunJob({.processes = 2},
+                                 [](const World& world) {
+                                   if (world.rank() == 1) raise(SIGSTOP);
+                                   return absl::OkStatus();
+                                 },
+                                 {.timeout = absl::Seconds(4)});
+  EXPECT_EQ(outcome.exit_code, 1);
+  EXPECT_THAT(outcome.errors, HasSubstr("rank 1 is stopped"));
+}
+
+TEST(FaultTest, ASharedErrorNamesTheRankOnWhichItArose) {
+  const Outcome outcome = RunJob({.processes = 2, .label = false}, [](const World& world) {
+    const absl::Status status =
+        RankZeroFirst(world.group(), [] { return absl::DataLossError("bad disk"); });
+    if (world.rank() == 0) absl::SleepFor(absl::Milliseconds(500));
+    return status;
+  });
+  EXPECT_EQ(outcome.errors, "faults_test: rank 0 failed first: bad disk\n");
 }
 
 TEST(FaultTest, ACutLinkEndsTheJob) {

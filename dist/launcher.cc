@@ -87,6 +87,7 @@ class Attempt {
         children_[i]->Relay();
         if (const auto status = children_[i]->Reap()) Ended(Rank(i), *status);
       }
+      WatchSuspended();
       if (absl::Now() >= kill_at_) {
         killed_ = true;
         SignalAll(SIGKILL);
@@ -124,6 +125,22 @@ class Attempt {
     }
   }
 
+  // A rank that is stopped after the job's last collective has no peer left to report it.
+  void WatchSuspended() {
+    const auto suspended = std::ranges::find_if(children_, &internal::Child::suspended);
+    if (suspended == children_.end() || std::ranges::all_of(children_, &internal::Child::running)) {
+      alone_since_ = absl::InfiniteFuture();
+      return;
+    }
+    alone_since_ = std::min(alone_since_, absl::Now());
+    if (killed_ || absl::Now() - alone_since_ < kGrace) return;
+    std::cerr << absl::StrCat(program_invocation_short_name, ": rank ",
+                              Rank(static_cast<int>(suspended - children_.begin())),
+                              " is stopped, and the others have ended\n");
+    if (exit_code_ == 0) exit_code_ = 1;
+    kill_at_ = absl::InfinitePast();
+  }
+
   void Ended(int rank, int status) {
     if (status == 0 || killed_) return;
     const bool crashed =
@@ -149,6 +166,7 @@ class Attempt {
   const Descriptor& signals_;
   std::vector<std::unique_ptr<Child>> children_;
   absl::Time kill_at_ = absl::InfiniteFuture();
+  absl::Time alone_since_ = absl::InfiniteFuture();
   bool killed_ = false;
   bool signalled_ = false;
   int exit_code_ = 0;

@@ -13,12 +13,18 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "baton/base/errors.h"
+#include "baton/module/context.h"
 #include "baton/module/seeds.h"
 
 namespace baton::module {
 namespace {
 
 using internal::Tensors;
+namespace impl = torch::autograd::impl;
+
+bool HasHooks(const at::Tensor& parameter) {
+  return impl::get_autograd_meta(parameter) != nullptr && !impl::hooks(parameter).empty();
+}
 
 std::string FullName(const std::string& layer, const std::string& name) {
   return layer.empty() ? name : absl::StrCat(layer, ".", name);
@@ -124,6 +130,10 @@ absl::StatusOr<Stack> Stack::Create(const Layers& layers, const StackOptions& op
     ABSL_RETURN_IF_ERROR(
         base::Catching([&] { return stack.Register(layer, options.seed, names); }));
   }
+  // The profiler makes a stack of each layer, and discards the gradients.
+  if (!IsProfiling()) {
+    ABSL_RETURN_IF_ERROR(base::Catching([&] { return stack.ShareHooks(options.seed); }));
+  }
   return stack;
 }
 
@@ -175,23 +185,27 @@ absl::Status Stack::Register(int layer, uint64_t seed,
   return absl::OkStatus();
 }
 
+absl::StatusOr<std::shared_ptr<torch::nn::Module>> Stack::FindOrMake(int layer,
+                                                                     uint64_t seed) const {
+  if (auto built = module(layer)) return built;
+  ABSL_ASSIGN_OR_RETURN(const internal::ErasedModule made, Make(layer, seed));
+  return made.module;
+}
+
 absl::Status Stack::TieParameter(const std::vector<std::string>& tie, const std::string& name,
                                  const at::Tensor& parameter, uint64_t seed) {
   const std::string& first = tie.front();
   if (!parameters_.contains(first)) {
     // Another rank may hold the first name's layer. Its seed gives the same value here.
     const int layer = layers_.LayerOf(first);
-    std::shared_ptr<torch::nn::Module> owner = module(layer);
-    if (owner == nullptr) {
-      ABSL_ASSIGN_OR_RETURN(const internal::ErasedModule made, Make(layer, seed));
-      owner = made.module;
-    }
+    ABSL_ASSIGN_OR_RETURN(const auto owner, FindOrMake(layer, seed));
     for (const auto& item : owner->named_parameters()) {
       if (FullName(layers_.name(layer), item.key()) == first) parameters_.insert(first, *item);
     }
     if (!parameters_.contains(first)) {
       return absl::NotFoundError(absl::StrCat("cannot tie '", first, "': no such parameter"));
     }
+    if (HasHooks(parameters_[first])) kept_.push_back(owner);
   }
   const at::Tensor& shared = parameters_[first];
   if (shared.is_same(parameter)) return absl::OkStatus();
@@ -202,17 +216,65 @@ absl::Status Stack::TieParameter(const std::vector<std::string>& tie, const std:
   }
   // A module keeps its own handle to a parameter, which cannot be swapped from outside. So the
   // handle stays, and takes the other's data, version and place in the graph.
-  namespace impl = torch::autograd::impl;
+  const bool trains = shared.requires_grad();
   parameter.set_data(shared);
-  tied_.emplace_back(first, parameter);
-  parameter.set_requires_grad(shared.requires_grad());
+  parameter.set_requires_grad(trains);
+  tied_.push_back({first, parameter, trains, HasHooks(parameter)});
   impl::set_version_counter(parameter, impl::version_counter(shared));
-  if (auto accumulator = impl::grad_accumulator(shared)) {
-    using NodePointer = decltype(accumulator);
-    impl::materialize_autograd_meta(parameter)->grad_accumulator_ = accumulator;
-    accumulators_.push_back(std::make_shared<NodePointer>(std::move(accumulator)));
+  if (!shared.is_floating_point() && !shared.is_complex()) return absl::OkStatus();
+  // Even a frozen parameter gets an accumulator, for when it is unfrozen.
+  auto accumulator = impl::grad_accumulator(shared.requires_grad_());
+  shared.requires_grad_(trains);
+  impl::materialize_autograd_meta(parameter)->grad_accumulator_ = accumulator;
+  kept_.push_back(std::make_shared<decltype(accumulator)>(std::move(accumulator)));
+  return absl::OkStatus();
+}
+
+// Autograd runs only the hooks of the tensor that owns the accumulator. If the first name's factory
+// registered none, that tensor is made to run those of the earliest layer of the tie that has any,
+// whichever rank holds it. One layer's are enough: a factory that is used twice hooks twice.
+absl::Status Stack::ShareHooks(uint64_t seed) {
+  std::map<int, std::map<std::string, at::Tensor>> shared_by_layer;
+  for (const auto& tie : layers_.ties()) {
+    const at::Tensor* shared = parameters_.find(tie.front());
+    if (shared == nullptr || HasHooks(*shared)) continue;
+    for (size_t i = 1; i < tie.size(); ++i) {
+      shared_by_layer[layers_.LayerOf(tie[i])][tie[i]] = *shared;
+    }
+  }
+  for (const auto& [layer, by_name] : shared_by_layer) {
+    ABSL_ASSIGN_OR_RETURN(const auto owner, FindOrMake(layer, seed));
+    for (const auto& item : owner->named_parameters()) {
+      const auto tied = by_name.find(FullName(layers_.name(layer), item.key()));
+      if (tied == by_name.end() || !HasHooks(*item) || HasHooks(tied->second)) continue;
+      kept_.push_back(owner);
+      const at::Tensor& shared = tied->second;
+      const bool trains = shared.requires_grad();
+      shared.requires_grad_().register_hook([handle = *item](at::Tensor gradient) {
+        for (const auto& hook : impl::hooks(handle)) gradient = (*hook)({gradient})[0];
+        return gradient;
+      });
+      shared.requires_grad_(trains);
+    }
   }
   return absl::OkStatus();
+}
+
+void Stack::FollowTies() const {
+  for (Handle& handle : tied_) {
+    const at::Tensor& shared = parameters_[handle.name];
+    TORCH_CHECK(handle.tensor.is_alias_of(shared), "the tie of '", handle.name,
+                "' was broken by converting it; set its type in its layer's factory");
+    if (handle.trains != shared.requires_grad()) {
+      handle.trains = shared.requires_grad();
+      handle.tensor.requires_grad_(handle.trains);
+    }
+    // The ranks that hold the tie's other layers would know nothing of such a change.
+    TORCH_CHECK(handle.tensor.requires_grad() == handle.trains &&
+                    (handle.hooked || !HasHooks(handle.tensor)),
+                "the tie of '", handle.name, "' was broken by freezing, unfreezing or hooking ",
+                "just one of its names; do that to the stack's parameter '", handle.name, "'");
+  }
 }
 
 Values Stack::Forward(Values values, std::optional<uint64_t> seed) const {
@@ -225,12 +287,7 @@ Values Stack::Forward(Values values, std::optional<uint64_t> seed) const {
 Values Stack::ForwardLayer(int layer, Values values, std::optional<uint64_t> seed) const {
   const auto built = modules_.find(layer);
   TORCH_CHECK(built != modules_.end(), "layer ", layer, " was not built");
-  for (const auto& [name, handle] : tied_) {
-    const at::Tensor& shared = parameters_[name];
-    TORCH_CHECK(handle.is_alias_of(shared) && (handle.requires_grad() || !shared.requires_grad()),
-                "the tie of '", name, "' was broken by converting or unfreezing it; set its type ",
-                "and requires_grad in its layer's factory");
-  }
+  FollowTies();
   for (int index = layers_.FirstEntry(layer); index < layers_.FirstEntry(layer + 1); ++index) {
     const Layers::Entry& entry = layers_.entries_[index];
     // After the hooks before it, so that one that draws does not change what the layer draws.

@@ -70,6 +70,18 @@ class Stack {
                         std::unordered_map<const void*, std::string>& names);
   absl::Status TieParameter(const std::vector<std::string>& tie, const std::string& name,
                             const at::Tensor& parameter, uint64_t seed);
+  // The layer's module, which is made anew if it was not built.
+  absl::StatusOr<std::shared_ptr<torch::nn::Module>> FindOrMake(int layer, uint64_t seed) const;
+  absl::Status ShareHooks(uint64_t seed);
+  void FollowTies() const;
+
+  // A module's own handle to a tied parameter, which stands in `parameters_` under `name`.
+  struct Handle {
+    std::string name;
+    at::Tensor tensor;
+    bool trains;  // When the handle and the parameter last agreed on that.
+    bool hooked;  // By its factory.
+  };
 
   Layers layers_;
   c10::Device device_;
@@ -77,10 +89,10 @@ class Stack {
   std::map<int, internal::ErasedModule> modules_;
   NamedTensors parameters_;
   NamedTensors buffers_;
-  // Each further handle to a tied parameter, with that parameter's name.
-  std::vector<std::pair<std::string, at::Tensor>> tied_;
-  // Tied parameters share one autograd accumulator, to which tensors hold only a weak reference.
-  std::vector<std::shared_ptr<void>> accumulators_;
+  mutable std::vector<Handle> tied_;
+  // What tied parameters need but do not own: the autograd accumulator that their handles share,
+  // and the layers of other ranks whose hooks they run.
+  std::vector<std::shared_ptr<void>> kept_;
 };
 
 }  // namespace baton::module

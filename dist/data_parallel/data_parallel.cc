@@ -6,6 +6,7 @@
 #include <set>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/memory/memory.h"
 #include "absl/status/status_macros.h"
@@ -55,8 +56,9 @@ absl::StatusOr<std::unique_ptr<DataParallel>> DataParallel::Create(
 }
 
 absl::Status DataParallel::Backward(const at::Tensor& loss) {
-  for (int index = 0; index < buckets_->size(); ++index) buckets_->Arm(index);
   ABSL_RETURN_IF_ERROR(base::Catching([&] {
+    buckets_->Begin();
+    for (int index = 0; index < buckets_->size(); ++index) buckets_->Arm(index);
     if (loss.requires_grad()) loss.backward();
   }));
   return Reduce();
@@ -64,11 +66,18 @@ absl::Status DataParallel::Backward(const at::Tensor& loss) {
 
 absl::Status DataParallel::Reduce() {
   return base::Catching([&]() -> absl::Status {
+    buckets_->Begin();
     ABSL_RETURN_IF_ERROR(buckets_->Finish());
     if (group_.size() == 1) return absl::OkStatus();
     if (options_.average) buckets_->Scale(1.0 / group_.size());
     if (!options_.broadcast_buffers) return absl::OkStatus();
-    return internal::Replicate(group_, {module_.buffers()});
+    // A graph that still awaits its backward pass may have saved a buffer, as BatchNorm's does, so
+    // the buffers' versions must stay as they are.
+    std::vector<at::Tensor> buffers = module_.buffers();
+    for (at::Tensor& buffer : buffers) {
+      if (buffer.defined()) buffer = buffer.variable_data();
+    }
+    return internal::Replicate(group_, {buffers});
   });
 }
 

@@ -41,7 +41,8 @@ struct DataParallelOptions {
 class DataParallel {
  public:
   // Gives every rank rank 0's parameters and buffers, or says how their models differ. `module`
-  // must outlive this, and stay on its device. Parameters that are frozen now are never reduced.
+  // must outlive this, and stay on its device. Parameters may be frozen and unfrozen between
+  // reductions, on all ranks alike.
   static absl::StatusOr<std::unique_ptr<DataParallel>> Create(
       const Group& group, torch::nn::Module& module, const DataParallelOptions& options = {});
   ~DataParallel();

@@ -94,6 +94,46 @@ TEST(DataParallelTest, BuffersFollowRankZero) {
   });
 }
 
+TEST(DataParallelTest, TwoForwardPassesAndThenTwoBackward) {
+  OnRanks(2, [](const World& world) {
+    torch::nn::BatchNorm1d norm(3);
+    const at::Tensor expanded =
+        norm->register_buffer("expanded", at::full(1, 1.0 + world.rank()).expand({5, 2}));
+    ASSERT_OK_AND_ASSIGN(const auto replicas, DataParallel::Create(world.group(), *norm));
+    EXPECT_TRUE(expanded.equal(at::ones({5, 2})));
+    const at::Tensor first = norm(at::randn({4, 3})).sum();
+    const at::Tensor second = norm(at::randn({4, 3})).sum();
+    ASSERT_OK(replicas->Backward(first));
+    ASSERT_OK(replicas->Backward(second));
+    EXPECT_TRUE(norm->bias.grad().equal(at::full(3, 8.0)));
+  });
+}
+
+TEST(DataParallelTest, AnUnfrozenParameterIsReduced) {
+  OnRanks(2, [](const World& world) {
+    torch::nn::Linear linear(1, 1);
+    linear->weight.requires_grad_(false);
+    ASSERT_OK_AND_ASSIGN(const auto replicas, DataParallel::Create(world.group(), *linear));
+    OptimizerShards shards(world.group(), linear->named_parameters());
+    const at::Tensor x = at::full(1, 1.0 + world.rank());
+    ASSERT_OK(replicas->Backward(linear(x).sum()));
+    linear->weight.requires_grad_();
+    ASSERT_OK(replicas->Backward(linear(x).sum()));
+    EXPECT_EQ(linear->weight.grad().item<float>(), 1.5);
+    EXPECT_EQ(linear->bias.grad().item<float>(), 2);
+    EXPECT_THAT(shards.Step([] {}), testing::Fails("'weight' was unfrozen"));
+  });
+}
+
+TEST(DataParallelTest, ShardsRefuseAWeightThatMoved) {
+  OnRanks(1, [](const World& world) {
+    const torch::nn::Conv2d conv(2, 3, 2);
+    OptimizerShards shards(world.group(), conv->named_parameters());
+    conv->weight.set_data(conv->weight.contiguous(at::MemoryFormat::ChannelsLast));
+    EXPECT_THAT(shards.Step([] {}), testing::Fails("'weight' was converted or replaced"));
+  });
+}
+
 TEST(DataParallelTest, OtherModelsAreRefused) {
   OnRanks(2, [](const World& world) {
     torch::nn::Linear linear(3 + world.rank(), 2);

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
 #include "baton/base/errors.h"
 #include "baton/dist/data_parallel/internal/replicate.h"
 
@@ -17,8 +18,10 @@ OptimizerShards::OptimizerShards(Group group, const module::NamedTensors& parame
   std::set<const c10::TensorImpl*> seen;
   int64_t total = 0;
   for (const auto& item : parameters) {
-    if (!item->defined() || !item->requires_grad()) continue;
-    if (!seen.insert(item->unsafeGetTensorImpl()).second) continue;
+    if (!item->defined() || !seen.insert(item->unsafeGetTensorImpl()).second) continue;
+    originals_.push_back(
+        {item.key(), item.value(), item->requires_grad() ? item->detach() : at::Tensor()});
+    if (!item->requires_grad()) continue;
     items.push_back(&item);
     total += item->numel();
   }
@@ -48,8 +51,22 @@ OptimizerShards::OptimizerShards(Group group, const module::NamedTensors& parame
   }
 }
 
+absl::Status OptimizerShards::CheckOriginals() const {
+  for (const auto& [name, parameter, memory] : originals_) {
+    const bool changed = memory.defined() ? !parameter.is_set_to(memory)
+                                          : parameter.requires_grad() && parameter.grad().defined();
+    if (!changed) continue;
+    return absl::FailedPreconditionError(absl::StrCat(
+        "'", name, "' was ", memory.defined() ? "converted or replaced" : "unfrozen",
+        " after the optimizer's shards were made, so it would not be updated; ",
+        memory.defined() ? "convert it first" : "make them first, and freeze it afterwards"));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status OptimizerShards::Step(absl::FunctionRef<void()> update) {
-  return base::Catching([&] {
+  return base::Catching([&]() -> absl::Status {
+    ABSL_RETURN_IF_ERROR(CheckOriginals());
     for (const auto& share : shares_) {
       const auto& [parameter, first_row] = sources_.at(share.key());
       const at::Tensor& gradient = parameter.grad();

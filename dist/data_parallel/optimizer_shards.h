@@ -39,6 +39,7 @@ class OptimizerShards {
   int64_t first_row(const std::string& name) const { return sources_.at(name).first_row; }
 
   // Lends each share its part of the gradient, calls `update`, and gives every rank the new values.
+  // Fails if a parameter has since been given other memory, or was left out and has a gradient.
   absl::Status Step(absl::FunctionRef<void()> update);
 
  private:
@@ -47,7 +48,17 @@ class OptimizerShards {
     int64_t first_row;
   };
 
+  // A parameter, with a view of the memory that it had at first, or none if it was frozen.
+  struct Original {
+    std::string name;
+    at::Tensor parameter;
+    at::Tensor memory;
+  };
+
+  absl::Status CheckOriginals() const;
+
   Group group_;
+  std::vector<Original> originals_;
   module::NamedTensors shares_;
   std::map<std::string, Source> sources_;
   std::vector<std::vector<at::Tensor>> by_owner_;

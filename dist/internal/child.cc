@@ -85,6 +85,12 @@ Child::~Child() {
   if (running()) waitpid(pid_, nullptr, 0);
 }
 
+bool Child::suspended() const {
+  siginfo_t info = {};
+  return running() && waitid(P_PID, pid_, &info, WSTOPPED | WNOHANG | WNOWAIT) == 0 &&
+         info.si_pid == pid_;
+}
+
 void Child::Signal(int signal) const {
   if (running()) kill(-pid_, signal);
 }

@@ -29,6 +29,8 @@ class Child {
   // Its wait status, once, when it has ended. What it left running is killed.
   std::optional<int> Reap();
   bool running() const { return pid_ > 0; }
+  // Whether it is running but stopped by a signal.
+  bool suspended() const;
 
   // Copies the whole lines that it has written to stdout and stderr, each after the label.
   void Relay();

@@ -37,7 +37,7 @@ void Hub::Serve() {
   while (true) {
     std::vector<pollfd> watched = {{wake_.get(), POLLIN, 0}, {listener_.get(), POLLIN, 0}};
     for (const Member& member : members_) watched.push_back({member.socket.get(), POLLIN, 0});
-    const int64_t left = absl::ToInt64Milliseconds(deadline_ - absl::Now());
+    const int64_t left = absl::ToInt64Milliseconds(std::min(deadline_, next_ping_) - absl::Now());
     poll(watched.data(), watched.size(), static_cast<int>(std::clamp<int64_t>(left, 1, 60'000)));
     for (size_t i = 2; i < watched.size(); ++i) {
       if (watched[i].revents != 0) Hear(members_[i - 2]);
@@ -45,6 +45,28 @@ void Hub::Serve() {
     if (watched[0].revents != 0) return;
     if (watched[1].revents != 0 && listener_.get() >= 0) Accept();
     if (absl::Now() >= deadline_) DecideAtDeadline();
+    if (absl::Now() >= next_ping_) Ping();
+  }
+}
+
+// A busy rank answers from its monitor's thread. One that does not would never end another's wait.
+void Hub::Ping() {
+  next_ping_ = absl::Now() + PingInterval(timeout_);
+  const bool awaited = std::ranges::any_of(members_, [](const Member& member) {
+    return member.waits_without_deadline &&
+           member.silence.value_or(absl::ZeroDuration()) == absl::ZeroDuration();
+  });
+  for (Member& member : members_) {
+    if (member.rank < 0 || member.socket.get() < 0) continue;
+    if (!member.silence) {
+      member.silence = absl::ZeroDuration();
+      Send(member.socket, {.kind = Notice::kPing});
+      continue;
+    }
+    *member.silence += PingInterval(timeout_);
+    if (awaited && !member.finished && *member.silence >= timeout_) {
+      Consider({Notice::kFailed, 1, SilenceOf(member.rank, timeout_)});
+    }
   }
 }
 
@@ -56,7 +78,8 @@ void Hub::Accept() {
   const timeval limit = absl::ToTimeval(absl::Seconds(5));
   setsockopt(socket.get(), SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit);
   if (verdict_) Send(socket, *verdict_);
-  members_.push_back({.socket = std::move(socket), .waiting = std::nullopt});
+  members_.push_back(
+      {.socket = std::move(socket), .waiting = std::nullopt, .silence = std::nullopt});
 }
 
 void Hub::Hear(Member& member) {
@@ -71,6 +94,9 @@ void Hub::Hear(Member& member) {
     if (notice->kind == Notice::kHello) Greet(member, *notice);
   } else if (notice->kind == Notice::kAnswer) {
     member.waiting = member.waiting.value_or(notice->number != 0);
+  } else if (notice->kind == Notice::kPong) {
+    member.silence.reset();
+    member.waits_without_deadline = notice->number != 0;
   } else if (notice->kind == Notice::kGoodbye) {
     if (!std::exchange(member.finished, true) && ++finished_ == size_ && !best_report_) {
       Announce({.kind = Notice::kDone});
@@ -78,7 +104,10 @@ void Hub::Hear(Member& member) {
   } else if (notice->kind <= Notice::kCutOff) {
     member.waiting = true;
     // Bad usage is no one rank's fault.
-    if (notice->number != kUsageExitCode) notice->text = who + " failed first: " + notice->text;
+    if (notice->number != kUsageExitCode) {
+      notice->text = absl::StrCat("rank ", notice->origin >= 0 ? notice->origin : member.rank,
+                                  " failed first: ", notice->text);
+    }
     Consider(*std::move(notice));
   }
 }
@@ -97,6 +126,7 @@ void Hub::Greet(Member& member, const Notice& hello) {
   if (++joined_ < size_) return;
   listener_ = Descriptor();
   deadline_ = absl::InfiniteFuture();
+  next_ping_ = absl::Now() + PingInterval(timeout_);
   if (!verdict_) Announce({.kind = Notice::kReady});
 }
 

@@ -26,6 +26,9 @@ class Hub {
     int rank = -1;
     bool finished = false;
     std::optional<bool> waiting;  // Its answer to the roll call.
+    // For how long it has owed a pong, and whether its last one told of a wait with no deadline.
+    std::optional<absl::Duration> silence;
+    bool waits_without_deadline = false;
   };
 
   void Serve();
@@ -34,6 +37,7 @@ class Hub {
   void Greet(Member& member, const Notice& hello);
   void Consider(Notice report);
   void DecideAtDeadline();
+  void Ping();
   void Announce(const Notice& notice);
 
   Descriptor listener_;
@@ -44,6 +48,7 @@ class Hub {
   int joined_ = 0;
   int finished_ = 0;
   absl::Time deadline_;  // For joining, and later for the roll call.
+  absl::Time next_ping_ = absl::InfiniteFuture();
   std::optional<Notice> best_report_;
   std::optional<Notice> verdict_;
   std::thread thread_;

@@ -1,5 +1,6 @@
 #include "baton/dist/internal/monitor.h"
 
+#include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -8,6 +9,8 @@
 #include <chrono>
 #include <utility>
 
+#include "absl/strings/cord.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "baton/base/command_line.h"
 
@@ -23,8 +26,8 @@ std::chrono::milliseconds Finite(absl::Duration duration) {
 
 }  // namespace
 
-Monitor::Monitor(Descriptor hub, int rank, int size, absl::Duration grace)
-    : hub_(std::move(hub)), rank_(rank), grace_(grace), speaks_(rank == 0) {
+Monitor::Monitor(Descriptor hub, int rank, int size, absl::Duration timeout, absl::Duration grace)
+    : hub_(std::move(hub)), rank_(rank), timeout_(timeout), grace_(grace), speaks_(rank == 0) {
   Send(hub_, {Notice::kHello, rank, absl::StrCat(size)});
   thread_ = std::thread([this] { Watch(); });
 }
@@ -39,17 +42,34 @@ Monitor::~Monitor() {
   thread_.join();
 }
 
+// Returns once there is something to read, or false if rank 0 is silent and must not be awaited.
+bool Monitor::AwaitHub() const {
+  const absl::Duration interval = PingInterval(timeout_);
+  pollfd line = {hub_.get(), POLLIN, 0};
+  // The hub is silent for one interval between its pings.
+  for (absl::Duration silence; silence <= timeout_ + interval || waiters_without_deadline_ == 0;) {
+    const int ready = poll(&line, 1, static_cast<int>(absl::ToInt64Milliseconds(interval)));
+    if (ready > 0) return true;
+    if (ready == 0) silence += interval;
+  }
+  return false;
+}
+
 void Monitor::Watch() {
   while (verdict().ok()) {
-    const std::optional<Notice> notice = Receive(hub_);
+    const bool heard = AwaitHub();
+    const std::optional<Notice> notice = heard ? Receive(hub_) : std::nullopt;
     const std::lock_guard lock(mutex_);
     if (done_) return;
     if (!notice) {
       if (rank_ == 1) speaks_ = true;
-      Decide(absl::AbortedError("rank 0 failed first: its process died, or its link was cut"));
+      Decide(absl::AbortedError(heard ? "rank 0 failed first: its process died, or its link was cut"
+                                      : SilenceOf(0, timeout_)));
     } else if (notice->kind == Notice::kVerdict) {
       Decide(notice->number == 2 ? base::UsageError(notice->text)
                                  : absl::AbortedError(notice->text));
+    } else if (notice->kind == Notice::kPing) {
+      Send(hub_, {Notice::kPong, waiters_without_deadline_ > 0, ""});
     } else if (notice->kind == Notice::kRollCall) {
       Send(hub_, {Notice::kAnswer, waiters_ > 0, ""});
     } else {
@@ -78,7 +98,10 @@ absl::Status Monitor::AwaitReady() {
 absl::Status Monitor::Report(Notice::Kind kind, const absl::Status& error) {
   std::unique_lock lock(mutex_);
   if (!verdict_.ok()) return verdict_;
-  Send(hub_, {kind, base::ExitCode(error), std::string(error.message())});
+  int origin = -1;
+  const std::string payload(error.GetPayload(kOriginPayload).value_or(absl::Cord()));
+  if (!absl::SimpleAtoi(payload, &origin)) origin = -1;
+  Send(hub_, {kind, base::ExitCode(error), std::string(error.message()), origin});
   changed_.wait_for(lock, Finite(kVerdictTime), [this] { return done_ || !verdict_.ok(); });
   if (verdict_.ok()) {
     speaks_ = true;

@@ -19,7 +19,7 @@ namespace baton::dist::internal {
 class Monitor {
  public:
   // If the job fails and this object is still there `grace` later, it ends the process.
-  Monitor(Descriptor hub, int rank, int size, absl::Duration grace);
+  Monitor(Descriptor hub, int rank, int size, absl::Duration timeout, absl::Duration grace);
   ~Monitor();
 
   // Returns once every rank has joined, or the job has failed.
@@ -40,16 +40,21 @@ class Monitor {
 
   // How many of this rank's threads are waiting for other ranks.
   std::atomic<int>& waiters() { return waiters_; }
+  // How many of those have no deadline. They fail once a rank has been silent for `timeout`.
+  std::atomic<int>& waiters_without_deadline() { return waiters_without_deadline_; }
 
  private:
   void Watch();
+  bool AwaitHub() const;
   void Decide(absl::Status verdict);
 
   const Descriptor hub_;
   const int rank_;
+  const absl::Duration timeout_;
   const absl::Duration grace_;
   std::atomic<bool> speaks_;
   std::atomic<int> waiters_ = 0;
+  std::atomic<int> waiters_without_deadline_ = 0;
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "absl/time/time.h"
 #include "baton/dist/internal/sockets.h"
 
 namespace baton::dist::internal {
@@ -18,10 +19,12 @@ struct Notice {
     kCutOff,    // A connection to another rank broke.
     kHello,     // It is rank `number`, in a job whose size is `text`.
     kAnswer,    // To a roll call: `number` is 1 if it is waiting for others.
+    kPong,      // To a ping: `number` is 1 if it is in a wait that has no deadline.
     kGoodbye,
     // From the hub.
     kReady,
     kRollCall,
+    kPing,
     kVerdict,  // The job has failed because of `text`, with exit status `number`.
     kDone,
   };
@@ -29,7 +32,18 @@ struct Notice {
   Kind kind;
   int32_t number = 0;
   std::string text;
+  int32_t origin = -1;  // Of a failure that another rank shared with the sender: that rank.
 };
+
+// The payload of a status that names the rank, in the whole job, on which it arose.
+inline constexpr char kOriginPayload[] = "baton/origin";
+
+// The time between the hub's pings. Silence is counted in these and not by the clock, so that a job
+// which is suspended as a whole can be continued.
+absl::Duration PingInterval(absl::Duration timeout);
+
+// The verdict on a rank that has been silent for the whole `timeout`.
+std::string SilenceOf(int rank, absl::Duration timeout);
 
 // A failure to send is not reported: the reading side finds that the connection has closed.
 void Send(const Descriptor& socket, const Notice& notice);

@@ -60,7 +60,8 @@ absl::Status StartMonitor(const Environment& env, absl::Duration grace, Session&
                         Connect(local && !env.one_machine ? env.master_addr : published,
                                 std::stoi(hub), session.timeout));
   KeepAlive(line, session.timeout);
-  session.monitor = std::make_unique<Monitor>(std::move(line), env.rank, env.size, grace);
+  session.monitor =
+      std::make_unique<Monitor>(std::move(line), env.rank, env.size, session.timeout, grace);
   return session.monitor->AwaitReady();
 }
 

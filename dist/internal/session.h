@@ -42,17 +42,23 @@ struct Session {
 // While one lives, the hub is told that this rank waits for others, and so is not what stalls them.
 class Waiting {
  public:
-  explicit Waiting(const Session& session) : monitor_(session.monitor.get()) {
-    if (monitor_ != nullptr) ++monitor_->waiters();
+  explicit Waiting(const Session& session, bool has_deadline = true)
+      : monitor_(session.monitor.get()), has_deadline_(has_deadline) {
+    Count(1);
   }
   Waiting(const Waiting&) = delete;
   Waiting& operator=(const Waiting&) = delete;
-  ~Waiting() {
-    if (monitor_ != nullptr) --monitor_->waiters();
-  }
+  ~Waiting() { Count(-1); }
 
  private:
+  void Count(int change) const {
+    if (monitor_ == nullptr) return;
+    monitor_->waiters() += change;
+    if (!has_deadline_) monitor_->waiters_without_deadline() += change;
+  }
+
   Monitor* monitor_;
+  bool has_deadline_;
 };
 
 }  // namespace baton::dist::internal

@@ -3,6 +3,7 @@
 #include <ATen/ops/tensor.h>
 #include <torch/nn/module.h>
 
+#include <algorithm>
 #include <cmath>
 #include <map>
 #include <set>
@@ -101,7 +102,7 @@ class MeshPipeline final : public Pipeline {
                                   const StepOptions& options) override {
     return Guarded([&]() -> absl::StatusOr<StepResult> {
       const uint64_t seed = options.seed.value_or(module::DeriveSeed(options_.seed, ++steps_));
-      gradients_->Clear();
+      gradients_->Begin();
       // Gradient buffers and optimizers rely on tensors staying where they are.
       std::optional<module::StateGuard> guard;
       if (!std::exchange(state_checked_, true)) guard.emplace(stack_);
@@ -204,18 +205,23 @@ class MeshPipeline final : public Pipeline {
 
     SetTraining(options != nullptr);
     std::vector<double> totals(4);
-    if (share > 0) {
+    // Nothing in a forward-only schedule holds the first stage back, so evaluation goes in rounds.
+    // A stage receives nothing of the next round before it has finished this one.
+    const int round =
+        options != nullptr ? share : std::max(16, 4 * static_cast<int>(stage_ranks_.size()));
+    for (int done = 0; done < share; done += round) {
       Schedule forward_only;
       const Schedule* schedule = &forward_only;
       if (options != nullptr) {
         ABSL_ASSIGN_OR_RETURN(schedule, TrainingSchedule(share));
       } else {
-        forward_only = partition::ForwardOnly(stage_ranks_, share);
+        forward_only = partition::ForwardOnly(stage_ranks_, std::min(round, share - done));
       }
-      Executor executor({stack_, options_, *schedule, position(), *mailbox_, load, first, seed,
-                         &loss_, options != nullptr ? &*gradients_ : nullptr});
+      Executor executor({stack_, options_, *schedule, position(), *mailbox_, load, first + done,
+                         seed, &loss_, options != nullptr ? &*gradients_ : nullptr});
       ABSL_RETURN_IF_ERROR(executor.Run());
-      totals = {executor.loss_sum(), executor.weight(), 0, 0};
+      totals[0] += executor.loss_sum();
+      totals[1] += executor.weight();
     }
     const base::TraceScope trace("reduce");
     if (options != nullptr) {

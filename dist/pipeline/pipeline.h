@@ -36,6 +36,7 @@ class Pipeline {
 
   // Replaces the gradients with those of the mean loss over `count` microbatches, which the
   // replicas share as evenly as they can. Afterwards they all have the first replica's buffers.
+  // Parameters may be frozen or unfrozen between steps, on every rank that holds them.
   virtual absl::StatusOr<StepResult> Step(int count, const Microbatches& load,
                                           const StepOptions& options) = 0;
   absl::StatusOr<StepResult> Step(int count, const Microbatches& load) {

@@ -1,8 +1,12 @@
 #include "baton/dist/pipeline/pipeline.h"
 
+#include <sys/mman.h>
 #include <torch/nn/modules/dropout.h>
 #include <torch/nn/modules/embedding.h>
 #include <torch/nn/modules/linear.h>
+
+#include <atomic>
+#include <thread>
 
 #include "absl/strings/str_cat.h"
 #include "baton/base/testing/testing.h"
@@ -243,6 +247,135 @@ TEST(PipelineTest, AParameterThatMovesIsCaughtOnTheFirstStep) {
         const auto pipeline,
         Pipeline::Create(*Mesh::Create(world, 1), layers, CrossEntropy, {.partition = {{0, 7}}}));
     EXPECT_THAT(pipeline->Step(1, Data(0, world.device())), Fails("moves.w"));
+  });
+}
+
+// Multiplies by a weight of 1.
+struct Gain : torch::nn::Module {
+  explicit Gain(bool trains = true) : w(register_parameter("w", at::ones({}), trains)) {}
+  T forward(const T& x) const { return x * w; }
+  T w;
+};
+
+Loss Sum(const Values& outputs) { return {outputs.positional[0].sum(), 1}; }
+
+Microbatches Ones(const World& world) {
+  return [device = world.device()](int /*index*/) { return Values{{at::ones(1, device)}, {}}; };
+}
+
+TEST(PipelineTest, AnUnfrozenParameterTrainsFromThenOn) {
+  OnRanks(4, [](const World& world) {
+    Layers layers;
+    layers.Add("a", [] { return std::make_shared<Gain>(/*trains=*/false); });
+    layers.Add("b", [] { return std::make_shared<Gain>(); });
+    ASSERT_OK_AND_ASSIGN(const auto pipeline,
+                         Pipeline::Create(*Mesh::Create(world, 2), layers, Sum));
+    ASSERT_OK_AND_ASSIGN(const StepResult before, pipeline->Step(4, Ones(world)));
+    EXPECT_DOUBLE_EQ(before.grad_norm, 1);
+    const T own = pipeline->stack().parameters().front().value().requires_grad_();
+    for (int step = 0; step < 3; ++step) {
+      ASSERT_OK_AND_ASSIGN(const StepResult result, pipeline->Step(4, Ones(world)));
+      EXPECT_DOUBLE_EQ(result.grad_norm, std::sqrt(2));
+      EXPECT_EQ(own.grad().item<float>(), 1);
+    }
+  });
+}
+
+TEST(PipelineTest, FreezingOrUnfreezingOnOneRankOfATieIsAnError) {
+  OnRanks(2, [](const World& world) {
+    for (const bool trains : {false, true}) {
+      const auto gain = [=] { return std::make_shared<Gain>(trains); };
+      const Layers layers = Layers().Add("a", gain).Add("b", gain).Tie("a.w", "b.w");
+      ASSERT_OK_AND_ASSIGN(const auto pipeline,
+                           Pipeline::Create(*Mesh::Create(world, 2), layers, Sum));
+      pipeline->stack().parameters()["a.w"].requires_grad_(world.rank() == 1);
+      EXPECT_THAT(pipeline->Step(2, Ones(world)),
+                  Fails("on rank 0 'a.w' is frozen, but on rank 1 'a.w' is trained"));
+    }
+  });
+}
+
+TEST(PipelineTest, AHookOnAnyNameOfATieSeesItsWholeGradientOnce) {
+  OnRanks(2, [](const World& world) {
+    Layers layers;
+    layers.Add("a", [] { return std::make_shared<Gain>(); });
+    const auto hooked = [] {
+      auto gain = std::make_shared<Gain>();
+      gain->w.register_hook([](const T& gradient) { return 5 * gradient; });
+      return gain;
+    };
+    layers.Add("b", hooked).Add("c", hooked).Tie("a.w", "b.w").Tie("a.w", "c.w");
+    for (const int ranks : {1, 2}) {
+      ASSERT_OK_AND_ASSIGN(const auto pipeline,
+                           Pipeline::Create(*Mesh::Create(world, ranks), layers, Sum));
+      ASSERT_OK(pipeline->Step(2, Ones(world)));
+      EXPECT_EQ(pipeline->stack().parameters()["a.w"].grad().item<float>(), 3 * 5);
+    }
+  });
+}
+
+TEST(PipelineTest, ValuesThatShareMemoryStillDoOnTheNextStage) {
+  OnRanks(2, [](const World& world) {
+    Layers layers;
+    layers.Add("a", [] { return std::make_shared<Gain>(); });
+    layers.AddFunction("fork",
+                       [](Values& v) { v.named["skip"] = v.positional[0] = -v.positional[0]; },
+                       {.writes = {"skip"}});
+    layers.Add("b", With<T, T>([](T x, const T& skip, const T& /*w*/) {
+                 return at::leaky_relu_(x, 0.2) + skip;
+               }),
+               {.reads = {"skip"}});
+    ASSERT_OK_AND_ASSIGN(const auto pipeline,
+                         Pipeline::Create(*Mesh::Create(world, 2), layers, Sum));
+    ASSERT_OK_AND_ASSIGN(const StepResult trained, pipeline->Step(2, Ones(world)));
+    EXPECT_FLOAT_EQ(trained.loss, -0.4);
+    EXPECT_FLOAT_EQ(trained.grad_norm, 0.4);
+    ASSERT_OK_AND_ASSIGN(const StepResult evaluated, pipeline->Evaluate(2, Ones(world)));
+    EXPECT_FLOAT_EQ(evaluated.loss, -0.4);
+  });
+}
+
+TEST(PipelineTest, ColumnsOfOneMatrixTravelApartUnlessTheyMeet) {
+  OnRanks(2, [](const World& world) {
+    for (const int second : {3, 4}) {
+      Layers layers;
+      layers.Add("a", With<T>([=](const T& x, const T& /*w*/) {
+                   const T wide = x.repeat({5, 100});
+                   return std::tuple(wide.select(1, 3), wide.select(1, second));
+                 }));
+      layers.Add("b", With<T, T>([=](const T& x, const T& y, const T& /*w*/) {
+                   EXPECT_EQ(x.is_contiguous(), second != 3);
+                   x.mul_(2);
+                   return y;
+                 }));
+      ASSERT_OK_AND_ASSIGN(const auto pipeline,
+                           Pipeline::Create(*Mesh::Create(world, 2), layers, Sum));
+      ASSERT_OK_AND_ASSIGN(const StepResult result, pipeline->Step(1, Ones(world)));
+      EXPECT_EQ(result.loss, second == 3 ? 10 : 5);
+    }
+  });
+}
+
+TEST(PipelineTest, EvaluationDoesNotRunFarAheadOfASlowLastStage) {
+  void* shared = mmap(nullptr, sizeof(std::atomic<int>), PROT_READ | PROT_WRITE,
+                      MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  ASSERT_NE(shared, MAP_FAILED);
+  auto* finished = new (shared) std::atomic<int>(0);
+  OnRanks(2, [finished](const World& world) {
+    const auto gain = [] { return std::make_shared<Gain>(); };
+    const auto slow = [finished](const Values& outputs) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(5));
+      ++*finished;
+      return Sum(outputs);
+    };
+    ASSERT_OK_AND_ASSIGN(
+        const auto pipeline,
+        Pipeline::Create(*Mesh::Create(world, 2), Layers().Add("a", gain).Add("b", gain), slow));
+    ASSERT_OK_AND_ASSIGN(const StepResult result, pipeline->Evaluate(99, [&](int index) {
+      EXPECT_LE(index - *finished, 32);
+      return Values{{at::full(1, index + 0.0, world.device())}, {}};
+    }));
+    EXPECT_EQ(result.loss, 49);
   });
 }
 

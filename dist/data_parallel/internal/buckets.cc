@@ -3,11 +3,15 @@
 #include <ATen/ops/dot.h>
 #include <ATen/ops/linalg_vector_norm.h>
 #include <ATen/ops/stack.h>
+#include <ATen/ops/tensor.h>
 #include <ATen/ops/zeros.h>
 
+#include <map>
 #include <utility>
 
+#include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "baton/dist/coordination.h"
 
 namespace baton::dist::internal {
 namespace {
@@ -26,20 +30,60 @@ void AppendSquares(const at::Tensor& values, std::vector<at::Tensor>& sums) {
 
 }  // namespace
 
-Buckets::Buckets(Group group, const module::NamedTensors& parameters, int64_t bucket_bytes)
-    : group_(std::move(group)) {
+Buckets::Buckets(Group group, const module::NamedTensors& parameters, int64_t bucket_bytes,
+                 bool tied)
+    : group_(std::move(group)), bucket_bytes_(bucket_bytes), tied_(tied) {
+  for (const auto& item : parameters) {
+    if (!item->defined()) continue;
+    parameters_.insert(item.key(), item.value());
+    included_.push_back(item->requires_grad());
+  }
+  Build();
+}
+
+bool Buckets::Begin() {
+  if (std::exchange(begun_, true)) return false;
+  hashes_.reset();
+  if (!tied_ && slots_.size() == parameters_.size()) return false;
+  bool grew = false;
+  uint32_t hash = 0;
+  for (size_t i = 0; i < parameters_.size(); ++i) {
+    if (!included_[i] && parameters_[i]->requires_grad()) included_[i] = grew = true;
+    hash = hash * 16'777'619 + (Trains(i) ? 2 : 1);
+  }
+  if (grew) Build();
+  if (group_.size() > 1) {
+    hashes_ = at::tensor({int64_t{hash}, -int64_t{hash}});
+    hashing_ = group_.AllReduceAsync(hashes_, Reduction::kMax);
+  }
+  return grew;
+}
+
+bool Buckets::Trains(size_t parameter) const {
+  return tied_ ? parameters_[parameter]->requires_grad() : included_[parameter];
+}
+
+bool Buckets::MembersAgree() {
+  if (!hashes_.defined()) return true;
+  const int64_t* hashes = hashes_.const_data_ptr<int64_t>();
+  return hashing_.Wait().ok() && hashes[0] == -hashes[1];
+}
+
+void Buckets::Build() {
+  slots_.clear();
+  buckets_.clear();
   std::vector<const module::NamedTensors::Item*> pending;
   int64_t bytes = 0;
-  for (size_t i = parameters.size(); i-- > 0;) {
-    const at::Tensor& parameter = parameters[i].value();
-    if (!parameter.defined() || !parameter.requires_grad()) continue;
-    if (!pending.empty() && (bytes + static_cast<int64_t>(parameter.nbytes()) > bucket_bytes ||
+  for (size_t i = parameters_.size(); i-- > 0;) {
+    if (!included_[i]) continue;
+    const at::Tensor& parameter = parameters_[i].value();
+    if (!pending.empty() && (bytes + static_cast<int64_t>(parameter.nbytes()) > bucket_bytes_ ||
                              parameter.dtype() != pending[0]->value().dtype() ||
                              parameter.device() != pending[0]->value().device())) {
       AddBucket(std::exchange(pending, {}));
       bytes = 0;
     }
-    pending.push_back(&parameters[i]);
+    pending.push_back(&parameters_[i]);
     bytes += static_cast<int64_t>(parameter.nbytes());
   }
   if (!pending.empty()) AddBucket(pending);
@@ -60,10 +104,14 @@ void Buckets::AddBucket(const std::vector<const module::NamedTensors::Item*>& pa
     // Detached, so that the views have versions of their own.
     const at::Tensor part = flat.narrow(0, offset, parameter.numel()).variable_data();
     offset += Aligned(parameter.numel());
+    // Only a parameter that requires a gradient can be given a sink.
+    const bool trains = parameter.requires_grad();
+    parameter.requires_grad_();
     auto sink = std::make_unique<module::GradientSink>(
         parameter, parameter.is_non_overlapping_and_dense()
                        ? part.as_strided(parameter.sizes(), parameter.strides()).variable_data()
                        : part.view(parameter.sizes()).variable_data());
+    parameter.requires_grad_(trains);
     sink->OnReady([this, index = size()] {
       if (slots_[index].closed && group_.size() > 1) {
         late_gradient_.Update(absl::FailedPreconditionError(absl::StrCat(
@@ -87,7 +135,7 @@ void Buckets::Close(int index) {
 }
 
 void Buckets::Launch(Bucket& bucket) {
-  if (group_.size() == 1) return;
+  if (group_.size() == 1 || !MembersAgree()) return;
   bucket.users.fill_(1);
   for (int index = bucket.begin; index < bucket.end; ++index) {
     const at::Tensor& gradient = sink(index).parameter().grad();
@@ -107,6 +155,16 @@ void Buckets::CloseAll() {
 
 absl::Status Buckets::Finish() {
   CloseAll();
+  if (!MembersAgree()) {
+    ABSL_RETURN_IF_ERROR(hashing_.Wait());
+    std::map<std::string, std::string> states;
+    for (size_t i = 0; i < parameters_.size(); ++i) {
+      states["'" + parameters_[i].key() + "'"] = Trains(i) ? "trained" : "frozen";
+    }
+    ABSL_RETURN_IF_ERROR(CheckAgreement(group_, states));
+    return absl::FailedPreconditionError("the ranks disagreed on which parameters are frozen");
+  }
+  begun_ = false;
   absl::Status status = std::exchange(late_gradient_, absl::OkStatus());
   for (Bucket& bucket : buckets_) {
     status.Update(bucket.sum.Wait());

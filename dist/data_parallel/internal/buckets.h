@@ -22,8 +22,16 @@ inline constexpr int64_t kDefaultBucketBytes = 8 << 20;
 // Every member of the group holds the same parameters, and calls `Finish` once a step.
 class Buckets {
  public:
-  // Frozen parameters are left out. Throws if one already has a gradient sink.
-  Buckets(Group group, const module::NamedTensors& parameters, int64_t bucket_bytes);
+  // Frozen parameters are left out until they are unfrozen. Throws if a parameter already has a
+  // gradient sink. With `tied`, the members hold different uses of the parameters, and so must also
+  // agree on freezing them.
+  Buckets(Group group, const module::NamedTensors& parameters, int64_t bucket_bytes,
+          bool tied = false);
+
+  // Begins a step, unless one has begun. If a parameter has been unfrozen, this takes it in and
+  // returns true, and earlier indices and sinks are void. `Finish` fails, now and from then on,
+  // unless all members have unfrozen the same ones.
+  bool Begin();
 
   // In the order in which backward should reach them. Indices below are into this.
   int size() const { return static_cast<int>(slots_.size()); }
@@ -63,10 +71,23 @@ class Buckets {
     Work sum;
   };
 
+  void Build();
+  bool Trains(size_t parameter) const;
+  bool MembersAgree();
   void AddBucket(const std::vector<const module::NamedTensors::Item*>& parameters);
   void Launch(Bucket& bucket);
 
   Group group_;
+  module::NamedTensors parameters_;
+  int64_t bucket_bytes_;
+  bool tied_;
+  // For each parameter, whether it has a slot. One that is frozen again keeps it.
+  std::vector<bool> included_;
+  bool begun_ = false;
+  // While the members could disagree: the most, over them, of a hash of what `Trains` and of its
+  // negation. Buckets that differ between members must never be summed.
+  at::Tensor hashes_;
+  Work hashing_;
   std::vector<Slot> slots_;
   std::vector<Bucket> buckets_;
   std::mutex mutex_;  // Backward runs on a thread for each device.

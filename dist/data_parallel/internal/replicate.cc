@@ -20,13 +20,22 @@ struct Parcel {
 
 }  // namespace
 
+at::Tensor Unexpanded(const at::Tensor& tensor) {
+  at::Tensor view = tensor.detach();
+  for (int64_t dim = 0; dim < view.dim(); ++dim) {
+    if (view.stride(dim) == 0 && view.size(dim) > 1) view = view.narrow(dim, 0, 1);
+  }
+  return view;
+}
+
 absl::Status Replicate(const Group& group, const std::vector<std::vector<at::Tensor>>& by_owner) {
   if (group.size() == 1) return absl::OkStatus();
   std::deque<Parcel> parcels;
   for (int owner = 0; owner < std::ssize(by_owner); ++owner) {
     std::map<std::pair<at::ScalarType, bool>, Parcel*> open;
-    for (const at::Tensor& tensor : by_owner[owner]) {
-      if (!tensor.defined() || tensor.layout() != at::kStrided) continue;
+    for (const at::Tensor& given : by_owner[owner]) {
+      if (!given.defined() || given.layout() != at::kStrided) continue;
+      const at::Tensor tensor = Unexpanded(given);
       Parcel* alone = nullptr;
       Parcel*& parcel =
           tensor.nbytes() < kSmallBytes ? open[{tensor.scalar_type(), tensor.is_cpu()}] : alone;
@@ -34,7 +43,7 @@ absl::Status Replicate(const Group& group, const std::vector<std::vector<at::Ten
         parcels.push_back({owner, {}});
         parcel = &parcels.back();
       }
-      parcel->tensors.push_back(tensor.detach());
+      parcel->tensors.push_back(tensor);
       parcel->bytes += tensor.nbytes();
     }
   }

@@ -14,6 +14,9 @@
 
 namespace baton::dist::internal {
 
+// A detached view without the repeats that `expand` makes, which can therefore be written to.
+at::Tensor Unexpanded(const at::Tensor& tensor);
+
 // Broadcasts the tensors in `by_owner[r]` from member r, in place. Small ones travel together,
 // and sparse ones are left as they are.
 absl::Status Replicate(const Group& group, const std::vector<std::vector<at::Tensor>>& by_owner);

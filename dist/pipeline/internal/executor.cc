@@ -5,9 +5,12 @@
 #include <c10/core/GradMode.h>
 
 #include <algorithm>
+#include <set>
+#include <string>
 
 #include "absl/status/status_macros.h"
 #include "baton/base/trace.h"
+#include "baton/dist/pipeline/internal/aliases.h"
 #include "baton/dist/pipeline/internal/forward.h"
 #include "baton/module/context.h"
 #include "baton/module/seeds.h"
@@ -16,6 +19,63 @@ namespace baton::dist::internal {
 
 using partition::Action;
 using partition::Pass;
+
+namespace {
+
+// A microbatch's named values. Every rank loads them, so they travel between stages only once a
+// layer has changed one, or has passed on a value that shares its memory.
+class BatchValues {
+ public:
+  // Adds to `values` those of `batch` that no earlier stage wrote or sent.
+  BatchValues(const module::Values& batch, const module::Layers& layers, int first_layer,
+              module::Values& values) {
+    for (const auto& [name, value] : batch.named) {
+      if (layers.WrittenBefore(first_layer, name)) continue;
+      if (values.named.emplace(name, value).second) {
+        loaded_.emplace(name, Loaded{value, VersionOf(value)});
+      } else {
+        received_.insert(name);
+      }
+    }
+  }
+
+  // Removes the named values that the stage which begins at `next_layer` need not be sent.
+  void DropUnsent(const module::Layers& layers, int next_layer, module::Values& values) const {
+    std::map<std::string, at::Tensor> unchanged;
+    std::erase_if(values.named, [&](const auto& item) {
+      const auto& [name, value] = item;
+      if (layers.WrittenBefore(next_layer, name) || received_.contains(name)) return false;
+      const auto loaded = loaded_.find(name);
+      if (loaded == loaded_.end()) return true;
+      const bool same =
+          value.is_same(loaded->second.tensor) && VersionOf(value) == loaded->second.version;
+      if (same) unchanged.insert(item);
+      return same;
+    });
+    const std::vector<at::Tensor> sent = Contents(values);
+    for (const auto& item : unchanged) {
+      const auto shares = [&](const at::Tensor& other) { return other.is_alias_of(item.second); };
+      const auto dense = [](const at::Tensor& t) { return t.defined() && t.has_storage(); };
+      const auto overlaps = [&](const at::Tensor& other) { return dense(other) && shares(other); };
+      if (dense(item.second) && std::ranges::any_of(sent, overlaps)) values.named.insert(item);
+    }
+  }
+
+ private:
+  struct Loaded {
+    at::Tensor tensor;
+    int64_t version;
+  };
+
+  static int64_t VersionOf(const at::Tensor& value) {
+    return value.defined() && !value.is_inference() ? value._version() : 0;
+  }
+
+  std::map<std::string, Loaded> loaded_;
+  std::set<std::string> received_;
+};
+
+}  // namespace
 
 absl::Status Executor::Run() {
   const c10::AutoGradMode grad_mode(task_.gradients != nullptr);
@@ -70,18 +130,17 @@ absl::Status Executor::Forward(int stage, int microbatch) {
   const module::Layers& layers = task_.stack.layers();
   const bool training = task_.gradients != nullptr;
 
-  // The batch's own named values are loaded on each rank, and never sent.
   module::Values batch = Microbatch(stage, microbatch);
   module::Values values{.positional = std::move(batch.positional), .named = {}};
   if (stage > 0) {
     ABSL_ASSIGN_OR_RETURN(values,
                           task_.mailbox.Take(RankOf(stage - 1), {false, stage, microbatch}));
   }
-  for (auto& [name, value] : batch.named) {
-    if (!layers.WrittenBefore(range.begin, name)) values.named[name] = std::move(value);
-  }
+  const std::vector<AliasLink> links = UnpackAliases(values);
+  const BatchValues batch_values(batch, layers, range.begin, values);
   const base::TraceScope trace([&] { return ToString(Action{Pass::kForward, stage, microbatch}); });
   if (training) graphs_[{stage, microbatch}].Enter(values);
+  Relink(links, values);
 
   const Autocast autocast(task_.stack.device().type(), task_.options.autocast);
   const uint64_t seed = module::DeriveSeed(task_.seed, task_.first_microbatch + microbatch);
@@ -96,10 +155,11 @@ absl::Status Executor::Forward(int stage, int microbatch) {
   }
 
   if (!IsLast(stage)) {
-    std::erase_if(values.named,
-                  [&](const auto& item) { return !layers.WrittenBefore(range.end, item.first); });
+    batch_values.DropUnsent(layers, range.end, values);
+    AddBases(values);
     if (training) graphs_[{stage, microbatch}].Leave(values);
-    return task_.mailbox.Send(RankOf(stage + 1), {false, stage + 1, microbatch}, values);
+    return task_.mailbox.Send(RankOf(stage + 1), {false, stage + 1, microbatch},
+                              PackAliases(std::move(values)));
   }
   if (task_.loss == nullptr) {
     outputs_ = std::move(values);

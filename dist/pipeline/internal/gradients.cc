@@ -28,25 +28,37 @@ absl::StatusOr<Gradients> Gradients::Create(const Mesh& mesh, const module::Stac
     }
     ABSL_ASSIGN_OR_RETURN(Group holders,
                           mesh.world().group().Subgroup({ranks.begin(), ranks.end()}));
-    gradients.buckets_.push_back(std::make_unique<Buckets>(
-        holders, module::NamedTensors{{tie.front(), *parameter}}, kDefaultBucketBytes));
+    gradients.buckets_.push_back(
+        std::make_unique<Buckets>(holders, module::NamedTensors{{tie.front(), *parameter}},
+                                  kDefaultBucketBytes, /*tied=*/true));
     gradients.tie_holders_.emplace(tie.front(), std::move(holders));
   }
   module::NamedTensors untied;
   for (const auto& item : stack.parameters()) {
-    if (!gradients.tie_holders_.contains(item.key())) untied.insert(item.key(), item.value());
+    if (gradients.tie_holders_.contains(item.key())) continue;
+    untied.insert(item.key(), item.value());
+    gradients.untied_stages_[item.key()] = stage_of(item.key());
   }
   gradients.buckets_[0] = std::make_unique<Buckets>(mesh.data(), untied, kDefaultBucketBytes);
-  for (int index = 0; index < gradients.buckets_[0]->size(); ++index) {
-    gradients.untied_by_stage_[stage_of(gradients.buckets_[0]->name(index))].push_back(index);
-  }
-  for (const auto& buckets : gradients.buckets_) {
-    for (int i = 0; i < buckets->size(); ++i) gradients.sinks_.push_back(&buckets->sink(i));
-  }
+  gradients.Index();
   return gradients;
 }
 
-void Gradients::Clear() const {
+void Gradients::Index() {
+  untied_by_stage_.clear();
+  for (int index = 0; index < buckets_[0]->size(); ++index) {
+    untied_by_stage_[untied_stages_.at(buckets_[0]->name(index))].push_back(index);
+  }
+  sinks_.clear();
+  for (const auto& buckets : buckets_) {
+    for (int i = 0; i < buckets->size(); ++i) sinks_.push_back(&buckets->sink(i));
+  }
+}
+
+void Gradients::Begin() {
+  bool grew = false;
+  for (const auto& buckets : buckets_) grew |= buckets->Begin();
+  if (grew) Index();
   for (const module::GradientSink* sink : sinks_) sink->parameter().mutable_grad().reset();
 }
 

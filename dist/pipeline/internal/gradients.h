@@ -21,7 +21,8 @@ class Gradients {
                                           const partition::Partition& partition,
                                           const std::vector<int>& stage_ranks);
 
-  void Clear() const;
+  // Begins a step: clears the gradients, and takes in the parameters that have been unfrozen.
+  void Begin();
 
   // Around the last pass that adds to the stage's gradients.
   void Arm(int stage);
@@ -37,7 +38,10 @@ class Gradients {
  private:
   explicit Gradients(Group replicas) : replicas_(std::move(replicas)) {}
 
+  void Index();
+
   Group replicas_;
+  std::map<std::string, int> untied_stages_;
   std::map<std::string, Group> tie_holders_;
   // The untied parameters, and then each tied one.
   std::vector<std::unique_ptr<Buckets>> buckets_;

@@ -8,6 +8,8 @@
 #include <algorithm>
 #include <deque>
 #include <memory>
+#include <string_view>
+#include <typeinfo>
 #include <unordered_map>
 #include <unordered_set>
 #include <utility>
@@ -54,7 +56,7 @@ class RecordFork : public torch::autograd::FunctionPostHook {
   explicit RecordFork(Fork& fork) : fork_(fork) {}
 
   variable_list operator()(const variable_list& outputs, const variable_list& inputs) override {
-    fork_.received = inputs;
+    if (fork_.received.empty()) fork_.received = inputs;
     fork_.produced = outputs;
     return outputs;
   }
@@ -62,6 +64,62 @@ class RecordFork : public torch::autograd::FunctionPostHook {
  private:
   Fork& fork_;
 };
+
+// Hands on copies of a node's incoming gradients, for code that may change them in place. The
+// originals may still be needed by W, at this node or at one that passed them on.
+class CopyGradients : public torch::autograd::FunctionPreHook {
+ public:
+  explicit CopyGradients(variable_list* originals = nullptr) : originals_(originals) {}
+
+  variable_list operator()(const variable_list& gradients) override {
+    if (originals_ != nullptr) *originals_ = gradients;
+    variable_list copies;
+    for (const at::Tensor& gradient : gradients) {
+      copies.push_back(gradient.defined() ? gradient.clone() : gradient);
+    }
+    return copies;
+  }
+
+ private:
+  variable_list* originals_;
+};
+
+// Whether the node runs a user's backward function. ATen's and Baton's own leave their incoming
+// gradients as they are, and are known by the namespaces in their mangled names.
+bool IsUsersFunction(const Node& node) {
+  const std::string_view type = typeid(node).name();
+  return !type.starts_with("N5torch8autograd9generated") &&
+         !type.starts_with("N5torch8autograd7CppNodeIN5baton7kernels");
+}
+
+// Gives each hook and user's function under `roots` its own copy of the incoming gradients. For a
+// node among `forks`, the originals are recorded.
+void CopyGradientsUnder(const std::vector<Edge>& roots,
+                        const std::unordered_map<Node*, Fork*>& forks) {
+  std::unordered_set<Node*> seen;
+  std::vector<Node*> todo;
+  const auto visit = [&](const Edge& edge) {
+    if (edge.is_valid() && seen.insert(edge.function.get()).second) {
+      todo.push_back(edge.function.get());
+    }
+  };
+  std::ranges::for_each(roots, visit);
+  while (!todo.empty()) {
+    Node* node = todo.back();
+    todo.pop_back();
+    // The stage's entry, and the parameters' accumulators, which outlive this graph.
+    if (node->next_edges().empty()) continue;
+    std::ranges::for_each(node->next_edges(), visit);
+    auto& tensor_hooks = node->tensor_pre_hooks();
+    if (!tensor_hooks.empty() || !node->pre_hooks().empty()) {
+      tensor_hooks.insert(tensor_hooks.begin(), std::make_unique<CopyGradients>());
+    }
+    if (!IsUsersFunction(*node)) continue;
+    const auto fork = forks.find(node);
+    node->add_pre_hook(
+        std::make_unique<CopyGradients>(fork == forks.end() ? nullptr : &fork->second->received));
+  }
+}
 
 // The nodes under `roots` from which `entry` can be reached, itself included, in an order that
 // depends on the graph alone, since it decides the order of sums.
@@ -167,7 +225,10 @@ StageGraph::Tensors StageGraph::BackwardInputs(const Tensors& output_gradients,
     for (module::GradientSink* sink : sinks) sink->DeferTo(nullptr);
   };
   // The first stage has no input to wait for, and frees its memory soonest by doing it all now.
-  if (entry_->num_inputs() == 0) return Backward(output_gradients);
+  if (entry_->num_inputs() == 0) {
+    CopyGradientsUnder(outputs_, {});
+    return Backward(output_gradients);
+  }
 
   const Roots all = TakeRoots(output_gradients);
   const std::vector<NodePointer> nodes = LeadingTo(entry_, all.edges);
@@ -181,11 +242,14 @@ StageGraph::Tensors StageGraph::BackwardInputs(const Tensors& output_gradients,
     (leads(all.edges[i]) ? input_roots : weight_roots_).Add(all.edges[i], all.gradients[i]);
   }
   std::deque<Fork> forks;
+  std::unordered_map<Node*, Fork*> fork_of;
   for (const NodePointer& node : nodes) {
     if (std::ranges::none_of(node->next_edges(), to_weights)) continue;
     forks.push_back({node, {}, {}});
+    fork_of[node.get()] = &forks.back();
     node->add_post_hook(std::make_unique<RecordFork>(forks.back()));
   }
+  CopyGradientsUnder(all.edges, fork_of);
   std::vector<Edge> inputs;
   inputs.reserve(entry_->num_inputs());
   for (uint32_t i = 0; i < entry_->num_inputs(); ++i) inputs.emplace_back(entry_, i);
@@ -211,8 +275,16 @@ StageGraph::Tensors StageGraph::BackwardInputs(const Tensors& output_gradients,
     node.pre_hooks().clear();
     node.tensor_pre_hooks().clear();
     node.retains_grad_hooks().clear();
+    if (has_work && IsUsersFunction(node)) node.add_pre_hook(std::make_unique<CopyGradients>());
     for (uint32_t i = 0; has_work && i < fork.received.size(); ++i) {
       weight_roots_.Add({fork.node, i}, fork.received[i]);
+    }
+  }
+  // W and the stage before may each change what they are given, so they must share no memory.
+  for (at::Tensor& gradient : input_gradients) {
+    if (gradient.defined() && gradient.has_storage() &&
+        (gradient.use_count() > 1 || gradient.storage().use_count() > 1)) {
+      gradient = gradient.clone();
     }
   }
   return input_gradients;

@@ -105,5 +105,31 @@ TEST(StageGraphTest, ACustomFunctionThatComputesEverythingRunsOnce) {
   EXPECT_EQ(Eager::calls, 2);  // Once for the full pass.
 }
 
+// 2·x·w, whose backward function doubles its incoming gradient in place.
+struct Doubling : torch::autograd::Function<Doubling> {
+  static T forward(AutogradContext* ctx, const T& x, const T& w) {
+    ctx->save_for_backward({x, w});
+    return 2 * x * w;
+  }
+  static variable_list backward(AutogradContext* ctx, const variable_list& dy) {
+    const variable_list saved = ctx->get_saved_variables();
+    dy[0].mul_(2);
+    return {ctx->needs_input_grad(0) ? dy[0] * saved[1] : T(),
+            ctx->needs_input_grad(1) ? dy[0] * saved[0] : T()};
+  }
+};
+
+TEST(StageGraphTest, AGradientThatIsChangedInPlace) {
+  ExpectSplitEqualsFull([](const T& x, const T& w) { return Doubling::apply(x, w) * 3; });
+  // The sum hands one tensor to the weight and to what changes it.
+  ExpectSplitEqualsFull(
+      [](const T& x, const T& w) { return (Doubling::apply(x, x.exp()) + w) * 3; });
+  ExpectSplitEqualsFull([](const T& x, const T& w) {
+    const T y = x.sin();
+    y.register_hook([](const T& gradient) { return gradient.mul_(5); });
+    return (y + w) * 3;
+  });
+}
+
 }  // namespace
 }  // namespace baton::dist::internal
