@@ -2,6 +2,7 @@
 
 #include <ATen/ops/linalg_vector_norm.h>
 #include <ATen/ops/stack.h>
+#include <ATen/ops/zeros.h>
 #include <c10/core/GradMode.h>
 #include <c10/util/Type.h>
 #include <torch/cuda.h>
@@ -161,12 +162,39 @@ absl::Status Supervised::Step(const at::Tensor& input, const at::Tensor& target,
       return Train(input, target, index);
     }
     const Evaluating evaluating(model_);
-    Evaluate(input, target);
+    const double labels = CountLabels(input, target);
+    Evaluate(input, target, Weight(input.size(0), labels));
     return absl::OkStatus();
   });
 }
 
-at::Tensor Supervised::Evaluate(const at::Tensor& input, const at::Tensor& target) {
+double Supervised::CountLabels(const at::Tensor& input, const at::Tensor& target) {
+  if (options_.weight) {
+    const double weight = options_.weight(target);
+    TORCH_CHECK(weight >= 0 && std::isfinite(weight), "the batch's weight is ", weight);
+    WeighByLabels();
+    return weight;
+  }
+  const bool has_labels =
+      target.defined() && target.numel() > 0 && target.layout() == at::kStrided &&
+      c10::isIntegralType(target.scalar_type(), /*includeBool=*/false) && target.is_signed();
+  if (!has_labels) return static_cast<double>(input.size(0));
+  constexpr int64_t kIgnored = -100;
+  const auto labels = target.ne(kIgnored).sum().item<int64_t>();
+  if (labels < target.numel()) WeighByLabels();
+  return static_cast<double>(labels);
+}
+
+void Supervised::WeighByLabels() {
+  if (std::exchange(by_labels_, true) || group_.samples == 0) return;
+  group_.divisor *= group_.labels / static_cast<double>(group_.samples);
+}
+
+double Supervised::Weight(int64_t samples, double labels) const {
+  return by_labels_ ? labels : static_cast<double>(samples);
+}
+
+at::Tensor Supervised::Evaluate(const at::Tensor& input, const at::Tensor& target, double weight) {
   // Only a copy towards a GPU may be left running.
   const auto moved = [&](const at::Tensor& tensor) {
     return tensor.defined() ? tensor.to(device(), /*non_blocking=*/device().is_cuda()) : tensor;
@@ -177,9 +205,10 @@ at::Tensor Supervised::Evaluate(const at::Tensor& input, const at::Tensor& targe
   TORCH_CHECK(loss.defined() && loss.numel() == 1,
               "the loss must be one number, the mean over the batch");
   AddActivations(tracker_, "model", outputs);
-  const auto samples = static_cast<double>(input.size(0));
-  tracker_.Add("loss", loss, samples);
-  epoch_loss_.Add(loss, samples);
+  // The mean over no labels is NaN, which no factor would remove from a sum.
+  if (weight == 0) return at::zeros({}, loss.options()).requires_grad_(loss.requires_grad());
+  tracker_.Add("loss", loss, weight);
+  epoch_loss_.Add(loss, weight);
   return loss;
 }
 
@@ -194,48 +223,69 @@ absl::Status Supervised::Train(const at::Tensor& input, const at::Tensor& target
        .log_parameters = group_.log_parameters});
   const int64_t samples = input.size(0);
   if (!options_.reduce) tracker_.Advance(samples);
-  const at::Tensor loss = Evaluate(input, target);
+  const double labels = CountLabels(input, target);
+  const double weight = Weight(samples, labels);
+  const at::Tensor loss = Evaluate(input, target, weight);
   if (options_.check_finite) {
     const at::Tensor term = loss.detach().to(at::kDouble);
     group_.loss_sum = group_.loss_sum.defined() ? group_.loss_sum.add(term) : term;
   }
 
   if (CurrentModes().optimize) {
-    absl::Status status = FinishGroup(loss, samples);
-    if (status.ok()) status = CheckAndClip();
-    if (status.ok()) Update();
+    const absl::StatusOr<double> all_weight = FinishGroup(loss, samples, labels);
+    absl::Status status = all_weight.status();
+    if (status.ok() && *all_weight > 0) {
+      status = CheckAndClip();
+      if (status.ok()) Update();
+    }
     optimizer_->zero_grad();
     group_ = {};
     ABSL_RETURN_IF_ERROR(status);
   } else {
-    // A guess at the group's samples, which is right if its batches are all alike.
-    if (group_.samples == 0) {
+    // A guess at the group's weight, which is right if its batches are all alike.
+    if (group_.labels == 0) {
       const int64_t batches =
           std::clamp<int64_t>(index.total - index.position, 1, options_.accumulate);
-      group_.divisor = static_cast<double>(samples * batches);
+      group_.divisor = weight * static_cast<double>(batches);
     }
-    loss.mul(static_cast<double>(samples) / group_.divisor).backward();
+    if (weight > 0) loss.mul(weight / group_.divisor).backward();
+    group_.labels += labels;
     group_.samples += samples;
   }
   return index.is_interval(options_.write_every) ? tracker_.Write() : absl::OkStatus();
 }
 
-absl::Status Supervised::FinishGroup(const at::Tensor& loss, int64_t samples) {
-  std::array<double, 2> sums = {static_cast<double>(group_.samples + samples), 1};
+absl::StatusOr<double> Supervised::FinishGroup(const at::Tensor& loss, int64_t samples,
+                                               double labels) {
+  // A rank that weighs by labels says so in its count of replicas. Only then are those summed too.
+  constexpr double kByLabels = 1 << 24;
+  std::array<double, 2> sums = {static_cast<double>(group_.samples + samples),
+                                by_labels_ ? 1 + kByLabels : 1};
   ABSL_RETURN_IF_ERROR(SumOverRanks(options_.reduce, absl::MakeSpan(sums)));
-  const auto [all_samples, replicas] = sums;
+  const double all_samples = sums[0];
+  const double replicas = std::fmod(sums[1], kByLabels);
+  double all_weight = all_samples;
+  if (sums[1] >= kByLabels) {
+    WeighByLabels();
+    all_weight = group_.labels + labels;
+    ABSL_RETURN_IF_ERROR(SumOverRanks(options_.reduce, absl::MakeSpan(&all_weight, 1)));
+  }
   if (options_.reduce) tracker_.Advance(static_cast<int64_t>(all_samples));
+  if (all_weight == 0) return 0;
   // Averaging over the replicas divides by the rest.
-  const double divisor = all_samples / replicas;
-  if (group_.samples > 0 && group_.divisor != divisor) {
+  const double divisor = all_weight / replicas;
+  if (group_.labels > 0 && group_.divisor != divisor) {
     const c10::AutoGradMode no_grad(false);
     for (const at::Tensor& gradient : Gradients(*optimizer_))
       gradient.mul_(group_.divisor / divisor);
   }
-  const at::Tensor share = loss.mul(static_cast<double>(samples) / divisor);
-  if (options_.backward) return options_.backward(share);
-  share.backward();
-  return absl::OkStatus();
+  const at::Tensor share = loss.mul(Weight(samples, labels) / divisor);
+  if (options_.backward) {
+    ABSL_RETURN_IF_ERROR(options_.backward(share));
+  } else {
+    share.backward();
+  }
+  return all_weight;
 }
 
 absl::Status Supervised::CheckAndClip() {

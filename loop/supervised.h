@@ -61,6 +61,10 @@ struct SupervisedOptions {
   // batch, and must leave the gradients averaged over the replicas.
   std::function<absl::Status(const at::Tensor& loss)> backward;
   Reduce reduce;
+
+  // What a batch's mean loss weighs among others. Default: its samples, until an integer target has
+  // had a label of -100, and from then on its other labels. Counting waits for the target's device.
+  std::function<double(const at::Tensor& target)> weight;
 };
 
 // Tracks "loss" on this rank, "epoch_loss" over all ranks, "lr", and with `clip` or `check_finite`
@@ -112,9 +116,10 @@ class Supervised {
   using Forward = std::function<at::Tensor(const at::Tensor& input, const at::Tensor& target,
                                            std::vector<at::Tensor>* outputs)>;
 
-  // The batches since the last update. Each one's loss was scaled by its samples over `divisor`.
+  // The batches since the last update. Each one's loss was scaled by its weight over `divisor`.
   struct Group {
     int64_t samples = 0;
+    double labels = 0;
     double divisor = 0;
     at::Tensor loss_sum;
     bool log_parameters = false;
@@ -141,8 +146,13 @@ class Supervised {
   TrainerOptions Adapt(TrainerOptions options);
   absl::Status Record() const;
   absl::Status Train(const at::Tensor& input, const at::Tensor& target, const BatchIndex& index);
-  at::Tensor Evaluate(const at::Tensor& input, const at::Tensor& target);
-  absl::Status FinishGroup(const at::Tensor& loss, int64_t samples);
+  // The labels that count, or what `weight` gives. An ignored one calls `WeighByLabels`.
+  double CountLabels(const at::Tensor& input, const at::Tensor& target);
+  void WeighByLabels();
+  double Weight(int64_t samples, double labels) const;
+  at::Tensor Evaluate(const at::Tensor& input, const at::Tensor& target, double weight);
+  // Returns the group's weight over all ranks.
+  absl::StatusOr<double> FinishGroup(const at::Tensor& loss, int64_t samples, double labels);
   absl::Status CheckAndClip();
   void Update();
 
@@ -154,6 +164,7 @@ class Supervised {
   module::HookHandle activation_hook_;
   Mean epoch_loss_{"epoch_loss"};
   Group group_;
+  bool by_labels_ = false;  // Whether a batch weighs its labels, and not its samples.
 };
 
 }  // namespace baton::loop

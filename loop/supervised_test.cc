@@ -209,5 +209,46 @@ TEST_F(Supervising, LogsActivationsAndParametersAtTheirIntervals) {
                                                HasSubstr("gradients/body.0.bias:std")));
 }
 
+TEST_F(Supervising, PaddingDoesNotChangeWhatALabelWeighs) {
+  const nn::Conv1d model(1, 2, 1);
+  for (const at::Tensor& parameter : model->parameters()) parameter.detach().zero_();
+  ASSERT_OK_AND_ASSIGN(
+      auto step, Supervised::Create(*tracker_, model, nn::CrossEntropyLoss(),
+                                    {.device = c10::kCPU, .optimizer = Sgd, .accumulate = 2}));
+  const at::Tensor padded = torch::full({2, 50}, -100, at::kLong);
+  padded.select(1, 0).fill_(1);
+  auto trainer = step->MakeTrainer();
+  trainer.SetTrainingData(
+      std::vector<Batch>{{torch::ones({2, 1, 4}), torch::zeros({2, 4}, at::kLong)},
+                         {torch::ones({2, 1, 50}), padded}});
+  ASSERT_OK(trainer.Run());
+  // Eight labels pull one way by a half, and two the other.
+  EXPECT_NEAR(model->weight[0].item<double>(), 0.1 * 0.5 * (8 - 2) / 10, 1e-7);
+}
+
+TEST_F(Supervising, AnIgnoredLabelWeighsNothing) {
+  const auto first_weight = [&](const std::vector<int64_t>& first,
+                                const std::vector<int64_t>& second, SupervisedOptions options) {
+    const nn::Linear model(1, 2);
+    for (const at::Tensor& parameter : model->parameters()) parameter.detach().zero_();
+    options.device = c10::kCPU;
+    options.optimizer = Sgd;
+    options.accumulate = 2;
+    const auto step = Supervised::Create(*tracker_, model, nn::CrossEntropyLoss(), options).value();
+    auto trainer = step->MakeTrainer();
+    trainer.SetTrainingData(std::vector<Batch>{{torch::ones({4, 1}), torch::tensor(first)},
+                                               {torch::ones({4, 1}), torch::tensor(second)}});
+    EXPECT_OK(trainer.Run());
+    return model->weight[0].item<double>();
+  };
+  const std::vector<int64_t> zeros(4, 0), ignored(4, -100), one = {1, -100, -100, -100};
+  // Each label pulls by a half, one way or the other, at a learning rate of 0.1.
+  EXPECT_NEAR(first_weight(zeros, one, {}), 0.03, 1e-7);
+  EXPECT_NEAR(first_weight(zeros, ignored, {}), 0.05, 1e-7);
+  EXPECT_NEAR(first_weight(ignored, one, {}), -0.05, 1e-7);
+  EXPECT_EQ(first_weight(ignored, ignored, {}), 0);
+  EXPECT_NEAR(first_weight(zeros, one, {.weight = [](const at::Tensor&) { return 1.0; }}), 0, 1e-7);
+}
+
 }  // namespace
 }  // namespace baton::loop

@@ -8,8 +8,10 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/memory/memory.h"
 #include "absl/status/status_macros.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/strip.h"
 #include "baton/base/errors.h"
 #include "baton/base/file_lock.h"
 #include "baton/base/files.h"
@@ -35,6 +37,27 @@ void Summarize(const std::string& name, const Histogram& histogram, int64_t elem
   values[name + ":std"] = std::sqrt(std::max(histogram.sum_squares / count - mean * mean, 0.0));
   values[name + ":min"] = histogram.min;
   values[name + ":max"] = histogram.max;
+}
+
+// A `Job` keeps its logs under the same names. A tracker may go on from the job's last checkpoint.
+absl::Status CheckSparesAJob(const TrackerOptions& options) {
+  std::error_code absent;
+  if ((!options.json_lines && !options.tensorboard) || !exists(options.folder / ".lock", absent) ||
+      !is_directory(options.folder / "checkpoints", absent)) {
+    return absl::OkStatus();
+  }
+  int64_t last = 1;
+  for (const auto& entry :
+       std::filesystem::directory_iterator(options.folder / "checkpoints", absent)) {
+    int64_t step = 0;
+    if (absl::SimpleAtoi(absl::StripPrefix(entry.path().filename().string(), "step-"), &step)) {
+      last = std::max(last, step);
+    }
+  }
+  if (options.step >= last) return absl::OkStatus();
+  return absl::AlreadyExistsError(
+      absl::StrCat(options.folder.string(), " is a job's folder, and the tracker would erase its ",
+                   "metrics; use another folder, such as one inside it"));
 }
 
 }  // namespace
@@ -66,6 +89,7 @@ absl::StatusOr<std::unique_ptr<Tracker>> Tracker::Create(const TrackerOptions& o
   }
   ABSL_RETURN_IF_ERROR(lock.status());
   state.lock.emplace(*std::move(lock));
+  ABSL_RETURN_IF_ERROR(CheckSparesAJob(options));
   // A new run keeps nothing, not even what an earlier one wrote at step 0.
   const int64_t last_kept = options.step > 0 ? options.step : -1;
   if (options.json_lines) {

@@ -215,6 +215,7 @@ class Job::Impl {
     const int64_t step = position.step + 1;
     const int64_t first = position.samples;
     const int64_t samples = NextBatch();
+    learner->FollowFreezing();
     const auto result = pipeline->Step(
         Count(samples), Cut(batches, step, first, samples),
         {.seed = module::DeriveSeed(options.seed, step),
@@ -303,6 +304,7 @@ class Job::Impl {
         return tensor.in_memory() != nullptr ? Value(tensor.in_memory()->detach().clone()) : tensor;
       }));
     }
+    learner->FollowFreezing();
     ABSL_ASSIGN_OR_RETURN(auto share, learner->ShareToSave());
     return saver->Start(position, std::move(share), std::move(extra), last);
   }

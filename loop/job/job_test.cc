@@ -15,6 +15,7 @@
 #include "baton/base/testing/testing.h"
 #include "baton/dist/testing/ranks.h"
 #include "baton/kernels/adamw.h"
+#include "baton/loop/tracker.h"
 
 namespace baton::loop {
 namespace {
@@ -63,7 +64,11 @@ struct Scenario {
       module::Layers layers;
       layers.Add("in", [&] { return torch::nn::Linear(8, width); });
       if (batch_norm) layers.Add("norm", [&] { return torch::nn::BatchNorm1d(width); });
-      layers.Add("a", [&] { return torch::nn::Linear(width, width); });
+      layers.Add("a", [&] {
+        torch::nn::Linear linear(width, width);
+        for (const at::Tensor& parameter : linear->parameters()) parameter.requires_grad_(a_trains);
+        return linear;
+      });
       layers.Add("drop", [] { return torch::nn::Dropout(0.2); });
       layers.Add("b", [&] { return torch::nn::Linear(width, width); });
       layers.Add("out", [&] { return torch::nn::Linear(width, 8); });
@@ -76,13 +81,17 @@ struct Scenario {
       };
       Counter steps;
       JobOptions own = options;
+      absl::StatusOr<Job> job;
       own.state["steps"] = &steps;
       own.callbacks.emplace_back([&](const StepReport& report) {
         if (after_step) after_step(world, report.step);
+        for (const auto& item : job->pipeline()->stack().parameters()) {
+          if (with_parameter) with_parameter(item.key(), item.value(), report.step);
+        }
         return ++steps.count == report.step ? absl::OkStatus()
                                             : absl::InternalError("state was lost");
       });
-      auto job = Job::Create(world, layers, loss, make_optimizer, own);
+      job = Job::Create(world, layers, loss, make_optimizer, own);
       return job.ok() ? job->Run(batches) : job.status();
     });
   }
@@ -106,12 +115,14 @@ struct Scenario {
 
   int64_t width = 32;
   bool batch_norm = false;
+  bool a_trains = true;
   std::function<std::shared_ptr<Extra>()> last_layer;
   Batches batches = DatasetBatches(Waves(), 5);
   OptimizerFactory make_optimizer = [](const module::NamedTensors& parameters) -> Optimizer {
     return std::make_unique<kernels::AdamW>(parameters.values());
   };
   std::function<void(const dist::World&, int64_t step)> after_step;
+  std::function<void(const std::string& name, const at::Tensor&, int64_t step)> with_parameter;
   JobOptions options = {.steps = 10,
                         .batch = 8,
                         .microbatch = 3,
@@ -191,6 +202,87 @@ TEST(JobTest, ResumesOnAnyLayoutWithAnyOptimizer) {
     }
     ExpectSameRun(moving, alone);
   }
+}
+
+TEST(JobTest, WhatACallbackFreezesOrUnfreezesIsSavedAndResumes) {
+  Scenario alone;
+  alone.a_trains = false;
+  // "a.weight" is tied. "in.weight" rests for a while, and then needs its optimizer state again.
+  alone.with_parameter = [](const std::string& name, const at::Tensor& parameter, int64_t step) {
+    if (name.starts_with("a.") && step == 2) parameter.requires_grad_(true);
+    if (name == "in.weight" && (step == 3 || step == 8)) parameter.requires_grad_(step == 8);
+    if (name == "a.bias" && step == 6) parameter.requires_grad_(false);
+  };
+  Scenario moving = alone;
+  Scenario watched = alone;
+  moving.options.out = NewFolder();
+  watched.options.out = NewFolder();
+  ASSERT_RUNS(alone.Run());
+
+  std::map<std::string, std::pair<at::Tensor, bool>> last;
+  watched.with_parameter = [&](const std::string& name, const at::Tensor& parameter, int64_t step) {
+    if (last.contains(name)) {
+      TORCH_CHECK(last[name].first.equal(parameter) != last[name].second, name, " at step ", step);
+    }
+    alone.with_parameter(name, parameter, step);
+    last[name] = {parameter.detach().clone(), parameter.requires_grad()};
+  };
+  ASSERT_RUNS(watched.Run());
+
+  JobOptions& o = moving.options;
+  o.save_frozen = false;
+  o.partition = "uniform";
+  using Leg = std::tuple<int, int, int, bool>;
+  for (const auto& [steps, pipeline, replicas, sharded] :
+       {Leg(2, 1, 2, true), Leg(4, 2, 2, false), Leg(7, 2, 2, true), Leg(10, 1, 1, false)}) {
+    o.steps = steps;
+    o.pipeline = pipeline;
+    o.shard_optimizer = sharded;
+    ASSERT_RUNS(moving.Run(pipeline * replicas));
+  }
+  ExpectSameRun(moving, alone);
+}
+
+TEST(JobTest, ResumesWithAnExpandedBuffer) {
+  Scenario unbroken;
+  unbroken.last_layer = [] {
+    auto layer = std::make_shared<Extra>();
+    layer->mean = layer->register_buffer("wide", at::ones(1).expand(8));
+    return layer;
+  };
+  Scenario broken = unbroken;
+  broken.options.out = NewFolder();
+  ASSERT_RUNS(unbroken.Run(2));
+  broken.options.steps = 4;
+  ASSERT_RUNS(broken.Run(2));
+  broken.options.steps = 10;
+  broken.last_layer = [] {
+    auto layer = std::make_shared<Extra>();
+    layer->mean = layer->register_buffer("wide", at::zeros(1).expand(8));
+    return layer;
+  };
+  ASSERT_RUNS(broken.Run(2));
+  EXPECT_EQ(broken.Column("loss"), unbroken.Column("loss"));
+}
+
+TEST(JobTest, ACacheThatCannotBeWrittenIsOnlyAWarning) {
+  Scenario setup;
+  setup.options.pipeline = 2;
+  setup.options.settings = {{"model", "small"}};
+  setup.batches = [inner = setup.batches](int64_t step, int64_t begin, int64_t end) {
+    setenv("BATON_CACHE", "/dev/null", /*replace=*/1);  // Only in the rank's own process.
+    return inner(step, begin, end);
+  };
+  ExpectFails(setup.Run(2), "timings are not cached", 0);
+}
+
+TEST(JobTest, ATrackerSparesAJobsMetrics) {
+  const Scenario setup;
+  ASSERT_RUNS(setup.Run());
+  EXPECT_THAT(Tracker::Create({.folder = setup.options.out}), testing::Fails("a job's folder"));
+  EXPECT_THAT(Tracker::Create({.folder = setup.options.out, .step = 9}), testing::Fails("erase"));
+  EXPECT_OK(Tracker::Create({.folder = setup.options.out, .step = 10}));
+  EXPECT_EQ(setup.Column("step").size(), 10);
 }
 
 TEST(JobTest, RandomDataAndLayerwiseRatesAreTheSameOnAnyLayout) {

@@ -27,6 +27,7 @@ namespace baton::loop {
 
 // Makes a rank's optimizer: LibTorch's SGD, Adam, AdamW, RMSprop or Adagrad, or a subclass of one.
 // With a sharded optimizer a parameter may be some rows of the whole. Never called with none.
+// It is called again, with just those, when parameters are unfrozen during the run.
 using OptimizerFactory =
     std::function<std::unique_ptr<torch::optim::Optimizer>(const module::NamedTensors& parameters)>;
 
@@ -115,8 +116,8 @@ struct JobOptions {
   // Called on each rank of a new run with its parameters and buffers, after `init` was read.
   // Without `save_frozen` a resume calls it too, before the checkpoint is read.
   std::function<absl::Status(const module::NamedTensors& state)> after_init;
-  // If false, checkpoints leave out the parameters that require no gradient, and a resume takes
-  // them from `init` or their factories again. Put what identifies them into `settings`.
+  // If false, checkpoints leave out the parameters that have been frozen throughout, and a resume
+  // takes them from `init` or their factories again. Put what identifies them into `settings`.
   bool save_frozen = true;
   // The tokens that the model reads in the samples [begin, end), which may be more than the loss
   // covers. It is logged as "input_tokens", and is what the progress bar's speed counts.

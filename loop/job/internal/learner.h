@@ -2,14 +2,15 @@
 #ifndef BATON_LOOP_JOB_INTERNAL_LEARNER_H_
 #define BATON_LOOP_JOB_INTERNAL_LEARNER_H_
 
-#include <memory>
+#include <deque>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "baton/dist/data_parallel/optimizer_shards.h"
 #include "baton/dist/pipeline/pipeline.h"
+#include "baton/loop/job/internal/cohort.h"
 #include "baton/loop/job/options.h"
 #include "baton/serialization/sharded.h"
 
@@ -18,9 +19,12 @@ namespace baton::loop::internal {
 // Methods may throw what LibTorch or the factory throws.
 class Learner {
  public:
-  Learner(const dist::Pipeline& pipeline, const OptimizerFactory& make_optimizer, bool sharded,
+  Learner(const dist::Pipeline& pipeline, OptimizerFactory make_optimizer, bool sharded,
           bool save_frozen);
-  ~Learner();
+
+  // Gives an optimizer to the parameters that were unfrozen since the last call, and notes those
+  // that were frozen. Call it before a step and before a save.
+  void FollowFreezing();
 
   // Whether `Update` can scale the gradients at no cost.
   bool scales() const;
@@ -31,7 +35,7 @@ class Learner {
   // "AdamW". Empty if no rank has anything to optimize.
   const std::string& kind() const { return kind_; }
 
-  // That of the group that began with the highest, on whichever rank it is.
+  // The current learning rate of the parameter group that started with the highest on any rank.
   double rate() const;
 
   // `scale` must be 1 unless it `scales()`.
@@ -43,7 +47,7 @@ class Learner {
     std::vector<serialization::Shard> trained;
     // Views too, but they need not be finite: a mask may be among them.
     std::vector<serialization::Shard> frozen;
-    // Copies of the buffers.
+    // Copies of the buffers, and which parameters were frozen or unfrozen during the run.
     std::vector<serialization::Shard> buffers;
   };
   absl::StatusOr<Share> ShareToSave() const;
@@ -60,19 +64,20 @@ class Learner {
  private:
   // The part of `ModelState` that a checkpoint holds.
   module::NamedTensors SavedState() const;
-  absl::Status RestoreOptimizer(const std::string& name, const serialization::Value& saved);
+  // Makes a cohort of the parameters that require a gradient and are in none, and returns them.
+  std::vector<std::string> AddCohort();
+  absl::Status RestoreFreezing(const serialization::Value& checkpoint);
 
   const dist::Pipeline& pipeline_;
+  const OptimizerFactory make_optimizer_;
   const bool sharded_;
   const bool save_frozen_;
-  // One for the untied parameters, then one for each tie. They divide the saving, sharded or not.
-  std::vector<dist::OptimizerShards> shards_;
-  module::NamedTensors optimized_;
-  std::map<std::string, int64_t> first_rows_;  // Of the `optimized_`, where they are shares.
-  std::unique_ptr<torch::optim::Optimizer> optimizer_;
+  std::deque<Cohort> cohorts_;     // The first is of the start, and may be empty.
+  std::set<std::string> trained_;  // The parameters of all cohorts.
+  std::set<std::string> changed_;  // Those that have been frozen or unfrozen since the start.
   std::string kind_;
-  std::vector<double> first_rates_;  // Of each group.
-  double top_rate_ = 0;              // The highest of those over all ranks.
+  double top_rate_ =
+      0;  // The highest learning rate that the factory set at the start, on any rank.
 };
 
 }  // namespace baton::loop::internal

@@ -5,6 +5,7 @@
 #include <sys/utsname.h>
 
 #include <algorithm>
+#include <iostream>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/escaping.h"
@@ -110,13 +111,20 @@ class Planner {
       return dist::ProfileLayers(task_.layers, task_.loss, sample, ProfileOptions());
     };
     if (task_.options.settings.empty()) return measure();
-    ABSL_ASSIGN_OR_RETURN(const auto path,
-                          dist::Cached(ProfileKey(sample), [&](const auto& to) -> absl::Status {
-                            ABSL_ASSIGN_OR_RETURN(const auto profile, measure());
-                            return base::WriteFile(to, ToJson(profile));
-                          }));
-    ABSL_ASSIGN_OR_RETURN(const std::string json, base::ReadFile(path));
-    const auto profile = partition::ProfileFromJson(json);
+    std::optional<absl::StatusOr<partition::Profile>> measured;
+    const auto path = dist::Cached(ProfileKey(sample), [&](const auto& to) -> absl::Status {
+      ABSL_ASSIGN_OR_RETURN(const auto profile, measured.emplace(measure()));
+      return base::WriteFile(to, ToJson(profile));
+    });
+    if (!path.ok()) {
+      if (!measured) measured = measure();
+      if (measured->ok()) {
+        std::cerr << absl::StrCat(
+            "Warning: the layers' timings are not cached: ", path.status().message(), "\n");
+      }
+      return *measured;
+    }
+    const auto profile = partition::ProfileFromJson(base::ReadFile(*path).value_or(""));
     return profile.ok() ? profile : measure();
   }
 

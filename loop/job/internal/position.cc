@@ -8,6 +8,7 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "baton/base/errors.h"
@@ -31,7 +32,6 @@ Settings Escaped(const Settings& settings) {
 
 // A failed-precondition error if the checkpoint is sound but not one that this release resumes.
 absl::StatusOr<Position> Read(const std::filesystem::path& checkpoint) {
-  ABSL_RETURN_IF_ERROR(serialization::Verify(checkpoint));
   ABSL_ASSIGN_OR_RETURN(const Value root, serialization::Open(checkpoint));
   const auto field = [&](const char* name) {
     const Value* value = root.FindPath({Position::kEntry, name});
@@ -42,6 +42,7 @@ absl::StatusOr<Position> Read(const std::filesystem::path& checkpoint) {
                                                       field("format_version").as_int(),
                                                       ", and needs a newer release of Baton"));
   }
+  ABSL_RETURN_IF_ERROR(serialization::Verify(checkpoint));
   Position position{.step = field("step").as_int(), .samples = field("samples").as_int()};
   const Value settings = field("settings");
   for (const auto& [name, value] : settings.entries()) {
@@ -63,6 +64,8 @@ std::vector<std::string> Differences(Settings saved, Settings now) {
 
 // As against a failure to read, which says nothing about the checkpoint and may pass.
 bool IsDamage(const absl::Status& status) {
+  // LibTorch reports a failed allocation as it does any other error.
+  if (absl::StrContains(status.message(), "can't allocate memory")) return false;
   return absl::IsDataLoss(status) || absl::IsNotFound(status) || absl::IsInvalidArgument(status) ||
          absl::IsUnimplemented(status) || absl::IsInternal(status);
 }
