@@ -1,10 +1,11 @@
-"""Kills a job that saves every step at random moments, and checks that it always resumes.
+"""Kills, signals or stops a job that saves every step at random moments, and checks that it resumes.
 
-The same command is run again after each kill. Whatever it logs must be, bit for bit, what an
+The same command is run again after each round. Whatever it logs must be, bit for bit, what an
 unbroken run logs, and every folder with a checkpoint's name must be whole.
 """
 
 import argparse
+import contextlib
 import json
 import os
 import random
@@ -29,9 +30,12 @@ FLAGS = [
     "--partition=uniform",
     "--save_every=1",
     "--sample=0",
-    "--valid_fraction=0",
+    "--valid_sequences=8",
+    "--valid_every=2",
     "--lr_schedule=constant",
 ]
+# "suspend" stops and continues all processes, and "close" ends the reader. SIGTERM follows both.
+FAULTS = ["SIGKILL", "SIGINT", "SIGKILL", "SIGTERM", "SIGHUP", "stop one", "suspend", "close"]
 
 
 def losses(out: Path) -> list[tuple[int, float]]:
@@ -48,23 +52,65 @@ def command(out: Path, steps: int) -> list[str]:
     return [os.environ["TRAIN"], *FLAGS, f"--out={out}", f"--steps={steps}"]
 
 
-def run_and_kill(out: Path, rng: random.Random) -> None:
-    """Kills the launcher or one of its ranks: mostly while it trains, sometimes as it starts."""
+def ranks_of(job: subprocess.Popen[bytes]) -> list[int]:
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        children = Path(f"/proc/{job.pid}/task/{job.pid}/children").read_text()
+        return [int(child) for child in children.split()]
+    return []
+
+
+def send(victims: list[int], number: signal.Signals) -> None:
+    for victim in victims:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(victim, number)
+
+
+def strike(job: subprocess.Popen[bytes], fault: str, rng: random.Random) -> None:
+    """Commits `fault`, after which the job must end by itself."""
+    everyone = [job.pid, *ranks_of(job)]
+    if fault == "stop one" and len(everyone) > 1:
+        send([rng.choice(everyone[1:])], signal.SIGSTOP)
+        return
+    if fault == "suspend":
+        send(everyone, signal.SIGSTOP)
+        time.sleep(rng.uniform(0, 0.5))
+        send(everyone, signal.SIGCONT)
+    number = signal.Signals[fault] if fault.startswith("SIG") else signal.SIGTERM
+    send(everyone if rng.random() < 0.4 else [rng.choice(everyone)], number)
+
+
+def run_and_strike(out: Path, fault: str, rng: random.Random) -> None:
+    """Strikes mostly as the job trains, validates and saves, and else as it starts or exports."""
     newest = max(saved_steps(out), default=0)
-    with subprocess.Popen(command(out, 10**6), stderr=subprocess.PIPE, text=True) as job:
-        if rng.random() < 0.2:
+    phase = rng.choices(["start", "steps", "export"], [2, 6, 2])[0]
+    arguments = command(out, newest + 1 if phase == "export" else 10**6)
+    if fault == "stop one":
+        arguments.append("--timeout=8s")
+    with subprocess.Popen(arguments, stderr=subprocess.PIPE) as job:
+        assert job.stderr is not None
+        if phase == "start":
             time.sleep(rng.uniform(0, 1.5))
         else:
             while max(saved_steps(out), default=0) == newest and job.poll() is None:
                 time.sleep(0.005)
-            time.sleep(rng.uniform(0, 0.1))
-        if job.poll() is not None:
-            sys.exit(f"the job did not resume: {job.communicate()[1]}")
-        ranks = Path(f"/proc/{job.pid}/task/{job.pid}/children")
-        victims = [job.pid, *map(int, ranks.read_text().split() if ranks.exists() else [])]
-        os.kill(rng.choice(victims), signal.SIGKILL)
-        # This returns only when every process that holds the pipe has gone.
-        errors = job.communicate(timeout=60)[1]
+            time.sleep(rng.uniform(0, 0.1 if phase == "steps" else 0.02))
+        if job.poll() is not None and (phase != "export" or job.returncode != 0):
+            sys.exit(f"the job did not resume: {job.communicate()[1]!r}")
+        if fault == "close":
+            job.stderr.close()
+            job.stderr = None
+        if job.poll() is None:
+            strike(job, fault, rng)
+        try:
+            # This returns only when every process that holds the pipe has gone.
+            errors = (job.communicate(timeout=120)[1] or b"").decode(errors="replace")
+        except subprocess.TimeoutExpired:
+            job.kill()
+            sys.exit(f"the job hung after '{fault}' in the phase '{phase}'")
+    if phase == "steps" and fault not in ("SIGKILL", "stop one"):
+        clean = job.returncode == (130 if fault == "SIGINT" else 143)
+        if not clean or saved_steps(out)[-1] != losses(out)[-1][0]:
+            sys.exit(f"'{fault}' gave status {job.returncode}, or saved no last step: {errors}")
     if "damaged" in errors or max(saved_steps(out), default=0) < newest:
         sys.exit(f"a checkpoint was lost: {errors}")
     for step in saved_steps(out):
@@ -80,8 +126,8 @@ def main() -> None:
     rng = random.Random(arguments.seed)
     folder = Path(tempfile.mkdtemp(dir=os.environ.get("TEST_TMPDIR")))
     seen: set[tuple[int, float]] = set()
-    for _ in range(arguments.kills):
-        run_and_kill(folder / "broken", rng)
+    for index in range(arguments.kills):
+        run_and_strike(folder / "broken", FAULTS[index % len(FAULTS)], rng)
         seen.update(losses(folder / "broken"))
 
     steps = max(seen, default=(0, 0.0))[0] + 3
@@ -92,7 +138,7 @@ def main() -> None:
     if len(expected) != steps or losses(folder / "broken") != expected or seen - set(expected):
         sys.exit(f"the losses differ from the unbroken run's; see {folder}")
     shutil.rmtree(folder)
-    print(f"{arguments.kills} kills, {steps} steps, every loss bit-identical to the unbroken run's")
+    print(f"{arguments.kills} rounds, {steps} steps, every loss that of the unbroken run")
 
 
 if __name__ == "__main__":
