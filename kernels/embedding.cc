@@ -55,7 +55,7 @@ at::Tensor Embedding(const at::Tensor& weight, const at::Tensor& indices) {
 
 at::Tensor internal::PaddedEmbedding(const at::Tensor& weight, const at::Tensor& indices,
                                      int64_t padding_index) {
-  const at::Tensor rows = LookUp(weight, indices, padding_index);
+  at::Tensor rows = LookUp(weight, indices, padding_index);
   const c10::DeviceType device = rows.device().type();
   if (at::autocast::is_autocast_available(device) && at::autocast::is_autocast_enabled(device)) {
     return rows.to(c10::promoteTypes(rows.scalar_type(), at::kFloat));

@@ -251,6 +251,7 @@ class Backward {
 
   at::Tensor HiddenGradient(const at::Tensor& u) const {
     std::vector<Term> terms;
+    terms.reserve(projections_.size() + 1);
     for (size_t i = 0; i < projections_.size(); ++i) {
       terms.push_back({columns_.OfOutput(dy_, i), projections_[i].weight});
     }

@@ -65,7 +65,7 @@ class Speaker {
     };
     ABSL_ASSIGN_OR_RETURN(const std::vector<int32_t> ids, model_.Generate(prompt, options_));
     ++options_.seed;
-    const std::string text = Text(ids);
+    std::string text = Text(ids);
     if (json) {
       std::cout << nlohmann::json{{"ids", ids}, {"text", text}}.dump(
           -1, ' ', false, nlohmann::json::error_handler_t::replace);

@@ -90,7 +90,7 @@ def make_adapter(base: Path, **options: Any) -> Path:
         if "lora_B" in name:
             parameter.detach().normal_(0, 0.1)
     folder = new_folder()
-    adapted.save_pretrained(folder)
+    adapted.save_pretrained(str(folder))
     return folder
 
 

@@ -1,7 +1,7 @@
-"""Kills, signals or stops a job that saves every step at random moments, and checks that it resumes.
+"""Kills, signals or stops a job at random moments, and checks that it always resumes.
 
-The same command is run again after each round. Whatever it logs must be, bit for bit, what an
-unbroken run logs, and every folder with a checkpoint's name must be whole.
+The job saves every step, and is run again after each round. Whatever it logs must be, bit for bit,
+what an unbroken run logs, and every folder with a checkpoint's name must be whole.
 """
 
 import argparse
