@@ -123,6 +123,9 @@ def main() -> None:
     parser.add_argument("--kills", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
+    # Under nohup or in the background these are ignored, and the job would inherit that.
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     rng = random.Random(arguments.seed)
     folder = Path(tempfile.mkdtemp(dir=os.environ.get("TEST_TMPDIR")))
     seen: set[tuple[int, float]] = set()
