@@ -5,12 +5,11 @@
 #include <c10/core/GradMode.h>
 
 #include <algorithm>
-#include <set>
-#include <string>
 
 #include "absl/status/status_macros.h"
 #include "baton/base/trace.h"
 #include "baton/dist/pipeline/internal/aliases.h"
+#include "baton/dist/pipeline/internal/batch_values.h"
 #include "baton/dist/pipeline/internal/forward.h"
 #include "baton/module/context.h"
 #include "baton/module/seeds.h"
@@ -19,63 +18,6 @@ namespace baton::dist::internal {
 
 using partition::Action;
 using partition::Pass;
-
-namespace {
-
-// A microbatch's named values. Every rank loads them, so they travel between stages only once a
-// layer has changed one, or has passed on a value that shares its memory.
-class BatchValues {
- public:
-  // Adds to `values` those of `batch` that no earlier stage wrote or sent.
-  BatchValues(const module::Values& batch, const module::Layers& layers, int first_layer,
-              module::Values& values) {
-    for (const auto& [name, value] : batch.named) {
-      if (layers.WrittenBefore(first_layer, name)) continue;
-      if (values.named.emplace(name, value).second) {
-        loaded_.emplace(name, Loaded{value, VersionOf(value)});
-      } else {
-        received_.insert(name);
-      }
-    }
-  }
-
-  // Removes the named values that the stage which begins at `next_layer` need not be sent.
-  void DropUnsent(const module::Layers& layers, int next_layer, module::Values& values) const {
-    std::map<std::string, at::Tensor> unchanged;
-    std::erase_if(values.named, [&](const auto& item) {
-      const auto& [name, value] = item;
-      if (layers.WrittenBefore(next_layer, name) || received_.contains(name)) return false;
-      const auto loaded = loaded_.find(name);
-      if (loaded == loaded_.end()) return true;
-      const bool same =
-          value.is_same(loaded->second.tensor) && VersionOf(value) == loaded->second.version;
-      if (same) unchanged.insert(item);
-      return same;
-    });
-    const std::vector<at::Tensor> sent = Contents(values);
-    for (const auto& item : unchanged) {
-      const auto shares = [&](const at::Tensor& other) { return other.is_alias_of(item.second); };
-      const auto dense = [](const at::Tensor& t) { return t.defined() && t.has_storage(); };
-      const auto overlaps = [&](const at::Tensor& other) { return dense(other) && shares(other); };
-      if (dense(item.second) && std::ranges::any_of(sent, overlaps)) values.named.insert(item);
-    }
-  }
-
- private:
-  struct Loaded {
-    at::Tensor tensor;
-    int64_t version;
-  };
-
-  static int64_t VersionOf(const at::Tensor& value) {
-    return value.defined() && !value.is_inference() ? value._version() : 0;
-  }
-
-  std::map<std::string, Loaded> loaded_;
-  std::set<std::string> received_;
-};
-
-}  // namespace
 
 absl::Status Executor::Run() {
   const c10::AutoGradMode grad_mode(task_.gradients != nullptr);

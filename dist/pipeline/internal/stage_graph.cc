@@ -92,59 +92,59 @@ bool IsUsersFunction(const Node& node) {
          !type.starts_with("N5torch8autograd7CppNodeIN5baton7kernels");
 }
 
-// Gives each hook and user's function under `roots` its own copy of the incoming gradients. For a
-// node among `forks`, the originals are recorded.
-void CopyGradientsUnder(const std::vector<Edge>& roots,
-                        const std::unordered_map<Node*, Fork*>& forks) {
+// The nodes under `roots`, in an order that depends on the graph alone.
+std::vector<NodePointer> NodesUnder(const std::vector<Edge>& roots) {
   std::unordered_set<Node*> seen;
-  std::vector<Node*> todo;
+  std::vector<NodePointer> todo;
   const auto visit = [&](const Edge& edge) {
-    if (edge.is_valid() && seen.insert(edge.function.get()).second) {
-      todo.push_back(edge.function.get());
-    }
+    if (edge.is_valid() && seen.insert(edge.function.get()).second) todo.push_back(edge.function);
   };
   std::ranges::for_each(roots, visit);
+  std::vector<NodePointer> nodes;
   while (!todo.empty()) {
-    Node* node = todo.back();
+    nodes.push_back(std::move(todo.back()));
     todo.pop_back();
+    std::ranges::for_each(nodes.back()->next_edges(), visit);
+  }
+  return nodes;
+}
+
+// Gives each hook and user's function in `graph` its own copy of the incoming gradients. For a node
+// among `forks`, the originals are recorded.
+void CopyGradientsIn(const std::vector<NodePointer>& graph,
+                     const std::unordered_map<Node*, Fork*>& forks) {
+  for (const NodePointer& node : graph) {
     // The stage's entry, and the parameters' accumulators, which outlive this graph.
     if (node->next_edges().empty()) continue;
-    std::ranges::for_each(node->next_edges(), visit);
     auto& tensor_hooks = node->tensor_pre_hooks();
     if (!tensor_hooks.empty() || !node->pre_hooks().empty()) {
       tensor_hooks.insert(tensor_hooks.begin(), std::make_unique<CopyGradients>());
     }
     if (!IsUsersFunction(*node)) continue;
-    const auto fork = forks.find(node);
+    const auto fork = forks.find(node.get());
     node->add_pre_hook(
         std::make_unique<CopyGradients>(fork == forks.end() ? nullptr : &fork->second->received));
   }
 }
 
-// The nodes under `roots` from which `entry` can be reached, itself included, in an order that
+// The nodes of `graph` from which `entry` can be reached, itself included, in an order that
 // depends on the graph alone, since it decides the order of sums.
-std::vector<NodePointer> LeadingTo(const NodePointer& entry, const std::vector<Edge>& roots) {
+std::vector<NodePointer> LeadingTo(const NodePointer& entry,
+                                   const std::vector<NodePointer>& graph) {
   std::unordered_map<Node*, std::vector<NodePointer>> parents;
-  std::unordered_set<Node*> seen;
-  std::vector<NodePointer> todo;
-  for (const Edge& root : roots) {
-    if (seen.insert(root.function.get()).second) todo.push_back(root.function);
-  }
-  while (!todo.empty()) {
-    const NodePointer node = std::move(todo.back());
-    todo.pop_back();
+  std::unordered_set<Node*> unvisited;
+  for (const NodePointer& node : graph) {
+    unvisited.insert(node.get());
     for (const Edge& edge : node->next_edges()) {
-      if (!edge.is_valid()) continue;
-      parents[edge.function.get()].push_back(node);
-      if (seen.insert(edge.function.get()).second) todo.push_back(edge.function);
+      if (edge.is_valid()) parents[edge.function.get()].push_back(node);
     }
   }
   std::vector<NodePointer> leading;
-  todo = {entry};
+  std::vector<NodePointer> todo = {entry};
   while (!todo.empty()) {
     const NodePointer node = std::move(todo.back());
     todo.pop_back();
-    if (seen.erase(node.get()) == 0) continue;
+    if (unvisited.erase(node.get()) == 0) continue;
     leading.push_back(node);
     todo.insert(todo.end(), parents[node.get()].begin(), parents[node.get()].end());
   }
@@ -226,12 +226,13 @@ StageGraph::Tensors StageGraph::BackwardInputs(const Tensors& output_gradients,
   };
   // The first stage has no input to wait for, and frees its memory soonest by doing it all now.
   if (entry_->num_inputs() == 0) {
-    CopyGradientsUnder(outputs_, {});
+    CopyGradientsIn(NodesUnder(outputs_), {});
     return Backward(output_gradients);
   }
 
   const Roots all = TakeRoots(output_gradients);
-  const std::vector<NodePointer> nodes = LeadingTo(entry_, all.edges);
+  const std::vector<NodePointer> graph = NodesUnder(all.edges);
+  const std::vector<NodePointer> nodes = LeadingTo(entry_, graph);
   std::unordered_set<Node*> leading;
   for (const NodePointer& node : nodes) leading.insert(node.get());
   const auto leads = [&](const Edge& edge) { return leading.contains(edge.function.get()); };
@@ -249,7 +250,7 @@ StageGraph::Tensors StageGraph::BackwardInputs(const Tensors& output_gradients,
     fork_of[node.get()] = &forks.back();
     node->add_post_hook(std::make_unique<RecordFork>(forks.back()));
   }
-  CopyGradientsUnder(all.edges, fork_of);
+  CopyGradientsIn(graph, fork_of);
   std::vector<Edge> inputs;
   inputs.reserve(entry_->num_inputs());
   for (uint32_t i = 0; i < entry_->num_inputs(); ++i) inputs.emplace_back(entry_, i);
