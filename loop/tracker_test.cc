@@ -2,7 +2,8 @@
 
 #include <ATen/record_function.h>
 #include <fcntl.h>
-#include <torch/torch.h>
+#include <torch/types.h>
+#include <torch/utils.h>
 
 #include <cmath>
 #include <csignal>

@@ -1,6 +1,9 @@
 #include "baton/loop/trainer.h"
 
-#include <torch/torch.h>
+#include <torch/data/dataloader.h>
+#include <torch/data/datasets/base.h>
+#include <torch/types.h>
+#include <torch/utils.h>
 
 #include <csignal>
 #include <numeric>
@@ -116,7 +119,7 @@ TEST_F(Training, ReplacesALoaderWithoutCuttingAnEpochShort) {
   EXPECT_EQ(log_, "t0t1|t4t5|");
 }
 
-struct Numbers : torch::data::Dataset<Numbers, int> {
+struct Numbers : torch::data::datasets::Dataset<Numbers, int> {
   int get(size_t index) override { return static_cast<int>(index); }
   std::optional<size_t> size() const override { return 7; }
 };
