@@ -70,8 +70,7 @@ struct Batch {
 
   void Run(const AdamWOptions& options, std::optional<float> divisor) const {
     const at::Tensor& first = parameters.front();
-    if (first.is_cpu() && first.scalar_type() == at::kFloat && !options.amsgrad() &&
-        internal::CanRunRows()) {
+    if (first.is_cpu() && first.scalar_type() == at::kFloat && !options.amsgrad()) {
       RunRows(options, 1.0 / divisor.value_or(1));
     } else {
       RunFused(options, divisor);

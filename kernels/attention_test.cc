@@ -15,7 +15,6 @@
 #include "baton/kernels/cached_attention.h"
 #include "baton/kernels/grouped_attention.h"
 #include "baton/kernels/internal/parity.h"
-#include "baton/kernels/internal/sgemm.h"
 #include "gtest/gtest.h"
 
 namespace baton::kernels {
@@ -124,13 +123,13 @@ TEST(GroupedAttention, MatchesEachDocumentAlone) {
   ExpectGrouped(at::randn({1, 1, 4 * 2}), {{1}}, {2, 1, at::rand({1})});
   ExpectGrouped(at::randn({2, 101, 10 * 22}), {{101}, {101}}, {6, 2, at::rand({11})});
   ExpectGrouped(at::randn({2, 151, 5 * 64}), packed, {3, 1, at::rand({32})});
+  ExpectGrouped(at::randn({1, 160, 10 * 32}), {{70, 90}}, {6, 2, at::rand({16})});
   ExpectGrouped(at::randn({2, 6 * 7, 151}).mT(), packed, {.heads = 2, .kv_heads = 2});
   ExpectGrouped(at::randn({2, 151, 8 * 5}), packed, {.heads = 4, .kv_heads = 2, .window = 50});
   ExpectGrouped(at::randn({1, 131, 3 * 6}), {{131}}, {1, 1, at::rand({3}), /*window=*/2});
 }
 
 TEST(GroupedAttention, ASpoiltQueryOrKeyReachesOnlyTheTokensThatUseIt) {
-  if (!internal::CanRunSgemm()) GTEST_SKIP() << "ATen adds its mask to the scores";
   const Documents rows = {{20, 30, 11}, {61}};
   const GroupedAttentionOptions options = {2, 1, at::rand({3})};
   const internal::TensorFunction kernel = [&](const Tensors& in) {
@@ -158,13 +157,10 @@ TEST(GroupedAttention, RefusesBadArguments) {
   EXPECT_THROW(GroupedAttention(qkv, positions[0], {.heads = 2, .kv_heads = 1}), c10::Error);
   EXPECT_THROW(GroupedAttention(qkv, positions.to(at::kFloat), {.heads = 2, .kv_heads = 1}),
                c10::Error);
-  if (internal::CanRunSgemm()) {
-    EXPECT_THROW(GroupedAttention(qkv, positions.neg(), {.heads = 2, .kv_heads = 1}), c10::Error);
-  }
+  EXPECT_THROW(GroupedAttention(qkv, positions.neg(), {.heads = 2, .kv_heads = 1}), c10::Error);
 }
 
 TEST(AttendCached, GivesWhatOnePassDoes) {
-  if (!internal::CanAttendCached(at::ones({1, 1, 3}))) GTEST_SKIP();
   const std::vector<GroupedAttentionOptions> cases = {
       {6, 2, at::rand({21})}, {.heads = 2, .kv_heads = 2}, {4, 1, at::rand({21}), /*window=*/5}};
   for (const GroupedAttentionOptions& options : cases) {

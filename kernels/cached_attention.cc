@@ -24,17 +24,16 @@ void RotateHeads(float* heads, int64_t count, int64_t position, const at::Tensor
     cos[i] = std::cos(angle);
     sin[i] = std::sin(angle);
   }
-  for (int64_t i = 0; i < count; ++i, heads += 2 * half) {
-    RotateRow(heads, cos.data(), sin.data(), /*sign=*/1, heads, half);
-  }
+  const StridedRows rows = {heads, 2 * half};
+  RotateRows(rows, {.cos = cos.data(), .sin = sin.data(), .stride = 0, .sign = 1}, rows, count,
+             half);
 }
 
 // Replaces a query by its result, given keys[count, size] and values[count, size].
-template <typename T>
-void Attend(float* query, const T* keys, const T* values, int64_t count, int64_t size) {
+void Attend(float* query, ConstRow keys, ConstRow values, int64_t count, int64_t size) {
   std::vector<float> weights(count);
   AddDotProducts(query, keys, size, count, weights.data(), size);
-  SoftmaxRow(weights.data(), 1 / std::sqrt(static_cast<float>(size)), count);
+  SoftmaxRow(weights.data(), 1 / std::sqrt(static_cast<float>(size)), weights.data(), count);
   MixRows(weights.data(), values, count, query, size);
 }
 
@@ -61,30 +60,24 @@ at::Tensor AttendCached(const at::Tensor& qkv, int64_t position, const at::Tenso
 
   const at::Tensor dense = qkv.contiguous();
   std::vector<float> token(dense.numel());
-  std::copy_n(FloatRows(dense).Read(0), token.size(), token.data());
+  CopyRow(FloatRows(dense)[0], token.data(), dense.numel());
   if (options.frequencies.defined()) {
     RotateHeads(token.data(), heads + kv_heads, position, options.frequencies);
   }
-  FloatRows rows(cache);
+  const FloatRows rows(cache);
   for (int64_t i = 0; i < 2 * kv_heads; ++i) {
-    rows.Write(i * capacity + position, &token[(heads + i) * size]);
+    CopyRow(&token[(heads + i) * size], rows[i * capacity + position], size);
   }
 
   const int64_t count = options.window > 0 ? std::min(options.window, position + 1) : position + 1;
-  const auto attend = [&](const auto* data) {
-    ParallelFor(heads, count * size, [&](int64_t begin, int64_t end) {
-      for (int64_t head = begin; head < end; ++head) {
-        const auto* keys =
-            data + (head * kv_heads / heads * capacity + position + 1 - count) * size;
-        Attend(&token[head * size], keys, keys + kv_heads * capacity * size, count, size);
-      }
-    });
-  };
-  const void* data = cache.const_data_ptr();
-  cache.scalar_type() == at::kFloat ? attend(static_cast<const float*>(data))
-                                    : attend(static_cast<const uint16_t*>(data));
+  ParallelFor(heads, count * size, [&](int64_t begin, int64_t end) {
+    for (int64_t head = begin; head < end; ++head) {
+      const int64_t first = head * kv_heads / heads * capacity + position + 1 - count;
+      Attend(&token[head * size], rows[first], rows[first + kv_heads * capacity], count, size);
+    }
+  });
   at::Tensor result = at::empty({1, 1, heads * size}, qkv.options());
-  FloatRows(result).Write(0, token.data());
+  CopyRow(token.data(), FloatRows(result)[0], heads * size);
   return result;
 }
 

@@ -12,6 +12,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <numeric>
 #include <optional>
 #include <tuple>
@@ -90,14 +91,15 @@ double Score(const at::Tensor& logits, const at::Tensor& target, const at::Tenso
   const int64_t* targets = target.const_data_ptr<int64_t>();
   float* data = logits.mutable_data_ptr<float>();
   std::vector<double> losses(logits.size(0));
+  const internal::FloatRows gradient(dlogits);
   internal::ParallelFor(logits.size(0), classes, [&](int64_t begin, int64_t end) {
-    internal::FloatRows gradient(dlogits);
     for (int64_t i = begin; i < end; ++i) {
-      float* row = data + i * classes;
+      float* row = data + i * logits.stride(0);
       const float chosen = row[targets[i]];
-      losses[i] = internal::SoftmaxRow(row, 1, classes) - chosen;
-      row[targets[i]] -= 1;
-      if (dlogits.defined()) gradient.Write(i, row);
+      losses[i] = internal::SoftmaxRow(row, 1, gradient[i], classes).Log() - chosen;
+      // The target's probability less 1, which is rounded only after the subtraction.
+      const auto slope = static_cast<float>(std::expm1(-losses[i]));
+      if (gradient[i]) internal::CopyRow(&slope, gradient[i] + targets[i], 1);
     }
   });
   return std::accumulate(losses.begin(), losses.end(), 0.0);
@@ -135,9 +137,13 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor, at::Tensor> CrossEntr
   const auto allocate = [&](bool needed, at::IntArrayRef sizes) {
     return needed ? at::empty(sizes, wide) : at::empty({0}, wide);
   };
-  const at::Tensor logits = allocate(true, {chunk, classes});
+  // Rows of an odd number of cache lines do not compete for a cache's sets.
+  const auto padded = [&](int64_t rows, at::TensorOptions options) {
+    return at::empty({rows, ((classes + 31) / 32 | 1) * 32}, options).narrow(1, 0, classes);
+  };
+  const at::Tensor logits = padded(chunk, wide);
   const at::Tensor dlogits =
-      widening == 1 || !trains ? logits : at::empty({whole ? tokens : chunk, classes}, x.options());
+      widening == 1 || !trains ? logits : padded(whole ? tokens : chunk, x.options());
   const at::Tensor dx = allocate(wanted[0], x.sizes());
   const at::Tensor dweight = allocate(wanted[1], weight.sizes());
   const at::Tensor dbias = allocate(wanted[2], {classes}).zero_();

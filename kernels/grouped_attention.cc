@@ -3,7 +3,6 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
-#include <ATen/ops/empty.h>
 #include <ATen/ops/scaled_dot_product_attention.h>
 #include <c10/core/GradMode.h>
 #include <torch/library.h>
@@ -15,13 +14,10 @@
 #include <utility>
 #include <vector>
 
-#include "baton/kernels/internal/attention_head.h"
+#include "baton/kernels/internal/attention_heads.h"
 #include "baton/kernels/internal/float_rows.h"
 #include "baton/kernels/internal/function.h"
-#include "baton/kernels/internal/parallel.h"
 #include "baton/kernels/internal/product.h"
-#include "baton/kernels/internal/rows.h"
-#include "baton/kernels/internal/sgemm.h"
 
 namespace baton::kernels::internal {
 namespace {
@@ -101,132 +97,18 @@ void CheckArguments(const at::Tensor& qkv, const at::Tensor& positions, const Op
               " elements, but got ", frequencies.sizes());
 }
 
-bool Fits(const at::Tensor& qkv) { return CanRunSgemm() && ArePlain({qkv}) && HasFloatRows(qkv); }
+bool Fits(const at::Tensor& qkv) { return ArePlain({qkv}) && HasFloatRows(qkv); }
 
-// One pass, forward or backward, over all the heads of all the rows.
-class Heads {
- public:
-  Heads(const at::Tensor& qkv, const at::Tensor& positions, const Options& options)
-      : type_(qkv.scalar_type()),
-        rows_(qkv.size(0)),
-        length_(qkv.size(1)),
-        heads_(options.heads),
-        kv_heads_(options.kv_heads),
-        size_(qkv.size(2) / (heads_ + 2 * kv_heads_)),
-        window_(Window(qkv, options)),
-        qkv_(Operand(qkv)),
-        queries_and_keys_(qkv_) {
-    if (positions.defined()) {
-      positions_ = positions.cpu().contiguous();
-      TORCH_CHECK(positions_.min().item<int64_t>() >= 0, "a position cannot be negative");
-    }
-    if (options.frequencies.defined()) RotateQueriesAndKeys(options.frequencies);
-  }
-
-  at::Tensor Forward() const {
-    const at::Tensor output = at::empty({rows_, length_, heads_ * size_}, qkv_.options());
-    char* data = static_cast<char*>(output.mutable_data_ptr());
-    ForEach([&](const AttentionHead& head, int64_t token, int64_t index) {
-      Attend(head, data + (token * heads_ + index) * size_ * output.element_size(), heads_ * size_);
-    });
-    return output.to(type_);
-  }
-
-  at::Tensor Backward(const at::Tensor& output_gradient) const {
-    // Each query head has its own gradients for its keys and values, so that none waits for
-    // another.
-    const int64_t width = heads_ * size_;
-    const at::Tensor separate = at::empty({rows_, length_, 3 * width}, at::kFloat);
-    const at::Tensor dy = Operand(output_gradient);
-    float* data = separate.mutable_data_ptr<float>();
-    ForEach([&](const AttentionHead& head, int64_t token, int64_t index) {
-      float* dq = data + token * 3 * width + index * size_;
-      AttendBackward(head, HeadOf(dy, token, index), dq, dq + width, dq + 2 * width, 3 * width);
-    });
-    return heads_ == kv_heads_ && !cos_.defined() ? separate.to(type_) : Join(separate);
-  }
-
- private:
-  // Without a bf16 product of its own, a head works in fp32.
-  static at::Tensor Operand(const at::Tensor& x) {
-    return (CpuBf16Route() == Bf16Route::kOwn ? x : x.to(at::kFloat)).contiguous();
-  }
-
-  MixedOperand HeadOf(const at::Tensor& x, int64_t token, int64_t index) const {
-    const MixedOperand all = {x.const_data_ptr(), x.scalar_type() == at::kBFloat16, x.size(2)};
-    return all.From(token, index * size_);
-  }
-
-  // Turns a token's queries and keys forward, or with a sign of -1 back.
-  void Turn(int64_t token, float sign, const float* from, float* to) const {
-    const int64_t half = size_ / 2;
-    const int64_t offset = token * half % cos_.numel();
-    const float* cos = cos_.const_data_ptr<float>() + offset;
-    const float* sin = sin_.const_data_ptr<float>() + offset;
-    for (int64_t i = 0; i < (heads_ + kv_heads_) * size_; i += size_) {
-      RotateRow(from + i, cos, sin, sign, to + i, half);
-    }
-  }
-
-  void RotateQueriesAndKeys(const at::Tensor& frequencies) {
-    const at::Tensor angles = Angles(Places(qkv_, positions_), frequencies).to(at::kFloat);
-    cos_ = angles.cos().contiguous();
-    sin_ = angles.sin().contiguous();
-    queries_and_keys_ = at::empty({rows_, length_, (heads_ + kv_heads_) * size_}, qkv_.options());
-    ParallelFor(rows_ * length_, qkv_.size(2), [&](int64_t begin, int64_t end) {
-      FloatRows in(qkv_), out(queries_and_keys_);
-      for (int64_t token = begin; token < end; ++token) {
-        Turn(token, 1, in.Read(token), out.Draft(token));
-        out.Commit(token);
-      }
-    });
-  }
-
-  // Calls `work(head, its row's first token, its index in the row)`.
-  void ForEach(c10::function_ref<void(const AttentionHead&, int64_t, int64_t)> work) const {
-    const int64_t* positions =
-        positions_.defined() ? positions_.const_data_ptr<int64_t>() : nullptr;
-    ParallelFor(rows_ * heads_, length_ * length_, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) {
-        const int64_t token = i / heads_ * length_;
-        const int64_t index = i % heads_;
-        const int64_t key = heads_ + index / (heads_ / kv_heads_);
-        work({length_, size_, HeadOf(queries_and_keys_, token, index),
-              HeadOf(queries_and_keys_, token, key), HeadOf(qkv_, token, key + kv_heads_),
-              positions != nullptr ? positions + token : nullptr, window_},
-             token, index);
-      }
-    });
-  }
-
-  // Sums the gradients of each group's keys and values, and takes the rotation back.
-  at::Tensor Join(const at::Tensor& separate) const {
-    at::Tensor gradient = at::empty(qkv_.sizes(), type_);
-    const int64_t width = heads_ * size_;
-    const int64_t group = heads_ / kv_heads_;
-    ParallelFor(rows_ * length_, 3 * width, [&](int64_t begin, int64_t end) {
-      FloatRows in(separate), out(gradient);
-      for (int64_t token = begin; token < end; ++token) {
-        const float* from = in.Read(token);
-        float* row = out.Draft(token);
-        std::copy_n(from, width, row);
-        std::fill_n(row + width, 2 * kv_heads_ * size_, 0.0F);
-        for (int64_t i = 0; i < 2 * kv_heads_; ++i) {
-          for (int64_t j = i * group; j < (i + 1) * group; ++j) {
-            AddRow(from + width + j * size_, row + width + i * size_, size_);
-          }
-        }
-        if (cos_.defined()) Turn(token, -1, row, row);
-        out.Commit(token);
-      }
-    });
-    return gradient;
-  }
-
-  at::ScalarType type_;
-  int64_t rows_, length_, heads_, kv_heads_, size_, window_;
-  at::Tensor qkv_, queries_and_keys_, positions_, cos_, sin_;
-};
+AttentionInputs ForHeads(const at::Tensor& qkv, const at::Tensor& positions,
+                         const Options& options) {
+  const bool rotates = options.frequencies.defined();
+  return {qkv,
+          options.heads,
+          options.kv_heads,
+          positions,
+          rotates ? Angles(Places(qkv, positions), options.frequencies) : at::Tensor(),
+          Window(qkv, options)};
+}
 
 at::Tensor AttentionOp(const at::Tensor& qkv, int64_t heads, std::optional<int64_t> kv_heads,
                        const std::optional<at::Tensor>& maybe_positions,
@@ -235,8 +117,8 @@ at::Tensor AttentionOp(const at::Tensor& qkv, int64_t heads, std::optional<int64
   const Options options = {heads, kv_heads.value_or(heads), frequencies.value_or(at::Tensor()),
                            window};
   CheckArguments(qkv, positions, options);
-  TORCH_CHECK(Fits(qkv), "baton::causal_attention needs AVX2, and fp32 or bf16");
-  return Heads(qkv, positions, options).Forward();
+  TORCH_CHECK(Fits(qkv), "baton::causal_attention needs fp32 or bf16 on the CPU");
+  return AttendHeads(ForHeads(qkv, positions, options));
 }
 
 TORCH_LIBRARY_FRAGMENT(baton, library) {
@@ -274,7 +156,8 @@ struct AttentionFunction : torch::autograd::Function<AttentionFunction> {
       });
     }
     variable_list gradients(kArguments);
-    gradients[0] = Heads(saved[0], saved[1], options).Backward(ResultGradient(incoming));
+    gradients[0] =
+        AttendHeadsBackward(ForHeads(saved[0], saved[1], options), ResultGradient(incoming));
     return gradients;
   }
 };

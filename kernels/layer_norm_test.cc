@@ -5,6 +5,7 @@
 #include <ATen/ops/randn.h>
 #include <ATen/ops/rms_norm.h>
 
+#include "baton/kernels/internal/normalization.h"
 #include "baton/kernels/internal/parity.h"
 #include "baton/kernels/rms_norm.h"
 #include "gtest/gtest.h"
@@ -59,6 +60,53 @@ TEST(RmsNorm, MatchesATen) {
   const Tensors strided = {at::randn({3, 9}), at::randn({9, 2}).select(1, 0)};
   internal::ExpectClose(kernel(strided), plain(strided));
   EXPECT_THROW(kernel({at::randn({3, 9}), at::ones({1})}), c10::Error);
+}
+
+// Two steps along a residual stream, as a block takes them. The inputs are the stream, a branch and
+// the norm's parameters. Under autocast the branches are bf16.
+at::Tensor Block(const Tensors& in, bool fused) {
+  const internal::NormParameters norm = {in[2], in.size() > 3 ? in[3] : at::Tensor(), 1e-3,
+                                         in.size() > 3};
+  const auto step = [&](const at::Tensor& x, const at::Tensor& branch) -> internal::NormalizedSum {
+    if (fused) return internal::AddAndNormalize(x, branch, norm);
+    const at::Tensor sum = branch.defined() ? x.add(branch) : x;
+    return {sum, norm.centered ? Plain({sum, norm.weight, norm.bias})
+                               : at::rms_norm(sum, norm.weight.sizes(), norm.weight, 1e-3)};
+  };
+  const auto [stream, first] = step(in[0], {});
+  const auto [sum, second] = step(stream, first.mul(in[1].to(first.scalar_type())));
+  return fused ? internal::AddBranch(sum, second) : sum.add(second);
+}
+
+TEST(AddAndNormalize, MatchesSeparateSumsAndNorms) {
+  const auto kernel = [](const Tensors& in) { return Block(in, true); };
+  const auto plain = [](const Tensors& in) { return Block(in, false); };
+  ExpectParity(kernel, plain, {at::randn({2, 67, 75}), at::randn({2, 67, 75}), at::randn({75})}, 2);
+  ExpectParity(kernel, plain,
+               {at::randn({33, 9}).t(), at::randn({33, 9}).t(), at::randn({33}), at::randn({33})},
+               2);
+  internal::ExpectSameNonFinite(kernel, plain,
+                                {at::randn({3, 21}), at::randn({3, 21}), at::randn({21})});
+}
+
+TEST(AddAndNormalize, LeavesAFrozenStreamFrozen) {
+  const at::Tensor x = at::randn({3, 9});
+  const internal::NormParameters norm = {at::ones({9}).requires_grad_(), {}, 1e-3, false};
+  for (const at::Tensor& branch : {at::Tensor(), x}) {
+    const auto [sum, normalized] = internal::AddAndNormalize(x, branch, norm);
+    EXPECT_TRUE(sum.equal(branch.defined() ? x.mul(2) : x));
+    EXPECT_FALSE(sum.requires_grad());
+    EXPECT_TRUE(normalized.requires_grad());
+  }
+}
+
+TEST(AddAndNormalize, BroadcastsAndPromotesAsATenDoes) {
+  const internal::NormParameters norm = {at::ones({9}), {}, 1e-3, false};
+  const at::Tensor x = at::randn({3, 9}, at::kBFloat16);
+  for (const at::Tensor& branch : {at::randn({9}, at::kBFloat16), at::randn({3, 9})}) {
+    EXPECT_TRUE(internal::AddAndNormalize(x, branch, norm).sum.equal(x.add(branch)));
+    EXPECT_TRUE(internal::AddBranch(x, branch).equal(x.add(branch)));
+  }
 }
 
 }  // namespace

@@ -4,6 +4,7 @@ import json
 import unittest
 from pathlib import Path
 
+from lm.testing import models
 from lm.testing.programs import new_folder, train
 
 
@@ -43,6 +44,12 @@ class DefaultsTest(unittest.TestCase):
         ]:
             with self.subTest(flags):
                 self.assertEqual(self.chosen("microbatch", f"--width=8 {flags}"), expected)
+
+    def test_lora_takes_smaller_microbatches_in_fp32(self):
+        self.flags = self.flags.replace("--layers=1", f"--init={models.make('llama')}")
+        for precision, expected in [("fp32", 32), ("bf16", 64)]:
+            flags = f"--lora_rank=2 --context=16 --batch=64 --precision={precision}"
+            self.assertEqual(self.chosen("microbatch", flags), expected)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,11 @@ namespace baton::nn {
 class Norm : public torch::nn::Module {
  public:
   virtual at::Tensor forward(const at::Tensor& x) const = 0;
+
+  // The start of a branch of a residual stream: replaces `stream` by `stream + previous`, unless
+  // that is undefined, and returns its norm. Pass the norm to a `Linear`, since under autocast it
+  // may be in that one's type, and do not change the new `stream` in place.
+  virtual at::Tensor Branch(at::Tensor& stream, const at::Tensor& previous) const;
 };
 
 // Its parameters are "weight" and "bias".
@@ -24,6 +29,7 @@ class LayerNorm : public Norm {
   LayerNorm(int64_t width, double epsilon);
 
   at::Tensor forward(const at::Tensor& x) const override;
+  at::Tensor Branch(at::Tensor& stream, const at::Tensor& previous) const override;
 
  private:
   double epsilon_;
@@ -36,6 +42,7 @@ class RmsNorm : public Norm {
   RmsNorm(int64_t width, double epsilon);
 
   at::Tensor forward(const at::Tensor& x) const override;
+  at::Tensor Branch(at::Tensor& stream, const at::Tensor& previous) const override;
 
  private:
   double epsilon_;

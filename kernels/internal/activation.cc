@@ -39,12 +39,9 @@ at::Tensor ActivateMatrix(const at::Tensor& x, Activation activation) {
   const int64_t width = gelu ? x.size(1) : x.size(1) / 2;
   const at::Tensor dense = x.contiguous();
   at::Tensor y = at::empty({x.size(0), width}, x.options());
+  const FloatRows in(dense), out(y);
   ParallelFor(x.size(0), x.size(1), [&](int64_t begin, int64_t end) {
-    FloatRows in(dense), out(y);
-    for (int64_t i = begin; i < end; ++i) {
-      (gelu ? GeluRow : SwiGluRow)(in.Read(i), out.Draft(i), width);
-      out.Commit(i);
-    }
+    for (int64_t i = begin; i < end; ++i) (gelu ? GeluRow : SwiGluRow)(in[i], out[i], width);
   });
   return y;
 }
@@ -60,13 +57,10 @@ at::Tensor ActivateMatrixBackward(const at::Tensor& x, Activation activation, co
   const at::Tensor dense = x.contiguous();
   at::Tensor dx = gelu ? dy : at::empty(x.sizes(), x.options());
   if (y != nullptr) *y = at::empty(dy.sizes(), x.options());
+  const FloatRows in(dense), incoming(dy), outgoing(dx), out(y != nullptr ? *y : at::Tensor());
   ParallelFor(x.size(0), x.size(1), [&](int64_t begin, int64_t end) {
-    FloatRows in(dense), incoming(dy), outgoing(dx), out(y != nullptr ? *y : at::Tensor());
     for (int64_t i = begin; i < end; ++i) {
-      (gelu ? GeluRowBackward : SwiGluRowBackward)(in.Read(i), incoming.Read(i), outgoing.Draft(i),
-                                                   out.Draft(i), width);
-      outgoing.Commit(i);
-      out.Commit(i);
+      (gelu ? GeluRowBackward : SwiGluRowBackward)(in[i], incoming[i], outgoing[i], out[i], width);
     }
   });
   return dx;

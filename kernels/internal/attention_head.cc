@@ -5,8 +5,9 @@
 
 #include <algorithm>
 #include <cmath>
-#include <vector>
+#include <cstring>
 
+#include "baton/kernels/internal/gemm_blocks.h"
 #include "baton/kernels/internal/rows.h"
 #include "baton/kernels/internal/sgemm.h"
 
@@ -15,7 +16,7 @@ namespace {
 
 // Every block packs its keys again, so long sequences take larger blocks.
 int64_t BlockRows(const AttentionHead& head) {
-  return 48 * std::clamp<int64_t>(head.length / 512, 1, 4);
+  return (head.keys.bf16 ? 64 : 48) * std::clamp<int64_t>(head.length / 512, 1, 4);
 }
 
 int64_t FirstKey(const AttentionHead& head, int64_t query) {
@@ -24,95 +25,128 @@ int64_t FirstKey(const AttentionHead& head, int64_t query) {
 }
 
 // The queries [first, first + rows), and the keys [first_key, first_key + keys) that they see.
-struct Block {
+class Block {
+ public:
   Block(const AttentionHead& head, int64_t first_query)
-      : first(first_query), rows(std::min(BlockRows(head), head.length - first)), first_key(first) {
-    for (int64_t i = 0; i < rows; ++i) first_key = std::min(first_key, FirstKey(head, first + i));
-    keys = first + rows - first_key;
+      : head_(head),
+        scale_(1 / std::sqrt(static_cast<float>(head.size))),
+        first_(first_query),
+        rows_(std::min(BlockRows(head), head.length - first_)),
+        first_key_(first_) {
+    for (int64_t i = 0; i < rows_; ++i)
+      first_key_ = std::min(first_key_, FirstKey(head, first_ + i));
+    keys_ = first_ + rows_ - first_key_;
+    // An odd number of cache lines in bf16, so that the rows do not compete for a cache's sets.
+    stride_ = (Ceiling(keys_, 32) | 1) * 32;
   }
 
-  int64_t first, rows, first_key, keys;
-};
-
-// c[m, n] = a[m, k] b[k, n], in the type of b.
-void Multiply(int64_t m, int64_t n, int64_t k, MixedOperand a, MixedOperand b, void* c,
-              int64_t c_stride, bool accumulate = false, bool c_bf16 = false) {
-  if (b.bf16) {
-    const Bf16Term term = {a, b, k};
-    return Bf16Gemm({m, n, {&term, 1}, c, c_stride, c_bf16, 1, accumulate});
+  void Forward(float* output) const {
+    const auto [scores, weights] = Scratch(0);
+    Score(Queries(head_.queries), head_.keys, scores);
+    for (int64_t row = 0; row < rows_; ++row) {
+      const auto [offset, count] = Visible(row, weights);
+      SoftmaxRow(scores + offset, scale_, weights + offset, count);
+    }
+    Multiply(rows_, keys_, ByQuery(weights), Keys(head_.values), output + first_ * head_.size);
   }
-  const auto floats = [](MixedOperand x) {
-    return Operand{static_cast<const float*>(x.data), x.row_stride, x.column_stride};
+
+  void Backward(ConstRow output_gradient, float* dq, float* dk, float* dv) const {
+    const auto [scores, weights] = Scratch(0);
+    const auto [dweights, dscores] = Scratch(1);
+    Score(Queries(head_.queries), head_.keys, scores);
+    Score(Queries(output_gradient), head_.values, dweights);
+    for (int64_t row = 0; row < rows_; ++row) {
+      Visible(row, dscores);
+      const auto [offset, count] = Visible(row, weights);
+      const double total = SoftmaxRow(scores + offset, scale_, weights + offset, count).total;
+      SoftmaxRowBackward(scores + offset, static_cast<float>(total), dweights + offset, scale_,
+                         dscores + offset, count);
+    }
+    const int64_t key = first_key_ * head_.size;
+    Multiply(rows_, keys_, ByQuery(dscores), Keys(head_.keys), dq + first_ * head_.size);
+    Multiply(keys_, rows_, ByQuery(dscores).Transposed(), Queries(head_.queries), dk + key, true);
+    Multiply(keys_, rows_, ByQuery(weights).Transposed(), Queries(output_gradient), dv + key, true);
+  }
+
+ private:
+  // Two matrices of the queries by the keys: one of sums, and one in the operands' type.
+  struct Matrices {
+    float* sums;
+    Row operand;
   };
-  Sgemm({m, n, k, floats(a), floats(b), static_cast<float*>(c), c_stride, 1, accumulate});
-}
 
-float Scale(const AttentionHead& head) { return 1 / std::sqrt(static_cast<float>(head.size)); }
+  struct Span {
+    int64_t offset, count;
+  };
 
-// Room for two matrices of a block's queries by their keys.
-float* Scratch(const AttentionHead& head) {
-  thread_local std::vector<float> scratch;
-  scratch.resize(std::max<size_t>(scratch.size(), 2 * BlockRows(head) * head.length));
-  return scratch.data();
-}
-
-// Sets weights[rows, keys] to what the block's queries give its keys.
-void Weigh(const AttentionHead& head, const Block& block, float* weights) {
-  Multiply(block.rows, block.keys, head.size, head.queries.From(block.first, 0),
-           head.keys.From(block.first_key, 0).Transposed(), weights, block.keys);
-  const float scale = Scale(head);
-  for (int64_t query = block.first; query < block.first + block.rows; ++query) {
-    float* begin = weights + (FirstKey(head, query) - block.first_key);
-    float* end = weights + (query + 1 - block.first_key);
-    SoftmaxRow(begin, scale, end - begin);
-    std::fill(weights, begin, 0.0F);
-    weights += block.keys;
-    std::fill(end, weights, 0.0F);
+  Matrices Scratch(int index) const {
+    thread_local Buffer<float> buffers[2];
+    float* data = buffers[index].Reserve(2 * rows_ * stride_);
+    return {data, {data + rows_ * stride_, head_.keys.bf16}};
   }
-}
+
+  // Where a row of such a matrix has the keys that its query sees. Zeroes the rest of that row.
+  Span Visible(int64_t row, Row matrix) const {
+    const int64_t begin = FirstKey(head_, first_ + row) - first_key_;
+    const int64_t end = first_ + row + 1 - first_key_;
+    const int64_t bytes = matrix.bf16 ? 2 : 4;
+    if (begin > 0) std::memset((matrix + row * stride_).data, 0, begin * bytes);
+    std::memset((matrix + row * stride_ + end).data, 0, (keys_ - end) * bytes);
+    return {row * stride_ + begin, end - begin};
+  }
+
+  MixedOperand ByQuery(ConstRow x) const { return {x.data, x.bf16, stride_}; }
+  MixedOperand Queries(ConstRow x) const { return From(x, first_); }
+  MixedOperand Keys(ConstRow x) const { return From(x, first_key_); }
+  MixedOperand From(ConstRow x, int64_t token) const {
+    return {(x + token * head_.size).data, x.bf16, head_.size};
+  }
+
+  // scores[rows, keys] = queries · keys.
+  void Score(MixedOperand queries, ConstRow keys, float* scores) const {
+    Product(rows_, keys_, {queries, Keys(keys).Transposed(), head_.size}, scores, stride_, false);
+  }
+
+  // c[m, size] = a[m, k] b[k, size].
+  void Multiply(int64_t m, int64_t k, MixedOperand a, MixedOperand b, float* c,
+                bool accumulate = false) const {
+    Product(m, head_.size, {a, b, k}, c, head_.size, accumulate);
+  }
+
+  void Product(int64_t m, int64_t n, const Bf16Term& term, float* c, int64_t c_stride,
+               bool accumulate) const {
+    if (term.b.bf16) {
+      return head_.bf16_gemm({.m = m,
+                              .n = n,
+                              .terms = {&term, 1},
+                              .c = c,
+                              .c_stride = c_stride,
+                              .accumulate = accumulate,
+                              .in_cache = true});
+    }
+    const auto floats = [](MixedOperand x) {
+      return Operand{static_cast<const float*>(x.data), x.row_stride, x.column_stride};
+    };
+    Sgemm({m, n, term.depth, floats(term.a), floats(term.b), c, c_stride, 1, accumulate});
+  }
+
+  const AttentionHead& head_;
+  float scale_;
+  int64_t first_, rows_, first_key_, keys_, stride_;
+};
 
 }  // namespace
 
-void Attend(const AttentionHead& head, void* output, int64_t stride) {
-  float* weights = Scratch(head);
+void Attend(const AttentionHead& head, float* output) {
   for (int64_t first = 0; first < head.length; first += BlockRows(head)) {
-    const Block block(head, first);
-    Weigh(head, block, weights);
-    Multiply(block.rows, head.size, block.keys, {weights, false, block.keys},
-             head.values.From(block.first_key, 0),
-             static_cast<char*>(output) + first * stride * head.values.element_size(), stride,
-             /*accumulate=*/false, head.values.bf16);
+    Block(head, first).Forward(output);
   }
 }
 
-void AttendBackward(const AttentionHead& head, MixedOperand output_gradient, float* dq, float* dk,
-                    float* dv, int64_t stride) {
-  const int64_t step = BlockRows(head);
-  const int64_t size = head.size;
-  const float scale = Scale(head);
-  float* weights = Scratch(head);
-  float* slopes = weights + step * head.length;
-  // The last block sees the most keys, so by going first it sets what the others add to.
-  for (int64_t first = (head.length - 1) / step * step; first >= 0; first -= step) {
-    const Block block(head, first);
-    const auto [_, rows, first_key, keys] = block;
-    const bool add = first + rows < head.length;
-    for (int64_t key = 0; !add && key < first_key; ++key) {
-      std::fill_n(dk + key * stride, size, 0.0F);
-      std::fill_n(dv + key * stride, size, 0.0F);
-    }
-    const MixedOperand dy = output_gradient.From(first, 0);
-    const MixedOperand p = {weights, false, keys};
-    const MixedOperand ds = {slopes, false, keys};
-    Weigh(head, block, weights);
-    Multiply(keys, size, rows, p.Transposed(), dy, dv + first_key * stride, stride, add);
-    Multiply(rows, keys, size, dy, head.values.From(first_key, 0).Transposed(), slopes, keys);
-    for (int64_t row = 0; row < rows; ++row) {
-      SoftmaxRowBackward(weights + row * keys, slopes + row * keys, scale, keys);
-    }
-    Multiply(rows, size, keys, ds, head.keys.From(first_key, 0), dq + first * stride, stride);
-    Multiply(keys, size, rows, ds.Transposed(), head.queries.From(first, 0),
-             dk + first_key * stride, stride, add);
+void AttendBackward(const AttentionHead& head, ConstRow output_gradient, float* dq, float* dk,
+                    float* dv) {
+  for (int64_t first = 0; first < head.length; first += BlockRows(head)) {
+    Block(head, first).Backward(output_gradient, dq, dk, dv);
   }
 }
 

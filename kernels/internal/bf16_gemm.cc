@@ -10,7 +10,9 @@
 #include <iterator>
 #include <vector>
 
+#include "baton/kernels/internal/bf16_passes.h"
 #include "baton/kernels/internal/bf16_tiles.h"
+#include "baton/kernels/internal/gemm_blocks.h"
 
 namespace baton::kernels::internal {
 namespace {
@@ -22,34 +24,6 @@ constexpr int64_t kMaxRows = 1056;
 constexpr int64_t kMaxPackedPairs = 288 << 10;
 // The most fp32 sums that wait between passes for a bf16 result.
 constexpr int64_t kMaxPartialSums = 1 << 20;
-constexpr int64_t kLineBytes = 64;
-
-int64_t Ceiling(int64_t size, int64_t unit) { return (size + unit - 1) / unit; }
-int64_t RoundUp(int64_t size, int64_t unit) { return Ceiling(size, unit) * unit; }
-
-// The size, a multiple of `unit`, that cuts `size` evenly into the fewest blocks of at most `most`.
-int64_t EvenBlock(int64_t size, int64_t most, int64_t unit) {
-  return RoundUp(Ceiling(size, Ceiling(size, most)), unit);
-}
-
-// Memory that is aligned to a cache line, and that only grows.
-template <typename T>
-class Buffer {
- public:
-  T* Reserve(int64_t count) {
-    const size_t lines = Ceiling(count * sizeof(T), kLineBytes);
-    if (lines > lines_.size()) lines_ = std::vector<Line>(lines);
-    return reinterpret_cast<T*>(lines_.data());
-  }
-
- private:
-  struct alignas(kLineBytes) Line {
-    T values[kLineBytes / sizeof(T)];
-  };
-  std::vector<Line> lines_;
-};
-
-using Pass = std::span<const Bf16Term>;
 
 int64_t PairsOf(const Bf16Term& term) { return Ceiling(term.depth, 2); }
 
@@ -73,7 +47,7 @@ int64_t PackedPairs(Pass pass) {
 class Multiplier {
  public:
   void Run(const Bf16GemmArguments& p) {
-    Plan(p.terms);
+    passes_.Plan(p.terms, 2 * kMaxPairs, /*unit=*/2);
     int64_t most_rows = kMaxRows;
     for (const Pass pass : passes_) {
       most_rows = std::min(most_rows, kMaxPackedPairs / std::max<int64_t>(1, PackedPairs(pass)));
@@ -91,28 +65,6 @@ class Multiplier {
   }
 
  private:
-  // Cuts long terms into stretches, and gathers neighbouring stretches into passes.
-  void Plan(std::span<const Bf16Term> terms) {
-    stretches_.clear();
-    passes_.clear();
-    for (const Bf16Term& term : terms) {
-      const int64_t step = EvenBlock(term.depth, 2 * kMaxPairs, 2 * kPairLanes);
-      for (int64_t k = 0; k < term.depth; k += step) {
-        stretches_.push_back(
-            {term.a.From(0, k), term.b.From(k, 0), std::min(step, term.depth - k)});
-      }
-    }
-    int64_t pairs = kMaxPairs;
-    for (const Bf16Term& stretch : stretches_) {
-      if (pairs + PairsOf(stretch) > kMaxPairs) {
-        passes_.emplace_back(&stretch, 0);
-        pairs = 0;
-      }
-      passes_.back() = {passes_.back().data(), passes_.back().size() + 1};
-      pairs += PairsOf(stretch);
-    }
-  }
-
   void PrepareRows(Pass pass, int64_t row, int64_t rows) {
     const int64_t padded_rows = RoundUp(rows, kPairLanes);
     Pair* packed = a_.Reserve(padded_rows * PackedPairs(pass));
@@ -124,28 +76,10 @@ class Multiplier {
         continue;
       }
       const int64_t stride = PackedStride(term);
-      PackRows(a, rows, term.depth, packed, stride);
+      PackA(a, rows, term.depth, {packed, stride, kPairLanes * stride, kPairLanes});
       rows_.push_back({reinterpret_cast<const char*>(packed), 4 * stride, PairsOf(term)});
       packed += padded_rows * stride;
     }
-  }
-
-  // Lists the cache lines that the pass reads for the panel at `column`.
-  std::span<const char* const> ListLines(Pass pass, int64_t column, int64_t columns) {
-    int64_t count = 0;
-    // No line holds fewer than one of the panel's elements.
-    const char** lines = lines_.Reserve(kMaxPairs * 2 * kBf16Panel);
-    for (const Bf16Term& term : pass) {
-      const MixedOperand b = term.b.From(0, column);
-      const bool by_rows = b.column_stride == 1;
-      const int64_t stride = (by_rows ? b.row_stride : b.column_stride) * b.element_size();
-      const int64_t bytes = (by_rows ? columns : term.depth) * b.element_size();
-      const char* run = static_cast<const char*>(b.data);
-      for (int64_t i = by_rows ? term.depth : columns; i > 0; --i, run += stride) {
-        for (int64_t j = 0; j < bytes; j += kLineBytes) lines[count++] = run + j;
-      }
-    }
-    return {lines, static_cast<size_t>(count)};
   }
 
   void MultiplyBlock(const Bf16GemmArguments& p, int64_t row, int64_t rows, size_t index,
@@ -159,18 +93,15 @@ class Multiplier {
       const int64_t columns = std::min(kBf16Panel, p.n - j);
       int64_t pairs = 0;
       for (const Bf16Term& term : pass) {
-        PackPanel(term.b.From(0, j), term.depth, columns, panel + pairs * kBf16Panel);
+        PackB(term.b.From(0, j), term.depth, columns,
+              {panel + pairs * kBf16Panel, kBf16Panel, kPairLanes, kPairLanes * kBf16Panel});
         pairs += PairsOf(term);
       }
 
       // Weights come from main memory, so the tiles ask for the next panel's meanwhile. The later
       // the lines come, the likelier they are to be still there when they are packed.
       std::span<const char* const> lines;
-      if (const int64_t next = j + kBf16Panel; next < p.n) {
-        lines = ListLines(pass, next, std::min(kBf16Panel, p.n - next));
-      } else if (!last) {
-        lines = ListLines(passes_[index + 1], 0, std::min(kBf16Panel, p.n));
-      }
+      if (!p.in_cache) lines = passes_.LinesAfter(index, j, kBf16Panel, p.n);
       const int64_t count = std::ssize(lines);
       const int64_t tiles = Ceiling(rows, kBf16TileRows);
       const int64_t lines_per_tile = std::max(Ceiling(count, tiles), pairs / kPairsPerPrefetch);
@@ -197,12 +128,10 @@ class Multiplier {
     }
   }
 
-  std::vector<Bf16Term> stretches_;
-  std::vector<Pass> passes_;
+  Passes passes_;
   std::vector<PairRows> rows_;
   Buffer<Pair> a_, b_;
   Buffer<float> partial_;
-  Buffer<const char*> lines_;
 };
 
 }  // namespace

@@ -44,7 +44,11 @@ struct Bf16GemmArguments {
   float scale = 1;
   bool accumulate = false;
   const float* bias = nullptr;
+  // A hint that the three matrices are small, and in this core's cache.
+  bool in_cache = false;
 };
+
+using Bf16GemmFunction = void (*)(const Bf16GemmArguments&);
 
 bool CanRunBf16Gemm();
 

@@ -6,9 +6,27 @@
 
 namespace baton::kernels::internal {
 
-// LayerNorm if `centered`, and otherwise RMSNorm, which has no bias. The result has the type of x.
-at::Tensor Normalize(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
-                     double epsilon, bool centered);
+struct NormParameters {
+  at::Tensor weight, bias;  // RMSNorm has no bias.
+  double epsilon;
+  bool centered;  // LayerNorm, and otherwise RMSNorm.
+};
+
+// The result has the type of x.
+at::Tensor Normalize(const at::Tensor& x, const NormParameters& norm);
+
+struct NormalizedSum {
+  at::Tensor sum, normalized;
+};
+
+// A step along a residual stream, in one pass each way: sum = x + branch, or x if the branch is
+// undefined, and its norm. That is for a product to read, so under autocast it may be in the
+// product's type. Do not change `sum` in place.
+NormalizedSum AddAndNormalize(const at::Tensor& x, const at::Tensor& branch,
+                              const NormParameters& norm);
+
+// x + branch, without the copy that ATen makes on the CPU when their types differ.
+at::Tensor AddBranch(const at::Tensor& x, const at::Tensor& branch);
 
 }  // namespace baton::kernels::internal
 

@@ -12,10 +12,9 @@
 #include <deque>
 #include <utility>
 
+#include "baton/kernels/internal/amx_gemm.h"
 #include "baton/kernels/internal/bf16_gemm.h"
 #include "baton/kernels/internal/product.h"
-#include "baton/kernels/internal/rows.h"
-#include "baton/kernels/internal/sgemm.h"
 #include "baton/module/gradient_sink.h"
 #include "gtest/gtest.h"
 
@@ -57,7 +56,7 @@ void ExpectSinksAccumulate(const TensorFunction& kernel, const Tensors& inputs,
   module::DeferredWork deferred;
   for (auto& sink : sinks) sink.DeferTo(&deferred);
   kernel(leaves).backward(dy.mul(2));
-  for (size_t i = first_parameter; CanRunRows() && i < leaves.size(); ++i) {
+  for (size_t i = first_parameter; i < leaves.size(); ++i) {
     ExpectClose(leaves[i].grad(), expected[i], tolerance);
   }
   deferred.Run();
@@ -73,10 +72,8 @@ void ExpectAutocastParity(const TensorFunction& kernel, const Tensors& inputs,
   const Tensors leaves = Leaves(inputs);
   ExpectClose(kernel(leaves), result, kTolerance);
   ExpectSinksAccumulate(kernel, inputs, first_parameter, dy, expected, kTolerance);
-  if (CanRunSgemm()) {
-    ExpectAllClose(grad({kernel(leaves)}, leaves, {dy}, true, /*create_graph=*/true), expected,
-                   kTolerance);
-  }
+  ExpectAllClose(grad({kernel(leaves)}, leaves, {dy}, true, /*create_graph=*/true), expected,
+                 kTolerance);
   // The input in bf16, as another kernel leaves it, and frozen parameters that are stored so.
   Tensors narrow = Leaves(inputs, at::kBFloat16);
   for (size_t i = 1; i < narrow.size(); ++i) narrow[i].requires_grad_(false);
@@ -124,8 +121,7 @@ void ExpectParity(const TensorFunction& kernel, const TensorFunction& plain, con
     SCOPED_TRACE("sinks");
     ExpectSinksAccumulate(kernel, inputs, first_parameter, dy, expected);
   }
-  // ATen's attention, which some processors fall back to, allows neither of these.
-  if (CanRunSgemm()) {
+  {
     SCOPED_TRACE("changed in place, and create_graph");
     ExpectAllClose(grad({kernel(leaves).add_(1).sum()}, leaves), grad({plain(exact).sum()}, exact));
     ExpectAllClose(SecondDerivatives(kernel, leaves), SecondDerivatives(plain, exact), 1e-3);
@@ -175,8 +171,10 @@ void ExpectSameNonFinite(const TensorFunction& kernel, const TensorFunction& pla
 
 void ForEachBf16Route(const std::function<void()>& test) {
   const auto restore = c10::make_scope_exit([usual = CpuBf16Route()] { CpuBf16Route() = usual; });
-  for (const Bf16Route route : {Bf16Route::kOwn, Bf16Route::kLibTorch, Bf16Route::kWidened}) {
-    if (route == Bf16Route::kOwn && !CanRunBf16Gemm()) continue;
+  for (const Bf16Route route :
+       {Bf16Route::kAmx, Bf16Route::kAvx512, Bf16Route::kLibTorch, Bf16Route::kWidened}) {
+    if (route == Bf16Route::kAmx && !CanRunAmxGemm()) continue;
+    if (route == Bf16Route::kAvx512 && !CanRunBf16Gemm()) continue;
     SCOPED_TRACE(::testing::Message() << "bf16 route " << static_cast<int>(route));
     CpuBf16Route() = route;
     test();

@@ -1,5 +1,6 @@
 #include "baton/kernels/internal/product.h"
 
+#include <ATen/Parallel.h>
 #include <ATen/ops/addmm.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
@@ -9,6 +10,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "baton/kernels/internal/amx_gemm.h"
 #include "baton/kernels/internal/bf16_gemm.h"
 #include "baton/kernels/internal/float_rows.h"
 #include "baton/kernels/internal/parallel.h"
@@ -32,16 +34,16 @@ struct Band {
   int64_t row, rows, column, columns;
 };
 
-// Each thread takes a band of the longer side, so that what they all read is the smaller operand.
-void ForEachBand(int64_t m, int64_t n, int64_t k, int64_t unit,
+// Each thread takes a band of rows or of columns, and so reads all of b or all of a.
+void ForEachBand(int64_t m, int64_t n, int64_t k, int64_t unit, bool by_rows,
                  c10::function_ref<void(Band)> work) {
   constexpr int64_t kProductsPerElement = 32;
-  const int64_t longer = std::max(m, n);
-  const int64_t cost = unit * std::min(m, n) * k / kProductsPerElement;
-  ParallelFor((longer + unit - 1) / unit, cost, [&](int64_t begin, int64_t end) {
+  const int64_t length = by_rows ? m : n;
+  const int64_t cost = unit * (by_rows ? n : m) * k / kProductsPerElement;
+  ParallelFor((length + unit - 1) / unit, cost, [&](int64_t begin, int64_t end) {
     const int64_t first = begin * unit;
-    const int64_t size = std::min(longer, end * unit) - first;
-    work(m > n ? Band{first, size, 0, n} : Band{0, m, first, size});
+    const int64_t size = std::min(length, end * unit) - first;
+    work(by_rows ? Band{first, size, 0, n} : Band{0, m, first, size});
   });
 }
 
@@ -54,16 +56,18 @@ void MultiplyBySgemm(const Term& term, const at::Tensor& result, const ProductOp
   const int64_t k = left.size(1);
   const int64_t stride = result.stride(0);
   float* c = result.mutable_data_ptr<float>();
-  ForEachBand(result.size(0), result.size(1), k, /*unit=*/64, [&](Band band) {
-    Sgemm({band.rows, band.columns, k, a.From(band.row, 0), b.From(0, band.column),
-           c + band.row * stride + band.column, stride, static_cast<float>(options.scale),
-           options.accumulate,
-           bias.defined() ? bias.const_data_ptr<float>() + band.column : nullptr});
-  });
+  ForEachBand(result.size(0), result.size(1), k, /*unit=*/64, result.size(0) > result.size(1),
+              [&](Band band) {
+                Sgemm({band.rows, band.columns, k, a.From(band.row, 0), b.From(0, band.column),
+                       c + band.row * stride + band.column, stride,
+                       static_cast<float>(options.scale), options.accumulate,
+                       bias.defined() ? bias.const_data_ptr<float>() + band.column : nullptr});
+              });
 }
 
 void MultiplyByBf16Gemm(c10::ArrayRef<Term> terms, const at::Tensor& result,
                         const ProductOptions& options) {
+  const auto gemm = OwnBf16Gemm();
   std::vector<at::Tensor> operands;
   const auto operand = [&](const at::Tensor& matrix) -> MixedOperand {
     const at::Tensor& x = operands.emplace_back(WithUnitStride(matrix));
@@ -77,17 +81,22 @@ void MultiplyByBf16Gemm(c10::ArrayRef<Term> terms, const at::Tensor& result,
   }
   const at::Tensor bias = DenseBias(options);
   const int64_t stride = result.stride(0);
+  // On AMX, packing b costs much more than reading the rows of a, so threads rather share those.
+  const bool reads_rows = CpuBf16Route() == Bf16Route::kAmx && terms[0].a.stride(1) == 1;
+  const int64_t columns = result.size(1);
+  const bool by_rows =
+      result.size(0) > columns * (reads_rows && columns >= 128 * at::get_num_threads() ? 4 : 1);
   char* c = static_cast<char*>(result.mutable_data_ptr());
-  ForEachBand(result.size(0), result.size(1), depth, /*unit=*/32, [&](Band band) {
+  ForEachBand(result.size(0), result.size(1), depth, /*unit=*/32, by_rows, [&](Band band) {
     std::vector<Bf16Term> parts = whole;
     for (Bf16Term& part : parts) {
       part = {part.a.From(band.row, 0), part.b.From(0, band.column), part.depth};
     }
-    Bf16Gemm({band.rows, band.columns, parts,
-              c + (band.row * stride + band.column) * result.element_size(), stride,
-              result.scalar_type() == at::kBFloat16, static_cast<float>(options.scale),
-              options.accumulate,
-              bias.defined() ? bias.const_data_ptr<float>() + band.column : nullptr});
+    gemm({band.rows, band.columns, parts,
+          c + (band.row * stride + band.column) * result.element_size(), stride,
+          result.scalar_type() == at::kBFloat16, static_cast<float>(options.scale),
+          options.accumulate,
+          bias.defined() ? bias.const_data_ptr<float>() + band.column : nullptr});
   });
 }
 
@@ -98,29 +107,23 @@ void MultiplyRow(c10::ArrayRef<Term> terms, const at::Tensor& result,
   const int64_t n = result.size(1);
   std::vector<float> sums(n);
   for (const Term& term : terms) {
-    const at::Tensor dense = term.a.contiguous();
-    FloatRows row(dense);
-    const float* x = row.Read(0);
-    const int64_t k = dense.size(1);
-    const int64_t stride = term.b.stride(1);
-    const auto add = [&](const auto* matrix) {
-      ParallelFor(n, k, [&](int64_t begin, int64_t end) {
-        AddDotProducts(x, matrix + begin * stride, stride, end - begin, &sums[begin], k);
-      });
-    };
-    const void* b = term.b.const_data_ptr();
-    term.b.scalar_type() == at::kFloat ? add(static_cast<const float*>(b))
-                                       : add(static_cast<const uint16_t*>(b));
+    const int64_t k = term.a.size(1);
+    std::vector<float> x(k);
+    CopyRow(FloatRows(term.a.contiguous())[0], x.data(), k);
+    const at::Tensor matrix = term.b.t();
+    const FloatRows columns(matrix);
+    ParallelFor(n, k, [&](int64_t begin, int64_t end) {
+      AddDotProducts(x.data(), columns[begin], matrix.stride(0), end - begin, &sums[begin], k);
+    });
   }
   if (options.scale != 1) {
     for (float& sum : sums) sum *= static_cast<float>(options.scale);
   }
   if (const at::Tensor bias = DenseBias(options); bias.defined()) {
-    AddRow(bias.const_data_ptr<float>(), sums.data(), n);
+    AddRows(bias.const_data_ptr<float>(), sums.data(), sums.data(), n);
   }
-  FloatRows out(result);
-  if (options.accumulate) AddRow(out.Read(0), sums.data(), n);
-  out.Write(0, sums.data());
+  const Row out = FloatRows(result)[0];
+  options.accumulate ? AddRows(out, sums.data(), out, n) : CopyRow(sums.data(), out, n);
 }
 
 // All three matrices have one type.
@@ -148,7 +151,11 @@ void MultiplyCopies(c10::ArrayRef<Term> terms, at::ScalarType type, const at::Te
   const at::Tensor sum = direct ? result : at::empty(result.sizes(), result.options().dtype(type));
   options.accumulate = direct && accumulate;
   for (const Term& term : terms) {
-    MultiplyAlike({term.a.to(type), term.b.to(term.a.scalar_type()).to(type)}, sum, options);
+    at::Tensor a = term.a.to(type);
+    // On AMX, oneDNN reads past the end of a row of odd length, and a NaN there spoils the result.
+    if (a.is_cpu() && type == at::kBFloat16 && !a.is_non_overlapping_and_dense())
+      a = a.contiguous();
+    MultiplyAlike({a, term.b.to(term.a.scalar_type()).to(type)}, sum, options);
     options = {.scale = options.scale, .accumulate = true};
   }
   if (!direct) accumulate ? result.add_(sum) : result.copy_(sum);
@@ -177,7 +184,7 @@ void MultiplyAndSum(c10::ArrayRef<Term> terms, const at::Tensor& result,
   if (tuned && one_row) return MultiplyRow(terms, result, options);
   at::ScalarType type = terms.front().a.scalar_type();
   if (type == at::kBFloat16 && result.is_cpu()) {
-    if (tuned && CpuBf16Route() == Bf16Route::kOwn) {
+    if (tuned && OwnBf16Gemm() != nullptr) {
       return MultiplyByBf16Gemm(terms, result, options);
     }
     if (CpuBf16Route() != Bf16Route::kLibTorch) type = at::kFloat;
@@ -186,10 +193,16 @@ void MultiplyAndSum(c10::ArrayRef<Term> terms, const at::Tensor& result,
 }
 
 Bf16Route& CpuBf16Route() {
-  static Bf16Route route = !CanRunBf16Gemm()  ? Bf16Route::kWidened
-                           : SgemmBeatsBlas() ? Bf16Route::kOwn
-                                              : Bf16Route::kLibTorch;
+  static Bf16Route route = CanRunAmxGemm()     ? Bf16Route::kAmx
+                           : !CanRunBf16Gemm() ? Bf16Route::kWidened
+                           : SgemmBeatsBlas()  ? Bf16Route::kAvx512
+                                               : Bf16Route::kLibTorch;
   return route;
+}
+
+Bf16GemmFunction OwnBf16Gemm() {
+  if (CpuBf16Route() == Bf16Route::kAmx) return AmxGemm;
+  return CpuBf16Route() == Bf16Route::kAvx512 ? Bf16Gemm : nullptr;
 }
 
 at::Tensor SumRows(const at::Tensor& matrix) {
@@ -204,9 +217,9 @@ at::Tensor SumRows(const at::Tensor& matrix) {
     return matrix.sum(0, /*keepdim=*/false, type);
   }
   at::Tensor sum = at::zeros({columns}, matrix.options().dtype(type));
-  FloatRows in(matrix);
+  const FloatRows in(matrix);
   float* out = sum.mutable_data_ptr<float>();
-  for (int64_t row = 0; row < rows; ++row) AddRow(in.Read(row), out, columns);
+  for (int64_t row = 0; row < rows; ++row) AddRows(in[row], out, out, columns);
   return sum;
 }
 

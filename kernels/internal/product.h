@@ -6,6 +6,8 @@
 #include <ATen/core/Tensor.h>
 #include <c10/util/ArrayRef.h>
 
+#include "baton/kernels/internal/bf16_gemm.h"
+
 namespace baton::kernels::internal {
 
 struct ProductOptions {
@@ -30,13 +32,17 @@ void MultiplyAndSum(c10::ArrayRef<Term> terms, const at::Tensor& result,
                     const ProductOptions& options = {});
 
 enum class Bf16Route {
-  kOwn,       // `Bf16Gemm`, on AMD's cores with bf16 instructions.
-  kLibTorch,  // oneDNN, on other cores with them, where it can use AMX.
+  kAmx,       // `AmxGemm`, on Intel's cores with AMX.
+  kAvx512,    // `Bf16Gemm`, on AMD's cores with bf16 instructions.
+  kLibTorch,  // oneDNN, on other cores with them.
   kWidened,   // An fp32 product of the rounded operands, which is faster than emulating bf16.
 };
 
-// How the CPU multiplies bf16. Only tests assign to it.
+// How the CPU multiplies bf16. Only tests and benchmarks assign to it.
 Bf16Route& CpuBf16Route();
+
+// The route's single-threaded product, or null if that is not one of Baton's.
+Bf16GemmFunction OwnBf16Gemm();
 
 // The type in which sums of `type` are kept: at least fp32.
 inline at::ScalarType SumType(at::ScalarType type) { return c10::promoteTypes(type, at::kFloat); }

@@ -1,6 +1,5 @@
 #include "baton/kernels/internal/product.h"
 
-#include <ATen/ops/arange.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/randn.h>
 
@@ -9,18 +8,20 @@
 #include <vector>
 
 #include "baton/kernels/internal/parity.h"
-#include "baton/kernels/internal/rows.h"
 #include "gtest/gtest.h"
 
 namespace baton::kernels::internal {
 namespace {
 
 // Values that bf16 holds exactly, inside a border of NaNs that no product may read or write.
-at::Tensor Framed(int64_t rows, int64_t columns, at::ScalarType type, bool transposed = false) {
-  if (transposed) return Framed(columns, rows, type).t();
-  const at::Tensor frame = at::empty({rows + 2, columns + 3}, type).fill_(NAN);
+// If `aligned`, each row starts a cache line, as rows do that AMX reads and writes in place.
+at::Tensor Framed(int64_t rows, int64_t columns, at::ScalarType type, bool aligned,
+                  bool transposed = false) {
+  if (transposed) return Framed(columns, rows, type, aligned).t();
+  const int64_t width = aligned ? (columns / 32 + 2) * 32 : columns + 3;
+  const at::Tensor frame = at::empty({rows + 2, width}, type).fill_(NAN);
   return frame.narrow(0, 1, rows)
-      .narrow(1, 1, columns)
+      .narrow(1, aligned ? 32 : 1, columns)
       .copy_(at::randn({rows, columns}, at::kBFloat16));
 }
 
@@ -28,11 +29,11 @@ at::Tensor Framed(int64_t rows, int64_t columns, at::ScalarType type, bool trans
 void ExpectProduct(int64_t m, int64_t n, const std::vector<int64_t>& depths, int variant) {
   SCOPED_TRACE(::testing::Message() << m << " by " << n << ", variant " << variant);
   const auto bit = [variant](int i) { return (variant >> i & 1) != 0; };
-  const at::Tensor result = Framed(m, n, bit(0) ? at::kFloat : at::kBFloat16);
+  const at::Tensor result = Framed(m, n, bit(0) ? at::kFloat : at::kBFloat16, bit(5));
   ProductOptions options;
   at::Tensor expected = result.to(at::kDouble).mul(bit(1) ? 1 : 0);
   if (bit(1)) {
-    options = {.scale = 0.5, .accumulate = true, .bias = Framed(1, n, at::kFloat)[0]};
+    options = {.scale = 0.5, .accumulate = true, .bias = Framed(1, n, at::kFloat, false)[0]};
     expected = expected.add(options.bias);
   } else {
     result.fill_(NAN);
@@ -40,8 +41,8 @@ void ExpectProduct(int64_t m, int64_t n, const std::vector<int64_t>& depths, int
   std::vector<Term> terms;
   for (const int64_t k : depths) {
     const Term& term =
-        terms.emplace_back(Term{Framed(m, k, at::kBFloat16, bit(2)),
-                                Framed(k, n, bit(3) ? at::kFloat : at::kBFloat16, bit(4))});
+        terms.emplace_back(Term{Framed(m, k, at::kBFloat16, bit(5), bit(2)),
+                                Framed(k, n, bit(3) ? at::kFloat : at::kBFloat16, bit(5), bit(4))});
     expected = expected.addmm(term.a.to(at::kDouble), term.b.to(at::kDouble), 1, options.scale);
   }
   MultiplyAndSum(terms, result, options);
@@ -51,15 +52,19 @@ void ExpectProduct(int64_t m, int64_t n, const std::vector<int64_t>& depths, int
 
 TEST(Multiply, Bf16MatchesDoublesInEveryLayout) {
   ForEachBf16Route([] {
-    for (int variant = 0; variant < 32; ++variant) {
+    for (int variant = 0; variant < 64; ++variant) {
       ExpectProduct(1, 1, {1}, variant);
       ExpectProduct(1, 83, {101, 3}, variant);
       for (int64_t m = 2; m <= 7; ++m) ExpectProduct(m, 17 * m, {31, 8}, variant);
+      ExpectProduct(80, 101, {64, 8, 96}, variant);
       // More than one pass in depth, and more than one block of rows.
       ExpectProduct(19, 70, {1701, 64, 7}, variant);
       ExpectProduct(1061, 9, {34}, variant);
     }
-    ExpectProduct(371, 67, {3301}, 0b01100);
+    ExpectProduct(371, 67, {3301}, 0b001100);
+    ExpectProduct(1296, 40, {1056, 1056}, 0b101010);
+    // Large enough to be written past the cache.
+    ExpectProduct(400, 1000, {32}, 0b100001);
   });
 }
 
@@ -74,21 +79,6 @@ TEST(Multiply, RoundsTheOtherOperandToNearest) {
       EXPECT_TRUE(from_master.equal(from_copy));
     }
   });
-}
-
-TEST(Rows, ConvertEveryBf16AsATenDoes) {
-  if (!CanRunRows()) GTEST_SKIP();
-  // Every bf16 and its neighbours in fp32, with the ties and their neighbours.
-  const at::Tensor high = at::arange(-(1 << 15), 1 << 15, at::kInt).mul(1 << 16);
-  for (const int low : {0, 1, 0x7fff, 0x8000, 0x8001, 0xffff}) {
-    const at::Tensor x = high.add(low).view(at::kFloat).slice(0, 3);
-    const at::Tensor bits = at::empty(x.sizes(), at::kBFloat16);
-    const at::Tensor back = at::empty(x.sizes());
-    auto* halves = static_cast<uint16_t*>(bits.mutable_data_ptr());
-    RoundRow(x.const_data_ptr<float>(), halves, x.numel());
-    WidenRow(halves, back.mutable_data_ptr<float>(), x.numel());
-    EXPECT_TRUE(back.allclose(x.to(at::kBFloat16).to(at::kFloat), 0, 0, /*equal_nan=*/true));
-  }
 }
 
 }  // namespace

@@ -3,162 +3,96 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <cstring>
 #include <limits>
 
-#if defined(__x86_64__)
-#include <immintrin.h>
-#define BATON_AVX2 __attribute__((target("avx2,fma")))
-#else
-#define BATON_AVX2
-#endif
-#define BATON_INLINE BATON_AVX2 __attribute__((always_inline)) inline
+#include "baton/kernels/internal/vector_targets.h"
+
+// Highway compiles this file again for each instruction set.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/internal/rows.cc"
+#include "hwy/foreach_target.h"
+// This has to come after that.
+#include "baton/kernels/internal/vectors-inl.h"
+
 #define BATON_EACH(j) _Pragma("GCC unroll 4") for (int64_t j = 0; j < kGroup; ++j)
 
-namespace baton::kernels::internal {
+HWY_BEFORE_NAMESPACE();
+namespace baton::kernels::internal::HWY_NAMESPACE {
 namespace {
 
-constexpr int kLanes = 8;
-using Floats = float __attribute__((vector_size(kLanes * sizeof(float))));
-using Words = uint32_t __attribute__((vector_size(sizeof(Floats))));
-using Integers = int32_t __attribute__((vector_size(sizeof(Floats))));
-using Halves = uint16_t __attribute__((vector_size(sizeof(Floats) / 2)));
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
-BATON_INLINE Floats All(float x) { return Floats{x, x, x, x, x, x, x, x}; }
-
-BATON_INLINE Integers FirstLanes(int64_t count) {
-  return Integers{0, 1, 2, 3, 4, 5, 6, 7} < static_cast<int32_t>(count);
-}
-
-// The vector at x[i], with `fill` in place of x[n] and beyond.
-BATON_INLINE Floats Load(const float* x, int64_t i, int64_t n, float fill = 0) {
-  Floats value = {};
-  if (n - i >= kLanes) [[likely]] {
-    std::memcpy(&value, x + i, sizeof(value));
-    return value;
-  }
-#if defined(__x86_64__)
-  value = _mm256_maskload_ps(x + i, reinterpret_cast<__m256i>(FirstLanes(n - i)));
-#else
-  std::memcpy(&value, x + i, std::max<int64_t>(0, n - i) * sizeof(float));
-#endif
-  return FirstLanes(n - i) ? value : All(fill);
-}
-
-BATON_INLINE Floats Load(const uint16_t* x, int64_t i, int64_t n) {
-  Halves halves = {};
-  if (n - i >= kLanes) [[likely]] {
-    std::memcpy(&halves, x + i, sizeof(halves));
-  } else {
-    for (int lane = 0; lane < n - i; ++lane) halves[lane] = x[i + lane];
-  }
-#if defined(__x86_64__)
-  const auto words =
-      reinterpret_cast<Words>(_mm256_cvtepu16_epi32(reinterpret_cast<__m128i>(halves)));
-#else
-  const auto words = __builtin_convertvector(halves, Words);
-#endif
-  return reinterpret_cast<Floats>(words << 16);
-}
-
-// The bits of bf16, in the low half of each word.
-BATON_INLINE Words Round(Floats x) {
-  constexpr uint32_t kNan = 0x7fc0;
-  const auto bits = reinterpret_cast<Words>(x);
-  const Words rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-  return x == x ? rounded : Words{} + kNan;  // NOLINT(misc-redundant-expression)
-}
-
-BATON_INLINE void Store(float* x, int64_t i, int64_t n, Floats value) {
-  if (n - i >= kLanes) [[likely]] {
-    std::memcpy(x + i, &value, sizeof(value));
-    return;
-  }
-  // A masked store is slower than this on AMD's cores.
-#pragma GCC unroll 7
-  for (int lane = 0; lane < kLanes - 1; ++lane) {
-    if (lane < n - i) x[i + lane] = value[lane];
-  }
-}
-
-BATON_INLINE float Sum(Floats x) {
-  return ((x[0] + x[4]) + (x[2] + x[6])) + ((x[1] + x[5]) + (x[3] + x[7]));
-}
-
-BATON_INLINE Floats Sqrt(Floats x) {
-#if defined(__x86_64__)
-  return _mm256_sqrt_ps(x);
-#else
-  for (int lane = 0; lane < kLanes; ++lane) x[lane] = std::sqrt(x[lane]);
-  return x;
-#endif
-}
-
 // Long chains of dependent operations are run on several vectors in step, since the processor does
-// not look far enough ahead to overlap them by itself.
-constexpr int64_t kGroup = 4;
+// not look far enough ahead to overlap them by itself. A group is 32 values where it can be.
+constexpr int64_t kGroup = kLanes == 16 ? 2 : 4;
+constexpr int64_t kGroupLanes = kGroup * kLanes;
 using Group = std::array<Floats, kGroup>;
 
-BATON_INLINE Group LoadGroup(const uint16_t* x, int64_t i, int64_t n) {
+HWY_INLINE Group LoadGroup(ConstRow x, int64_t i, int64_t n, float fill = 0) {
   Group group;
-  BATON_EACH(j) group[j] = Load(x, i + j * kLanes, n);
-  return group;
-}
-
-BATON_INLINE Group LoadGroup(const float* x, int64_t i, int64_t n, float fill = 0) {
-  Group group;
-  if (n - i >= kGroup * kLanes) [[likely]] {
-    BATON_EACH(j) group[j] = Load(x + i, j * kLanes, kGroup * kLanes);
+  if (n - i >= kGroupLanes) [[likely]] {
+    BATON_EACH(j) group[j] = Load(x + i, j * kLanes, kGroupLanes);
   } else {
     BATON_EACH(j) group[j] = Load(x, i + j * kLanes, n, fill);
   }
   return group;
 }
 
-BATON_INLINE void StoreGroup(float* x, int64_t i, int64_t n, const Group& group) {
-  if (n - i >= kGroup * kLanes) [[likely]] {
-    BATON_EACH(j) Store(x + i, j * kLanes, kGroup * kLanes, group[j]);
+HWY_INLINE void StoreGroup(Row x, int64_t i, int64_t n, const Group& group) {
+  if (n - i >= kGroupLanes) [[likely]] {
+    BATON_EACH(j) Store(x + i, j * kLanes, kGroupLanes, group[j]);
   } else {
-    BATON_EACH(j) if (i + j * kLanes < n) Store(x, i + j * kLanes, n, group[j]);
+    BATON_EACH(j) Store(x, i + j * kLanes, n, group[j]);
   }
 }
 
-BATON_INLINE float Sum(const Group& x) { return Sum((x[0] + x[1]) + (x[2] + x[3])); }
+HWY_INLINE Group Zeros() {
+  Group group;
+  BATON_EACH(j) group[j] = All(0);
+  return group;
+}
+
+HWY_INLINE float SumGroup(const Group& x) {
+  Floats sum = x[0] + x[1];
+  if constexpr (kGroup == 4) sum += x[kGroup - 2] + x[kGroup - 1];
+  return Sum(sum);
+}
 
 // Beyond this, exp(-x) is negligible beside 1. Zero in its place keeps subnormal numbers, which
 // are slow, out of the products that follow.
 constexpr float kNegligible = 60;
 
 // For x up to 88. NaN stays NaN.
-BATON_INLINE Group Exp(const Group& x) {
+HWY_INLINE Group Exp(const Group& x) {
   // Adding 1.5 * 2^23 rounds to an integer, and leaves that in the low bits: here, an exponent.
   constexpr float kRound = 12582912 + 127;
+  constexpr hn::RebindToUnsigned<hn::ScalableTag<float>> kWords;
   Group power, rest, series;
   BATON_EACH(j) {
-    const Floats rounded = x[j] * 1.44269504F + kRound;
-    const Floats whole = rounded - kRound;
-    rest[j] = x[j] - whole * 0.693359375F + whole * 2.12194440e-4F;  // log(2), in two parts.
-    power[j] = reinterpret_cast<Floats>(reinterpret_cast<Words>(rounded) << 23);
+    const Floats rounded = hn::MulAdd(x[j], All(1.44269504F), All(kRound));
+    const Floats whole = rounded - All(kRound);
+    // log(2), in two parts.
+    rest[j] = hn::MulAdd(whole, All(2.12194440e-4F), hn::NegMulAdd(whole, All(0.693359375F), x[j]));
+    power[j] = hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(kWords, rounded)));
     series[j] = All(1.0F / 5040);
   }
 #pragma GCC unroll 7
   for (const float term : {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F}) {
-    BATON_EACH(j) series[j] = series[j] * rest[j] + term;
+    BATON_EACH(j) series[j] = hn::MulAdd(series[j], rest[j], All(term));
   }
-  BATON_EACH(j) series[j] = x[j] < -kNegligible ? Floats{} : series[j] * power[j];
+  BATON_EACH(j) series[j] = hn::IfThenZeroElse(x[j] < All(-kNegligible), series[j] * power[j]);
   return series;
 }
 
 // The sigmoid of -x.
-BATON_INLINE Group FallingSigmoid(const Group& x) {
+HWY_INLINE Group FallingSigmoid(const Group& x) {
   Group gate = Exp(x);
-  BATON_EACH(j) gate[j] = x[j] > kNegligible ? Floats{} : 1 / (1 + gate[j]);
+  BATON_EACH(j) gate[j] = hn::IfThenZeroElse(x[j] > All(kNegligible), All(1) / (All(1) + gate[j]));
   return gate;
 }
 
-BATON_INLINE Group Sigmoid(Group x) {
-  BATON_EACH(j) x[j] = -x[j];
+HWY_INLINE Group Sigmoid(Group x) {
+  BATON_EACH(j) x[j] = hn::Neg(x[j]);
   return FallingSigmoid(x);
 }
 
@@ -166,9 +100,9 @@ BATON_INLINE Group Sigmoid(Group x) {
 constexpr float kLinear = 1.59576912F;
 constexpr float kCubic = kLinear * 0.044715F;
 
-BATON_INLINE Group GeluGate(const Group& x) {
+HWY_INLINE Group GeluGate(const Group& x) {
   Group exponent;
-  BATON_EACH(j) exponent[j] = x[j] * (x[j] * x[j] * -kCubic - kLinear);
+  BATON_EACH(j) exponent[j] = x[j] * hn::MulAdd(x[j] * x[j], All(-kCubic), All(-kLinear));
   return FallingSigmoid(exponent);
 }
 
@@ -176,113 +110,86 @@ struct Moments {
   float mean, inverse_deviation;
 };
 
-BATON_INLINE float MeanOf(const float* x, int64_t n) {
+HWY_INLINE float MeanOf(ConstRow x, int64_t n) {
   // Summing differences from one element keeps a large common offset from swamping the spread.
-  Group sum = {};
-  for (int64_t i = 0; i < n; i += kGroup * kLanes) {
-    const Group values = LoadGroup(x, i, n, x[0]);
-    BATON_EACH(j) sum[j] += values[j] - x[0];
+  const float origin = hn::GetLane(Load(x, 0, n));
+  Group sum = Zeros();
+  for (int64_t i = 0; i < n; i += kGroupLanes) {
+    const Group values = LoadGroup(x, i, n, origin);
+    BATON_EACH(j) sum[j] += values[j] - All(origin);
   }
-  return x[0] + Sum(sum) / static_cast<float>(n);
+  return origin + SumGroup(sum) / static_cast<float>(n);
 }
 
-BATON_INLINE Moments MomentsOf(Normalization norm, const float* x, int64_t n) {
+HWY_INLINE Moments MomentsOf(Normalization norm, ConstRow x, int64_t n) {
   const float mean = norm.centered ? MeanOf(x, n) : 0;
-  Group squares = {};
-  for (int64_t i = 0; i < n; i += kGroup * kLanes) {
+  Group squares = Zeros();
+  for (int64_t i = 0; i < n; i += kGroupLanes) {
     const Group values = LoadGroup(x, i, n, mean);
-    BATON_EACH(j) squares[j] += (values[j] - mean) * (values[j] - mean);
+    BATON_EACH(j) squares[j] = hn::MulAdd(values[j] - All(mean), values[j] - All(mean), squares[j]);
   }
-  return {mean, 1 / std::sqrt(Sum(squares) / static_cast<float>(n) + norm.epsilon)};
+  return {mean, 1 / std::sqrt(SumGroup(squares) / static_cast<float>(n) + norm.epsilon)};
 }
 
-// The matrix comes from main memory, so each row is asked for some way ahead of its turn.
-template <typename T>
-BATON_INLINE void AddDots(const float* x, const T* matrix, int64_t stride, int64_t rows, float* y,
-                          int64_t n) {
-  constexpr int64_t kStep = kGroup * kLanes;
-  constexpr int64_t kLine = 64 / sizeof(T);
-  constexpr int64_t kAhead = 32 * kLine;
-  for (int64_t row = 0; row < rows; ++row, matrix += stride) {
-    Group sums = {};
-    int64_t i = 0;
-    for (; i + kStep <= n; i += kStep) {
-      for (int64_t j = 0; j < kStep; j += kLine) __builtin_prefetch(matrix + i + j + kAhead);
-      BATON_EACH(j) sums[j] += Load(x + i, j * kLanes, kStep) * Load(matrix + i, j * kLanes, kStep);
+// Asks for the memory some way ahead of the group at x[i].
+HWY_INLINE void Prefetch(ConstRow x, int64_t i) {
+  constexpr int64_t kAheadBytes = 2048;
+  const char* ahead = static_cast<const char*>((x + i).data) + kAheadBytes;
+  __builtin_prefetch(ahead);
+  if (!x.bf16) __builtin_prefetch(ahead + 64);
+}
+
+void CopyRow(ConstRow x, Row y, int64_t n) {
+  for (int64_t i = 0; i < n; i += kGroupLanes) StoreGroup(y, i, n, LoadGroup(x, i, n));
+}
+
+// Asks for a later row of n values. The processor foresees no stride as long as these can be.
+HWY_INLINE void PrefetchRow(StridedRows x, int64_t n) {
+  constexpr int64_t kAheadRows = 16;
+  const Row row = x.first + kAheadRows * x.stride;
+  for (int64_t i = 0; i < n; i += row.bf16 ? 32 : 16) __builtin_prefetch((row + i).data, 0, 2);
+}
+
+void CopyRows(StridedRows x, StridedRows y, int64_t rows, int64_t n) {
+  for (; rows > 0; --rows, x.first = x.first + x.stride, y.first = y.first + y.stride) {
+    PrefetchRow(x.stride > y.stride ? x : y, n);
+    for (int64_t i = 0; i < n; i += kGroupLanes)
+      StoreGroup(y.first, i, n, LoadGroup(x.first, i, n));
+  }
+}
+
+void AddRows(ConstRow x, ConstRow y, Row sum, int64_t n) {
+  for (int64_t i = 0; i < n; i += kLanes) Store(sum, i, n, Load(x, i, n) + Load(y, i, n));
+}
+
+void AddDotProducts(const float* x, ConstRow matrix, int64_t stride, int64_t rows, float* y,
+                    int64_t n) {
+  for (int64_t row = 0; row < rows; ++row, matrix = matrix + stride) {
+    Group sums = Zeros();
+    for (int64_t i = 0; i < n; i += kGroupLanes) {
+      Prefetch(matrix, i);
+      const Group left = LoadGroup(x, i, n);
+      const Group right = LoadGroup(matrix, i, n);
+      BATON_EACH(j) sums[j] = hn::MulAdd(left[j], right[j], sums[j]);
     }
-    for (; i < n; i += kLanes) sums[0] += Load(x, i, n) * Load(matrix, i, n);
-    y[row] += Sum(sums);
+    y[row] += SumGroup(sums);
   }
 }
 
-template <typename T>
-BATON_INLINE void Mix(const float* weights, const T* matrix, int64_t rows, float* y, int64_t n) {
-  for (int64_t i = 0; i < n; i += kGroup * kLanes) {
-    Group sums = {};
+void MixRows(const float* weights, ConstRow matrix, int64_t rows, float* y, int64_t n) {
+  for (int64_t i = 0; i < n; i += kGroupLanes) {
+    Group sums = Zeros();
     for (int64_t row = 0; row < rows; ++row) {
       const Group values = LoadGroup(matrix + row * n, i, n);
-      BATON_EACH(j) sums[j] += values[j] * weights[row];
+      BATON_EACH(j) sums[j] = hn::MulAdd(values[j], All(weights[row]), sums[j]);
     }
     StoreGroup(y, i, n, sums);
   }
 }
 
-}  // namespace
-
-bool CanRunRows() {
-#if defined(__x86_64__)
-  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-#else
-  return false;
-#endif
-}
-
-BATON_AVX2 void AddRow(const float* x, float* sum, int64_t n) {
-  for (int64_t i = 0; i < n; i += kLanes) Store(sum, i, n, Load(sum, i, n) + Load(x, i, n));
-}
-
-BATON_AVX2 void WidenRow(const uint16_t* x, float* y, int64_t n) {
-  int64_t i = 0;
-#pragma GCC unroll 4
-  for (; i + kLanes <= n; i += kLanes) Store(y + i, 0, kLanes, Load(x + i, 0, kLanes));
-  if (i < n) Store(y, i, n, Load(x, i, n));
-}
-
-BATON_AVX2 void RoundRow(const float* x, uint16_t* y, int64_t n) {
-  int64_t i = 0;
-#if defined(__x86_64__)
-  for (; i + kLanes + kLanes <= n; i += kLanes + kLanes) {
-    const auto low = reinterpret_cast<__m256i>(Round(Load(x + i, 0, kLanes)));
-    const auto high = reinterpret_cast<__m256i>(Round(Load(x + i + kLanes, 0, kLanes)));
-    _mm256_storeu_si256(reinterpret_cast<__m256i*>(y + i),
-                        _mm256_permute4x64_epi64(_mm256_packus_epi32(low, high), 0b11'01'10'00));
-  }
-#endif
-  for (; i < n; ++i) y[i] = static_cast<uint16_t>(Round(All(x[i]))[0]);
-}
-
-BATON_AVX2 void AddDotProducts(const float* x, const float* matrix, int64_t stride, int64_t rows,
-                               float* y, int64_t n) {
-  AddDots(x, matrix, stride, rows, y, n);
-}
-
-BATON_AVX2 void AddDotProducts(const float* x, const uint16_t* matrix, int64_t stride, int64_t rows,
-                               float* y, int64_t n) {
-  AddDots(x, matrix, stride, rows, y, n);
-}
-
-BATON_AVX2 void MixRows(const float* weights, const float* matrix, int64_t rows, float* y,
-                        int64_t n) {
-  Mix(weights, matrix, rows, y, n);
-}
-
-BATON_AVX2 void MixRows(const float* weights, const uint16_t* matrix, int64_t rows, float* y,
-                        int64_t n) {
-  Mix(weights, matrix, rows, y, n);
-}
-
-BATON_AVX2 void GeluRow(const float* x, float* y, int64_t n) {
-  for (int64_t i = 0; i < n; i += kGroup * kLanes) {
+void GeluRow(ConstRow x, Row y, int64_t n) {
+  for (int64_t i = 0; i < n; i += kGroupLanes) {
+    Prefetch(x, i);
     Group values = LoadGroup(x, i, n);
     const Group gate = GeluGate(values);
     BATON_EACH(j) values[j] *= gate[j];
@@ -290,23 +197,28 @@ BATON_AVX2 void GeluRow(const float* x, float* y, int64_t n) {
   }
 }
 
-BATON_AVX2 void GeluRowBackward(const float* x, const float* dy, float* dx, float* y, int64_t n) {
-  for (int64_t i = 0; i < n; i += kGroup * kLanes) {
+void GeluRowBackward(ConstRow x, ConstRow dy, Row dx, Row y, int64_t n) {
+  for (int64_t i = 0; i < n; i += kGroupLanes) {
+    Prefetch(x, i);
+    Prefetch(dy, i);
     Group values = LoadGroup(x, i, n);
     const Group gate = GeluGate(values);
     Group result = LoadGroup(dy, i, n);
     BATON_EACH(j) {
-      const Floats inner = values[j] * (values[j] * values[j] * (3 * kCubic) + kLinear);
-      result[j] *= gate[j] * (inner * (1 - gate[j]) + 1);
+      const Floats inner =
+          values[j] * hn::MulAdd(values[j] * values[j], All(3 * kCubic), All(kLinear));
+      result[j] *= gate[j] * hn::MulAdd(inner, All(1) - gate[j], All(1));
       values[j] *= gate[j];
     }
     StoreGroup(dx, i, n, result);
-    if (y != nullptr) StoreGroup(y, i, n, values);
+    if (y) StoreGroup(y, i, n, values);
   }
 }
 
-BATON_AVX2 void SwiGluRow(const float* x, float* y, int64_t n) {
-  for (int64_t i = 0; i < n; i += kGroup * kLanes) {
+void SwiGluRow(ConstRow x, Row y, int64_t n) {
+  for (int64_t i = 0; i < n; i += kGroupLanes) {
+    Prefetch(x + n, i);
+    Prefetch(x + 2 * n, i);
     Group values = LoadGroup(x, i, n);
     const Group gate = Sigmoid(values);
     const Group up = LoadGroup(x + n, i, n);
@@ -315,8 +227,11 @@ BATON_AVX2 void SwiGluRow(const float* x, float* y, int64_t n) {
   }
 }
 
-BATON_AVX2 void SwiGluRowBackward(const float* x, const float* dy, float* dx, float* y, int64_t n) {
-  for (int64_t i = 0; i < n; i += kGroup * kLanes) {
+void SwiGluRowBackward(ConstRow x, ConstRow dy, Row dx, Row y, int64_t n) {
+  for (int64_t i = 0; i < n; i += kGroupLanes) {
+    Prefetch(x + n, i);
+    Prefetch(x + 2 * n, i);
+    Prefetch(dy, i);
     const Group values = LoadGroup(x, i, n);
     const Group gate = Sigmoid(values);
     const Group up = LoadGroup(x + n, i, n);
@@ -324,116 +239,213 @@ BATON_AVX2 void SwiGluRowBackward(const float* x, const float* dy, float* dx, fl
     Group dvalues, dup, result;
     BATON_EACH(j) {
       const Floats silu = values[j] * gate[j];
-      dvalues[j] = incoming[j] * up[j] * (silu * (1 - gate[j]) + gate[j]);
+      dvalues[j] = incoming[j] * up[j] * hn::MulAdd(silu, All(1) - gate[j], gate[j]);
       dup[j] = incoming[j] * silu;
       result[j] = silu * up[j];
     }
     StoreGroup(dx, i, n, dvalues);
     StoreGroup(dx + n, i, n, dup);
-    if (y != nullptr) StoreGroup(y, i, n, result);
+    if (y) StoreGroup(y, i, n, result);
   }
 }
 
-BATON_AVX2 void RotateRow(const float* x, const float* cos, const float* sin, float sign, float* y,
-                          int64_t n) {
-  for (int64_t i = 0; i < n; i += kLanes) {
-    const Floats first = Load(x, i, n);
-    const Floats second = Load(x + n, i, n);
-    const Floats c = Load(cos, i, n);
-    const Floats s = Load(sin, i, n) * sign;
-    Store(y, i, n, first * c - second * s);
-    Store(y + n, i, n, second * c + first * s);
+void RotateRows(StridedRows x, const Angles& angles, StridedRows y, int64_t rows, int64_t n) {
+  auto [cos, sin, stride, sign] = angles;
+  for (; rows > 0; --rows, x.first = x.first + x.stride, y.first = y.first + y.stride) {
+    PrefetchRow(x.stride > y.stride ? x : y, 2 * n);
+    for (int64_t i = 0; i < n; i += kLanes) {
+      const Floats first = Load(x.first, i, n);
+      const Floats second = Load(x.first + n, i, n);
+      const Floats c = Load(cos, i, n);
+      const Floats s = Load(sin, i, n) * All(sign);
+      Store(y.first, i, n, hn::NegMulAdd(second, s, first * c));
+      Store(y.first + n, i, n, hn::MulAdd(first, s, second * c));
+    }
+    cos += stride;
+    sin += stride;
   }
 }
 
-BATON_AVX2 double SoftmaxRow(float* x, float scale, int64_t n) {
-  Floats highest = All(-kInfinity);
-  for (int64_t i = 0; i < n; i += kLanes) {
-    const Floats value = Load(x, i, n, -kInfinity);
-    highest = value > highest ? value : highest;
+Denominator SoftmaxRow(float* x, float scale, Row y, int64_t n) {
+  // Whatever a NaN does to the maximum, it reaches the total through its own exponential.
+  Group highest = LoadGroup(x, 0, n, -kInfinity);
+  for (int64_t i = kGroupLanes; i < n; i += kGroupLanes) {
+    const Group values = LoadGroup(x, i, n, -kInfinity);
+    BATON_EACH(j) highest[j] = hn::Max(highest[j], values[j]);
   }
-  float top = highest[0];
-  for (int lane = 1; lane < kLanes; ++lane) top = highest[lane] > top ? highest[lane] : top;
+  BATON_EACH(j) highest[0] = hn::Max(highest[0], highest[j]);
+  const Floats top = hn::MaxOfLanes(kFloats, highest[0]);
 
   // Summed in blocks, since one float would lose the small terms of a large vocabulary.
   constexpr int64_t kBlock = 512;
   double total = 0;
   for (int64_t first = 0; first < n; first += kBlock) {
-    Floats sum = {};
-    for (int64_t i = first, end = std::min(n, first + kBlock); i < end; i += kGroup * kLanes) {
+    Floats sum = All(0);
+    for (int64_t i = first, end = std::min(n, first + kBlock); i < end; i += kGroupLanes) {
+      // Rows tend to follow each other, and this loop leaves the memory idle.
+      if (n > kBlock) {
+        __builtin_prefetch(x + n + i, 0, 2);
+        __builtin_prefetch(x + n + i + 16, 0, 2);
+        if (y) __builtin_prefetch((y + i).data, 0, 2);
+      }
       Group values = LoadGroup(x, i, n, -kInfinity);
-      BATON_EACH(j) values[j] = (values[j] - top) * scale;
+      BATON_EACH(j) values[j] = (values[j] - top) * All(scale);
       values = Exp(values);
       StoreGroup(x, i, n, values);
       BATON_EACH(j) sum += values[j];
     }
     total += Sum(sum);
   }
-  const float inverse = 1 / static_cast<float>(total);
-  for (int64_t i = 0; i < n; i += kLanes) Store(x, i, n, Load(x, i, n) * inverse);
-  return static_cast<double>(top) * scale + std::log(static_cast<float>(total));
+  const Floats inverse = All(1 / static_cast<float>(total));
+  for (int64_t i = 0; y && i < n; i += kLanes) Store(y, i, n, Load(x, i, n) * inverse);
+  return {static_cast<double>(hn::GetLane(top)) * scale, total};
 }
 
-BATON_AVX2 void SoftmaxRowBackward(const float* y, float* gradient, float scale, int64_t n) {
-  Floats products = {};
-  for (int64_t i = 0; i < n; i += kLanes) products += Load(y, i, n) * Load(gradient, i, n);
-  const float expected = Sum(products);
+void SoftmaxRowBackward(const float* numerators, float total, const float* dy, float scale, Row dx,
+                        int64_t n) {
+  Floats products = All(0);
   for (int64_t i = 0; i < n; i += kLanes) {
-    Store(gradient, i, n, Load(y, i, n) * scale * (Load(gradient, i, n) - expected));
+    products = hn::MulAdd(Load(numerators, i, n), Load(dy, i, n), products);
+  }
+  const Floats expected = hn::SumOfLanes(kFloats, products) * All(1 / total);
+  const Floats factor = All(scale / total);
+  for (int64_t i = 0; i < n; i += kLanes) {
+    Store(dx, i, n, Load(numerators, i, n) * factor * (Load(dy, i, n) - expected));
   }
 }
 
-BATON_AVX2 void NormalizeRow(Normalization norm, const float* x, const float* weight,
-                             const float* bias, float* y, int64_t n) {
+void NormalizeRow(Normalization norm, ConstRow x, const float* weight, const float* bias, Row y,
+                  int64_t n) {
   const auto [mean, inverse] = MomentsOf(norm, x, n);
   for (int64_t i = 0; i < n; i += kLanes) {
-    const Floats shift = bias == nullptr ? Floats{} : Load(bias, i, n);
-    Store(y, i, n, (Load(x, i, n) - mean) * inverse * Load(weight, i, n) + shift);
+    const Floats normal = (Load(x, i, n) - All(mean)) * All(inverse);
+    const Floats shift = bias == nullptr ? All(0) : Load(bias, i, n);
+    Store(y, i, n, hn::MulAdd(normal, Load(weight, i, n), shift));
   }
 }
 
-BATON_AVX2 void NormalizeRowBackward(Normalization norm, const float* x, const float* weight,
-                                     const float* dy, float* dx, float* dweight, float* dbias,
-                                     int64_t n) {
+void NormalizeRowBackward(Normalization norm, ConstRow x, const float* weight, ConstRow dy,
+                          ConstRow bypass, Row dx, float* dweight, float* dbias, int64_t n) {
   const auto [mean, inverse] = MomentsOf(norm, x, n);
-  Floats sum = {};
-  Floats products = {};
+  Floats sum = All(0);
+  Floats products = All(0);
   for (int64_t i = 0; i < n; i += kLanes) {
-    const Floats normal = (Load(x, i, n, mean) - mean) * inverse;
+    // Rows tend to follow each other.
+    for (const ConstRow row : {x, dy, bypass ? bypass : x, ConstRow(dx)}) {
+      __builtin_prefetch((row + (2 * n + i)).data, 0, 2);
+    }
+    const Floats normal = (Load(x, i, n, mean) - All(mean)) * All(inverse);
     const Floats incoming = Load(dy, i, n);
     const Floats weighted = incoming * Load(weight, i, n);
     sum += weighted;
-    products += weighted * normal;
-    if (dweight != nullptr) Store(dweight, i, n, Load(dweight, i, n) + incoming * normal);
+    products = hn::MulAdd(weighted, normal, products);
+    if (dweight != nullptr) Store(dweight, i, n, hn::MulAdd(incoming, normal, Load(dweight, i, n)));
     if (dbias != nullptr) Store(dbias, i, n, Load(dbias, i, n) + incoming);
   }
-  const float offset = norm.centered ? Sum(sum) / static_cast<float>(n) : 0;
-  const float slope = Sum(products) / static_cast<float>(n);
+  const Floats offset = All(norm.centered ? Sum(sum) / static_cast<float>(n) : 0);
+  const Floats slope = All(Sum(products) / static_cast<float>(n));
   for (int64_t i = 0; i < n; i += kLanes) {
-    const Floats normal = (Load(x, i, n) - mean) * inverse;
-    Store(dx, i, n, (Load(dy, i, n) * Load(weight, i, n) - offset - normal * slope) * inverse);
+    const Floats normal = (Load(x, i, n) - All(mean)) * All(inverse);
+    const Floats weighted = hn::MulSub(Load(dy, i, n), Load(weight, i, n), offset);
+    const Floats gradient = hn::NegMulAdd(normal, slope, weighted) * All(inverse);
+    Store(dx, i, n, bypass ? gradient + Load(bypass, i, n) : gradient);
   }
 }
 
-BATON_AVX2 void AdamWRow(const AdamWStep& step, const float* gradient, float* parameter,
-                         float* average, float* square, int64_t n) {
-  const auto factor = static_cast<float>(step.gradient_factor);
-  const auto decay = static_cast<float>(1 - step.rate * step.weight_decay);
-  const auto blend1 = static_cast<float>(1 - step.beta1);
-  const auto blend2 = static_cast<float>(1 - step.beta2);
-  const auto beta2 = static_cast<float>(step.beta2);
-  const auto epsilon = static_cast<float>(step.epsilon);
-  const auto rate = static_cast<float>(step.rate / (1 - std::pow(step.beta1, step.step)));
-  const auto unbias = static_cast<float>(1 / std::sqrt(1 - std::pow(step.beta2, step.step)));
+void AdamWRow(const AdamWStep& step, const float* gradient, float* parameter, float* average,
+              float* square, int64_t n) {
+  const Floats factor = All(static_cast<float>(step.gradient_factor));
+  const Floats decay = All(static_cast<float>(1 - step.rate * step.weight_decay));
+  const Floats blend1 = All(static_cast<float>(1 - step.beta1));
+  const Floats blend2 = All(static_cast<float>(1 - step.beta2));
+  const Floats beta2 = All(static_cast<float>(step.beta2));
+  const Floats epsilon = All(static_cast<float>(step.epsilon));
+  const Floats rate = All(static_cast<float>(step.rate / (1 - std::pow(step.beta1, step.step))));
+  const Floats unbias = All(static_cast<float>(1 / std::sqrt(1 - std::pow(step.beta2, step.step))));
   for (int64_t i = 0; i < n; i += kLanes) {
+    constexpr int64_t kAhead = 1024;
+    for (const float* array : std::array<const float*, 4>{gradient, parameter, average, square}) {
+      __builtin_prefetch(array + i + kAhead, 0, 2);
+    }
     const Floats g = Load(gradient, i, n) * factor;
     const Floats old = Load(average, i, n);
-    const Floats m = old + (g - old) * blend1;
-    const Floats v = Load(square, i, n) * beta2 + g * blend2 * g;
+    const Floats m = hn::MulAdd(g - old, blend1, old);
+    const Floats v = hn::MulAdd(Load(square, i, n), beta2, g * blend2 * g);
+    const Floats update = m * rate / hn::MulAdd(hn::Sqrt(v), unbias, epsilon);
     Store(average, i, n, m);
     Store(square, i, n, v);
-    Store(parameter, i, n, Load(parameter, i, n) * decay - m * rate / (Sqrt(v) * unbias + epsilon));
+    Store(parameter, i, n, hn::MulSub(Load(parameter, i, n), decay, update));
   }
+}
+
+}  // namespace
+}  // namespace baton::kernels::internal::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace baton::kernels::internal {
+
+// Calls the version of `function` for the best instruction set that this processor has.
+#define BATON_DISPATCH(function, ...) \
+  HWY_EXPORT_T(kVersions, function);  \
+  return HWY_DYNAMIC_DISPATCH_T(kVersions)(__VA_ARGS__)
+
+void CopyRow(ConstRow x, Row y, int64_t n) { BATON_DISPATCH(CopyRow, x, y, n); }
+
+void CopyRows(StridedRows x, StridedRows y, int64_t rows, int64_t n) {
+  BATON_DISPATCH(CopyRows, x, y, rows, n);
+}
+
+void AddRows(ConstRow x, ConstRow y, Row sum, int64_t n) { BATON_DISPATCH(AddRows, x, y, sum, n); }
+
+void AddDotProducts(const float* x, ConstRow matrix, int64_t stride, int64_t rows, float* y,
+                    int64_t n) {
+  BATON_DISPATCH(AddDotProducts, x, matrix, stride, rows, y, n);
+}
+
+void MixRows(const float* weights, ConstRow matrix, int64_t rows, float* y, int64_t n) {
+  BATON_DISPATCH(MixRows, weights, matrix, rows, y, n);
+}
+
+void GeluRow(ConstRow x, Row y, int64_t n) { BATON_DISPATCH(GeluRow, x, y, n); }
+
+void GeluRowBackward(ConstRow x, ConstRow dy, Row dx, Row y, int64_t n) {
+  BATON_DISPATCH(GeluRowBackward, x, dy, dx, y, n);
+}
+
+void SwiGluRow(ConstRow x, Row y, int64_t n) { BATON_DISPATCH(SwiGluRow, x, y, n); }
+
+void SwiGluRowBackward(ConstRow x, ConstRow dy, Row dx, Row y, int64_t n) {
+  BATON_DISPATCH(SwiGluRowBackward, x, dy, dx, y, n);
+}
+
+void RotateRows(StridedRows x, const Angles& angles, StridedRows y, int64_t rows, int64_t n) {
+  BATON_DISPATCH(RotateRows, x, angles, y, rows, n);
+}
+
+Denominator SoftmaxRow(float* x, float scale, Row y, int64_t n) {
+  BATON_DISPATCH(SoftmaxRow, x, scale, y, n);
+}
+
+void SoftmaxRowBackward(const float* numerators, float total, const float* dy, float scale, Row dx,
+                        int64_t n) {
+  BATON_DISPATCH(SoftmaxRowBackward, numerators, total, dy, scale, dx, n);
+}
+
+void NormalizeRow(Normalization norm, ConstRow x, const float* weight, const float* bias, Row y,
+                  int64_t n) {
+  BATON_DISPATCH(NormalizeRow, norm, x, weight, bias, y, n);
+}
+
+void NormalizeRowBackward(Normalization norm, ConstRow x, const float* weight, ConstRow dy,
+                          ConstRow bypass, Row dx, float* dweight, float* dbias, int64_t n) {
+  BATON_DISPATCH(NormalizeRowBackward, norm, x, weight, dy, bypass, dx, dweight, dbias, n);
+}
+
+void AdamWRow(const AdamWStep& step, const float* gradient, float* parameter, float* average,
+              float* square, int64_t n) {
+  BATON_DISPATCH(AdamWRow, step, gradient, parameter, average, square, n);
 }
 
 }  // namespace baton::kernels::internal
+#endif

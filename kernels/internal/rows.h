@@ -1,58 +1,77 @@
-// Vectorized passes over arrays of `n` floats. They use AVX2, which on AMD's cores has the
-// throughput of AVX-512, and which nearly every x86 processor has. All require `CanRunRows`.
+// Vectorized passes over rows of `n` values. They compute in fp32, at the processor's full width,
+// and round to the nearest bf16 where they store one. A subnormal bf16 result may become zero.
 #ifndef BATON_KERNELS_INTERNAL_ROWS_H_
 #define BATON_KERNELS_INTERNAL_ROWS_H_
 
+#include <cmath>
 #include <cstdint>
+
+#include "baton/kernels/internal/row.h"
 
 namespace baton::kernels::internal {
 
-bool CanRunRows();
+// Rows that are `stride` values apart.
+struct StridedRows {
+  Row first;
+  int64_t stride;
+};
 
-// sum += x.
-void AddRow(const float* x, float* sum, int64_t n);
+void CopyRow(ConstRow x, Row y, int64_t n);
+void CopyRows(StridedRows x, StridedRows y, int64_t rows, int64_t n);
 
-// Conversions from and to the bits of bf16. Rounding is to the nearest, with ties to even.
-void WidenRow(const uint16_t* x, float* y, int64_t n);
-void RoundRow(const float* x, uint16_t* y, int64_t n);
+// sum = x + y. It may be either of them.
+void AddRows(ConstRow x, ConstRow y, Row sum, int64_t n);
 
-// y[i] += x · matrix[i], for `rows` rows that are `stride` apart, in fp32 or bf16.
-void AddDotProducts(const float* x, const float* matrix, int64_t stride, int64_t rows, float* y,
+// y[i] += x · matrix[i], for `rows` rows that are `stride` apart.
+void AddDotProducts(const float* x, ConstRow matrix, int64_t stride, int64_t rows, float* y,
                     int64_t n);
-void AddDotProducts(const float* x, const uint16_t* matrix, int64_t stride, int64_t rows, float* y,
-                    int64_t n);
 
-// y = the sum of weights[i] · matrix[i], for a contiguous matrix[rows, n] in fp32 or bf16.
-void MixRows(const float* weights, const float* matrix, int64_t rows, float* y, int64_t n);
-void MixRows(const float* weights, const uint16_t* matrix, int64_t rows, float* y, int64_t n);
+// y = the sum of weights[i] · matrix[i], for a contiguous matrix[rows, n].
+void MixRows(const float* weights, ConstRow matrix, int64_t rows, float* y, int64_t n);
 
 // The tanh form of GELU. Its backward sets dx, which may be dy, and also y unless that is null.
-void GeluRow(const float* x, float* y, int64_t n);
-void GeluRowBackward(const float* x, const float* dy, float* dx, float* y, int64_t n);
+void GeluRow(ConstRow x, Row y, int64_t n);
+void GeluRowBackward(ConstRow x, ConstRow dy, Row dx, Row y, int64_t n);
 
 // y = silu(x[0, n)) · x[n, 2n). Its backward sets the 2n values of dx, and y unless that is null.
-void SwiGluRow(const float* x, float* y, int64_t n);
-void SwiGluRowBackward(const float* x, const float* dy, float* dx, float* y, int64_t n);
+void SwiGluRow(ConstRow x, Row y, int64_t n);
+void SwiGluRowBackward(ConstRow x, ConstRow dy, Row dx, Row y, int64_t n);
 
-// RoPE: turns each pair (x[i], x[n + i]) by the angle with cos[i] and `sign` · sin[i]. y may be x.
-void RotateRow(const float* x, const float* cos, const float* sin, float sign, float* y, int64_t n);
+// n angles for each row, `stride` apart. A `sign` of -1 negates them.
+struct Angles {
+  const float *cos, *sin;
+  int64_t stride;
+  float sign;
+};
 
-// Replaces x by softmax(scale * x), and returns log(sum(exp(scale * x))). `scale` is positive.
-double SoftmaxRow(float* x, float scale, int64_t n);
-// Turns the gradient of that result, y, into the gradient of x.
-void SoftmaxRowBackward(const float* y, float* gradient, float scale, int64_t n);
+// RoPE, for rows of 2n values: turns each pair (x[i], x[n + i]) by the row's angle i. y may be x.
+void RotateRows(StridedRows x, const Angles& angles, StridedRows y, int64_t rows, int64_t n);
+
+// The sum of exp(scale · x) is exp(shift) · total.
+struct Denominator {
+  double Log() const { return shift + std::log(total); }
+
+  double shift, total;
+};
+
+// y = softmax(scale · x), for a positive scale, unless y is null. x becomes the numerators of that,
+// unless it is y.
+Denominator SoftmaxRow(float* x, float scale, Row y, int64_t n);
+// The gradient of x, given those numerators, their total, and the gradient of y.
+void SoftmaxRowBackward(const float* numerators, float total, const float* dy, float scale, Row dx,
+                        int64_t n);
 
 struct Normalization {
   bool centered;  // LayerNorm subtracts the mean, and RMSNorm does not.
   float epsilon;
 };
 
-// `bias` may be null. Backward sets dx, and adds to those of `dweight` and `dbias` that are not
-// null.
-void NormalizeRow(Normalization norm, const float* x, const float* weight, const float* bias,
-                  float* y, int64_t n);
-void NormalizeRowBackward(Normalization norm, const float* x, const float* weight, const float* dy,
-                          float* dx, float* dweight, float* dbias, int64_t n);
+// `bias` may be null. Backward sets dx to the gradient plus `bypass`, and adds to `dweight` and
+// `dbias`. Each of those three may be null.
+void NormalizeRow(Normalization norm, ConstRow x, const float* weight, const float* bias, Row y,
+                  int64_t n);
+void NormalizeRowBackward(Normalization norm, ConstRow x, const float* weight, ConstRow dy,
+                          ConstRow bypass, Row dx, float* dweight, float* dbias, int64_t n);
 
 struct AdamWStep {
   double rate, beta1, beta2, epsilon, weight_decay, gradient_factor;

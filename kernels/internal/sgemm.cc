@@ -4,6 +4,7 @@
 #include <cstring>
 #include <memory>
 
+#include "baton/kernels/internal/gemm_blocks.h"
 #include "baton/kernels/internal/sgemm_tiles.h"
 
 namespace baton::kernels::internal {
@@ -18,13 +19,6 @@ struct Scratch {
   alignas(64) float a[kMaxRows * kMaxDepth];
   const float* lines[kMaxDepth * kPanel / kLine];
 };
-
-int64_t Ceiling(int64_t size, int64_t unit) { return (size + unit - 1) / unit; }
-
-// The size, a multiple of `unit`, that cuts `size` evenly into the fewest blocks of at most `most`.
-int64_t EvenBlock(int64_t size, int64_t most, int64_t unit) {
-  return Ceiling(Ceiling(size, Ceiling(size, most)), unit) * unit;
-}
 
 // Copies a[rows, depth], whose columns are contiguous, so that each tile's part is.
 void PackA(Operand a, int64_t rows, int64_t depth, float* packed) {
@@ -59,13 +53,13 @@ int64_t ListLines(Operand b, int64_t depth, int64_t columns, const float** lines
 }
 
 // Multiplies `rows` rows of a, from `row`, by `depth` rows of b, from `k`.
-void MultiplyBlock(const TileKernels& kernels, const SgemmArguments& p, int64_t row, int64_t rows,
-                   int64_t k, int64_t depth, Scratch& scratch) {
+void MultiplyBlock(const SgemmArguments& p, int64_t row, int64_t rows, int64_t k, int64_t depth,
+                   Scratch& scratch) {
   const bool pack_a = p.a.column_stride != 1 && p.n > kPanel;
   if (pack_a) PackA(p.a.From(row, k), rows, depth, scratch.a);
   for (int64_t j = 0; j < p.n; j += kPanel) {
     const int64_t columns = std::min(kPanel, p.n - j);
-    kernels.pack(p.b.From(k, j), depth, columns, scratch.b);
+    PackPanel(p.b.From(k, j), depth, columns, scratch.b);
 
     const bool last = j + kPanel >= p.n;
     const int64_t next_k = last ? k + depth : k;
@@ -80,7 +74,7 @@ void MultiplyBlock(const TileKernels& kernels, const SgemmArguments& p, int64_t 
       const bool halve = !pack_a && rows - i > kTileRows && rows - i <= kTileRows + 2;
       height = halve ? 4 : std::min<int64_t>(kTileRows, rows - i);
       const int64_t first = std::clamp<int64_t>(line, 0, lines);
-      kernels.multiply({
+      MultiplyTile({
           .rows = height,
           .columns = columns,
           .depth = depth,
@@ -98,32 +92,24 @@ void MultiplyBlock(const TileKernels& kernels, const SgemmArguments& p, int64_t 
   }
 }
 
-const TileKernels* BestTiles() {
-  static const TileKernels* const best = Avx512Tiles() != nullptr ? Avx512Tiles() : Avx2Tiles();
-  return best;
-}
-
 }  // namespace
-
-bool CanRunSgemm() { return BestTiles() != nullptr; }
 
 bool SgemmBeatsBlas() {
 #if defined(__x86_64__)
-  return CanRunSgemm() && __builtin_cpu_is("amd");
+  return __builtin_cpu_supports("avx2") && __builtin_cpu_is("amd");
 #else
   return false;
 #endif
 }
 
-void Sgemm(const SgemmArguments& arguments, const TileKernels* kernels) {
+void Sgemm(const SgemmArguments& arguments) {
   if (arguments.m == 0) return;
-  if (kernels == nullptr) kernels = BestTiles();
   thread_local const auto scratch = std::make_unique_for_overwrite<Scratch>();
   const int64_t rows = EvenBlock(arguments.m, kMaxRows, kTileRows);
   const int64_t depth = EvenBlock(arguments.k, kMaxDepth, kLine);
   for (int64_t row = 0; row < arguments.m; row += rows) {
     for (int64_t k = 0; k < arguments.k; k += depth) {
-      MultiplyBlock(*kernels, arguments, row, std::min(rows, arguments.m - row), k,
+      MultiplyBlock(arguments, row, std::min(rows, arguments.m - row), k,
                     std::min(depth, arguments.k - k), *scratch);
     }
   }

@@ -1,4 +1,4 @@
-// A single-threaded fp32 matrix product for AVX2 and AVX-512. It exists because MKL, which LibTorch
+// A single-threaded fp32 matrix product. It exists because MKL, which LibTorch
 // calls, runs well below the processor's limit on AMD's cores, most of all with few rows.
 #ifndef BATON_KERNELS_INTERNAL_SGEMM_H_
 #define BATON_KERNELS_INTERNAL_SGEMM_H_
@@ -6,8 +6,6 @@
 #include <cstdint>
 
 namespace baton::kernels::internal {
-
-struct TileKernels;
 
 // One of the two strides is 1.
 struct Operand {
@@ -32,14 +30,12 @@ struct SgemmArguments {
   const float* bias = nullptr;
 };
 
-bool CanRunSgemm();
-
-// Whether it is also expected to beat LibTorch's BLAS on large matrices.
+// Whether `Sgemm` is expected to beat LibTorch's BLAS on large matrices.
 bool SgemmBeatsBlas();
 
-// Requires `CanRunSgemm` and a positive k. An element's rounding depends on k alone, so cutting c
-// into parts does not change the result. By default it uses the widest instructions that there are.
-void Sgemm(const SgemmArguments& arguments, const TileKernels* kernels = nullptr);
+// Requires a positive k. An element's rounding depends on k alone, so cutting c into parts does not
+// change the result.
+void Sgemm(const SgemmArguments& arguments);
 
 }  // namespace baton::kernels::internal
 

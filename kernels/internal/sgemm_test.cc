@@ -3,7 +3,7 @@
 #include <random>
 #include <vector>
 
-#include "baton/kernels/internal/sgemm_tiles.h"
+#include "baton/kernels/internal/each_target.h"
 #include "gtest/gtest.h"
 
 namespace baton::kernels::internal {
@@ -16,8 +16,7 @@ std::vector<float> Integers(int64_t count, std::mt19937& random) {
   return values;
 }
 
-void ExpectExact(const TileKernels* kernels, int64_t m, int64_t n, int64_t k,
-                 std::mt19937& random) {
+void ExpectExact(int64_t m, int64_t n, int64_t k, std::mt19937& random) {
   const auto a = Integers(m * k, random);
   const auto b = Integers(k * n, random);
   const auto bias = Integers(n, random);
@@ -42,25 +41,22 @@ void ExpectExact(const TileKernels* kernels, int64_t m, int64_t n, int64_t k,
         out = p.scale * sum + (p.accumulate ? out : 0) + (p.bias != nullptr ? bias[j] : 0);
       }
     }
-    Sgemm(p, kernels);
+    Sgemm(p);
     ASSERT_TRUE(c == expected) << m << " x " << n << " x " << k << ", variant " << variant;
   }
 }
 
 TEST(Sgemm, MatchesThreeLoopsAtEveryEdge) {
-  if (!CanRunSgemm()) GTEST_SKIP() << "needs AVX2";
   std::mt19937 random(1);
-  for (const TileKernels* kernels : {Avx2Tiles(), Avx512Tiles()}) {
-    if (kernels == nullptr) continue;
-    SCOPED_TRACE(kernels == Avx2Tiles() ? "AVX2" : "AVX-512");
+  ForEachVectorTarget([&] {
     for (const int m : {1, 2, 3, 4, 5, 6, 7, 8, 25}) {
       for (const int n : {1, 8, 9, 16, 17, 47, 63, 64, 65, 130}) {
-        for (const int k : {1, 3, 16, 21, 384, 385}) ExpectExact(kernels, m, n, k, random);
+        for (const int k : {1, 3, 16, 21, 384, 385}) ExpectExact(m, n, k, random);
       }
     }
-    ExpectExact(kernels, 516, 65, 384, random);
-    ExpectExact(kernels, 517, 70, 771, random);
-  }
+    ExpectExact(516, 65, 384, random);
+    ExpectExact(517, 70, 771, random);
+  });
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// The inner loops of `Sgemm`, which are written once for each instruction set.
+// The inner loops of `Sgemm`.
 #ifndef BATON_KERNELS_INTERNAL_SGEMM_TILES_H_
 #define BATON_KERNELS_INTERNAL_SGEMM_TILES_H_
 
@@ -18,7 +18,7 @@ inline constexpr int kLine = 16;
 struct Tile {
   int64_t rows, columns, depth;
   Operand a;
-  const float* b;  // As `pack` left it.
+  const float* b;  // As `PackPanel` left it.
   float* c;
   int64_t c_stride;
   float scale;
@@ -30,15 +30,10 @@ struct Tile {
   int64_t line_count;
 };
 
-struct TileKernels {
-  // Copies one panel, b[depth, columns], to memory that is aligned to a cache line.
-  void (*pack)(Operand b, int64_t depth, int64_t columns, float* packed);
-  void (*multiply)(const Tile& tile);
-};
+// Copies one panel, b[depth, columns], to memory that is aligned to a cache line.
+void PackPanel(Operand b, int64_t depth, int64_t columns, float* packed);
 
-// Null if this processor lacks the instructions.
-const TileKernels* Avx2Tiles();
-const TileKernels* Avx512Tiles();
+void MultiplyTile(const Tile& tile);
 
 }  // namespace baton::kernels::internal
 

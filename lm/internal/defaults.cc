@@ -72,7 +72,9 @@ int64_t ChooseMicrobatch(const Start& start, const Rows& rows, const loop::JobOp
   }
   const int64_t replicas = std::max(ranks / job.pipeline, 1);
   const int64_t least_count = replicas * (job.pipeline > 1 ? 4 * job.pipeline : 1);
-  return std::clamp<int64_t>(1024 / length, 1, (job.batch + least_count - 1) / least_count);
+  // An fp32 product is at full speed with 512 rows, and activations are most of LoRA's memory.
+  const int64_t tokens = start.adapter && job.precision == "fp32" ? 512 : 1024;
+  return std::clamp<int64_t>(tokens / length, 1, (job.batch + least_count - 1) / least_count);
 }
 
 std::string DescribeDefaults(const TrainerProgram& program) {

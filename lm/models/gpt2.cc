@@ -14,6 +14,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "baton/kernels/embedding.h"
+#include "baton/kernels/internal/normalization.h"
 #include "baton/nn/attention.h"
 #include "baton/nn/head.h"
 #include "baton/nn/internal/initialization.h"
@@ -71,10 +72,11 @@ struct Block : torch::nn::Module {
   }
 
   at::Tensor forward(at::Tensor x, const at::Tensor& positions) const {
-    const at::Tensor attended = attention->forward(qkv->forward(ln_1->forward(x)), positions);
-    x = x + at::dropout(mix->forward(attended), dropout, is_training());
-    const at::Tensor fed = down->forward(up->forward(ln_2->forward(x)), nn::Activation::kGelu);
-    return x + at::dropout(fed, dropout, is_training());
+    const at::Tensor attended = attention->forward(qkv->forward(ln_1->Branch(x, {})), positions);
+    const at::Tensor mixed = at::dropout(mix->forward(attended), dropout, is_training());
+    const at::Tensor fed =
+        down->forward(up->forward(ln_2->Branch(x, mixed)), nn::Activation::kGelu);
+    return kernels::internal::AddBranch(x, at::dropout(fed, dropout, is_training()));
   }
 
   double dropout;

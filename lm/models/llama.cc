@@ -13,6 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "baton/kernels/internal/normalization.h"
 #include "baton/lm/models/rope.h"
 #include "baton/nn/attention.h"
 #include "baton/nn/embedding.h"
@@ -113,8 +114,9 @@ struct Block : torch::nn::Module {
   }
 
   at::Tensor forward(at::Tensor x, const at::Tensor& positions) const {
-    x = x + attention->forward(attention_norm->forward(x), positions);
-    return x + mlp->forward(mlp_norm->forward(x));
+    const at::Tensor attended = attention->forward(attention_norm->Branch(x, {}), positions);
+    const at::Tensor fed = mlp->forward(mlp_norm->Branch(x, attended));
+    return kernels::internal::AddBranch(x, fed);
   }
 
   std::shared_ptr<nn::Norm> attention_norm;

@@ -1,0 +1,45 @@
+// The terms of a bf16 product, laid end to end in depth and cut into passes that fit the caches.
+#ifndef BATON_KERNELS_INTERNAL_BF16_PASSES_H_
+#define BATON_KERNELS_INTERNAL_BF16_PASSES_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "baton/kernels/internal/bf16_gemm.h"
+#include "baton/kernels/internal/gemm_blocks.h"
+
+namespace baton::kernels::internal {
+
+// Whole terms, or stretches of a long one.
+using Pass = std::span<const Bf16Term>;
+
+// Reusing one object saves its allocations.
+class Passes {
+ public:
+  // No pass is deeper than `most`, a multiple of 32, when each of its terms is padded to `unit`.
+  void Plan(std::span<const Bf16Term> terms, int64_t most, int64_t unit);
+
+  // Of the deepest pass, with its padding.
+  int64_t greatest_depth() const { return greatest_depth_; }
+  size_t size() const { return passes_.size(); }
+  Pass operator[](size_t index) const { return passes_[index]; }
+  auto begin() const { return passes_.begin(); }
+  auto end() const { return passes_.end(); }
+
+  // The cache lines of b that are read after the panel of `width` columns at `column`: those of the
+  // pass's next panel, or else of the next pass's first. b has n columns. Valid until the next
+  // call.
+  std::span<const char* const> LinesAfter(size_t index, int64_t column, int64_t width, int64_t n);
+
+ private:
+  std::vector<Bf16Term> stretches_;
+  std::vector<Pass> passes_;
+  int64_t greatest_depth_ = 0;
+  Buffer<const char*> lines_;
+};
+
+}  // namespace baton::kernels::internal
+
+#endif  // BATON_KERNELS_INTERNAL_BF16_PASSES_H_
