@@ -3,8 +3,8 @@
 //   at::Tensor qkv = kernels::Linear(x, project->weight, project->bias);
 //   at::Tensor y = kernels::Linear(kernels::CausalAttention(qkv, heads), mix->weight, mix->bias);
 //
-// It copies no head apart, and keeps only `qkv` for backward. Dropout, and anything but fp32 or
-// bf16 on a CPU with AVX2, are left to `at::scaled_dot_product_attention`.
+// It keeps only `qkv` for backward. Dropout, and anything but fp32 or
+// bf16 on a CPU, are left to `at::scaled_dot_product_attention`.
 #ifndef BATON_KERNELS_ATTENTION_H_
 #define BATON_KERNELS_ATTENTION_H_
 

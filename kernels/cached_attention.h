@@ -13,7 +13,7 @@
 
 namespace baton::kernels::internal {
 
-// Whether qkv is one token, [1, 1, width], in fp32 or bf16 on a CPU with AVX2.
+// Whether qkv is one token, [1, 1, width], in fp32 or bf16 on a CPU.
 bool CanAttendCached(const at::Tensor& qkv);
 
 // The contiguous cache[2 kv_heads, capacity, head size] has the type of qkv, and holds the rotated

@@ -137,9 +137,10 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor, at::Tensor> CrossEntr
   const auto allocate = [&](bool needed, at::IntArrayRef sizes) {
     return needed ? at::empty(sizes, wide) : at::empty({0}, wide);
   };
-  // Rows of an odd number of cache lines do not compete for a cache's sets.
+  // Long rows of an odd number of cache lines do not compete for a cache's sets.
+  const int64_t stride = classes < 2048 ? classes : ((classes + 31) / 32 | 1) * 32;
   const auto padded = [&](int64_t rows, at::TensorOptions options) {
-    return at::empty({rows, ((classes + 31) / 32 | 1) * 32}, options).narrow(1, 0, classes);
+    return at::empty({rows, stride}, options).narrow(1, 0, classes);
   };
   const at::Tensor logits = padded(chunk, wide);
   const at::Tensor dlogits =

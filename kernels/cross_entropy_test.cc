@@ -9,7 +9,6 @@
 #include <cmath>
 
 #include "baton/kernels/internal/parity.h"
-#include "baton/kernels/internal/product.h"
 #include "gtest/gtest.h"
 
 namespace baton::kernels {
@@ -46,6 +45,16 @@ TEST(LinearCrossEntropy, MatchesATenWholeAndInChunks) {
   }
 }
 
+TEST(LinearCrossEntropy, MatchesATenOnAVocabulary) {
+  const Tensors inputs = {at::randn({48, 5}), at::randn({2080, 5}).mul(0.3), at::randn({2080})};
+  const Tensors ragged = {inputs[0], inputs[1].slice(0, 3)};
+  const at::Tensor target = at::randint(2077, {48}, at::kLong);
+  for (const int64_t chunk : {0, 16}) {
+    ExpectMatch(inputs, target, {.chunk = chunk});
+    ExpectMatch(ragged, target, {.chunk = chunk});
+  }
+}
+
 TEST(LinearCrossEntropy, IgnoredTokensAreNeverRead) {
   const Tensors inputs = {at::randn({40, 9}), at::randn({31, 9}).mul(0.3)};
   for (const int64_t scored : {1, 30}) {
@@ -65,7 +74,6 @@ TEST(LinearCrossEntropy, IgnoredTokensAreNeverRead) {
 
 // Rounded to bf16, logits near 1,000 would be 4 apart.
 TEST(LinearCrossEntropy, KeepsLogitsInFp32UnderAutocast) {
-  if (internal::CpuBf16Route() == internal::Bf16Route::kLibTorch) GTEST_SKIP();
   const at::Tensor x = at::randn({9, 8}, at::kBFloat16);
   const at::Tensor weight = at::randn({21, 8}, at::kBFloat16);
   const at::Tensor target = at::randint(21, {9}, at::kLong);

@@ -3,7 +3,7 @@
 //
 //   at::Tensor y = kernels::LayerNorm(x, norm->weight, norm->bias);
 //
-// Anything but fp32 or bf16 on a CPU with AVX2 is left to ATen.
+// Anything but fp32 or bf16 on a CPU is left to ATen.
 #ifndef BATON_KERNELS_LAYER_NORM_H_
 #define BATON_KERNELS_LAYER_NORM_H_
 

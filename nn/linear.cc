@@ -73,7 +73,9 @@ at::Tensor Linear::Project(const at::Tensor& x, const std::vector<const Linear*>
       outputs.push_back(kernel::Project(input, {fused(layer)}));
       continue;
     }
-    const at::Tensor dropped = at::dropout(input, layer->lora_.dropout, /*train=*/true);
+    // In bf16, the factor 1 / (1 - p) would be rounded.
+    const at::Tensor dropped =
+        at::dropout(input.to(layer->lora_a_.scalar_type()), layer->lora_.dropout, /*train=*/true);
     const at::Tensor low_rank = kernel::Project(dropped, {{.weight = layer->lora_a_}});
     outputs.push_back(
         kernel::Project(input, {{.weight = layer->weight_, .bias = layer->bias_}})

@@ -6,9 +6,12 @@
 #include <memory>
 #include <vector>
 
+#include "baton/checkpoint/recompute.h"
 #include "baton/nn/attention.h"
 #include "baton/nn/embedding.h"
 #include "baton/nn/linear.h"
+#include "baton/nn/norm.h"
+#include "gmock/gmock.h"
 #include "gtest/gtest.h"
 
 namespace baton::nn {
@@ -66,6 +69,16 @@ TEST(Embedding, ThePaddingRowIsZeroAndGetsNoGradient) {
   rows.sum().backward();
   EXPECT_TRUE(embedding.parameters()[0].grad().sum(1).equal(at::tensor({2.F, 0.F, 2.F})));
   EXPECT_ANY_THROW(Embedding(3, 2, {.padding_index = 3}));
+}
+
+TEST(Norm, RecomputationNoticesThatABranchHasChanged) {
+  const RmsNorm norm(9, 1e-5);
+  const at::Tensor previous = at::randn({3, 9});
+  const auto branch = [&](at::Tensor stream) { return norm.Branch(stream, previous).sin().sum(); };
+  const at::Tensor y = checkpoint::Recompute(branch, at::randn({3, 9}).requires_grad_());
+  previous.add_(1);
+  EXPECT_THAT([&] { y.backward(); },
+              ::testing::ThrowsMessage<std::exception>(::testing::HasSubstr("that it reads")));
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// For a block of rows and a pass in depth, b is packed one panel of columns at a time, as wide as
+// For a block of c and a pass in depth, b is packed one panel of columns at a time, as wide as
 // fits the second-level cache. Strips of 32 rows of a then go across that panel, patch by patch,
 // while the next strip is asked for. The rows of a are read where they lie if they are bf16 and
 // make whole tiles, and are packed once for all the panels if not. Between passes, the sums wait in
@@ -32,8 +32,13 @@ constexpr int64_t kMaxKeptSteps = 20;
 // The most elements in a panel of b, and in the packed part of a block of a.
 constexpr int64_t kMaxPanel = 464 << 10;
 constexpr int64_t kMaxPacked = 640 << 10;
-// The most sums that wait between passes.
-constexpr int64_t kMaxPartialSums = 1 << 20;
+// The longest side of a block of c whose sums wait between passes.
+constexpr int64_t kMaxWaitingSide = 1024;
+
+// Where a part of a matrix starts, and how many rows and columns there are from there on.
+struct Corner {
+  int64_t row, column, rows, columns;
+};
 
 // The tiles of a block of a, for one stretch of the depth. Distances are in bytes.
 struct TilesOfA {
@@ -67,14 +72,17 @@ class Multiplier {
       const int64_t packed = PackedSteps(pass, p.m) * kStep;
       if (packed > 0) most_rows = std::min(most_rows, kMaxPacked / packed);
     }
-    const int64_t width = RoundUp(p.n, kPatch);
     const bool staged = passes_.size() > 1;
-    if (staged) most_rows = std::min(most_rows, std::max<int64_t>(128, kMaxPartialSums / width));
-    const int64_t block = EvenBlock(p.m, most_rows, kPatch);
-    float* partial = staged ? partial_.Reserve(block * width) : nullptr;
-    for (int64_t row = 0; row < p.m; row += block) {
-      for (size_t pass = 0; pass < passes_.size(); ++pass) {
-        MultiplyBlock<T>(p, row, std::min(block, p.m - row), pass, partial);
+    const int64_t rows =
+        EvenBlock(p.m, staged ? std::min(most_rows, kMaxWaitingSide) : most_rows, kPatch);
+    const int64_t columns = staged ? EvenBlock(p.n, kMaxWaitingSide, kPatch) : p.n;
+    float* waiting = staged ? waiting_.Reserve(rows * columns) : nullptr;
+    for (int64_t row = 0; row < p.m; row += rows) {
+      for (int64_t column = 0; column < p.n; column += columns) {
+        const Corner block = {row, column, std::min(rows, p.m - row),
+                              std::min(columns, p.n - column)};
+        for (size_t pass = 0; pass < passes_.size(); ++pass)
+          MultiplyBlock<T>(p, block, pass, waiting);
       }
     }
   }
@@ -122,13 +130,8 @@ class Multiplier {
     return panel;
   }
 
-  // A patch's corner in the block and the panel, and how far those reach beyond it.
-  struct Corner {
-    int64_t row, column, rows, columns;
-  };
-
-  // Adds one pass to the patch. Meanwhile it stores `finished`, and asks for `ahead` of the rows of
-  // the next strip.
+  // Adds one pass to the patch at `corner` of the block and the panel. Meanwhile it stores
+  // `finished`, and asks for `ahead` of the rows of the next strip.
   template <typename T>
   BATON_AMX_INLINE void SumPatch(const Pair* panel, Corner corner, int64_t ahead,
                                  FinishedPatch<T>& finished) const {
@@ -154,8 +157,10 @@ class Multiplier {
   }
 
   template <typename T>
-  BATON_AMX void MultiplyBlock(const Bf16GemmArguments& p, int64_t row, int64_t rows, size_t index,
+  BATON_AMX void MultiplyBlock(const Bf16GemmArguments& p, Corner block, size_t index,
                                float* waiting) {
+    const auto [row, begin, rows, count] = block;
+    const int64_t end = begin + count;
     const bool first = index == 0;
     const bool last = index + 1 == passes_.size();
     // Sums that need nothing done to them can go between c and the tile registers directly.
@@ -163,10 +168,10 @@ class Multiplier {
         p.in_cache && !p.c_bf16 && first && last && p.scale == 1 && p.bias == nullptr;
     PrepareRows(passes_[index], row, rows);
     // The panels are the same in every pass, so the waiting sums can lie in the order of their use.
-    const int64_t width = EvenBlock(p.n, kMaxPanel / passes_.greatest_depth(), kPatch);
+    const int64_t width = EvenBlock(count, kMaxPanel / passes_.greatest_depth(), kPatch);
     FinishedPatch<T> finished(p, room_);
-    for (int64_t column = 0; column < p.n; column += width) {
-      const int64_t columns = std::min(width, p.n - column);
+    for (int64_t column = begin; column < end; column += width) {
+      const int64_t columns = std::min(width, end - column);
       const Pair* panel = PackPanel(passes_[index], column, columns);
       const int64_t ahead =
           p.in_cache ? 0 : std::min<int64_t>(8, Ceiling(kPatch, Ceiling(columns, kPatch)));
@@ -197,7 +202,7 @@ class Multiplier {
   std::vector<TilesOfA> tiles_;
   int64_t steps_ = 0;
   Buffer<Pair> a_, b_;
-  Buffer<float> partial_;
+  Buffer<float> waiting_;
 };
 
 // The operand of `ldtilecfg`. By default, each tile has its full size.

@@ -153,7 +153,7 @@ class Heads {
             .positions = positions_.defined() ? positions_.const_data_ptr<int64_t>() + row * length_
                                               : nullptr,
             .window = window_,
-            .bf16_gemm = OwnBf16Gemm()};
+            .bf16_gemm = bf16_ ? OwnBf16Gemm() : nullptr};
         for (int64_t i = 0; i < count; ++i) {
           const int64_t index = task * count % heads_ + i;
           head.queries = Gather(qkv_, row, index, kQueries, kForward);

@@ -52,8 +52,7 @@ using Bf16GemmFunction = void (*)(const Bf16GemmArguments&);
 
 bool CanRunBf16Gemm();
 
-// Requires `CanRunBf16Gemm` and at least one term. A bf16 result is rounded once. An element's
-// rounding depends on the depths alone, so cutting c into parts does not change the result.
+// Requires `CanRunBf16Gemm` and at least one term. A bf16 result is rounded once.
 void Bf16Gemm(const Bf16GemmArguments& arguments);
 
 }  // namespace baton::kernels::internal

@@ -46,7 +46,8 @@ bool CanAdd(const at::Tensor& x, const at::Tensor& branch) {
          x.sizes() == branch.sizes() && x.element_size() >= branch.element_size();
 }
 
-at::Tensor Dense(const at::Tensor& x) { return x.defined() ? x.contiguous() : x; }
+// `detach` goes through the dispatcher, which is how a recomputation learns that x is read.
+at::Tensor Dense(const at::Tensor& x) { return x.defined() ? x.detach().contiguous() : x; }
 
 at::Tensor Widened(const at::Tensor& x) { return x.defined() ? Dense(x.to(at::kFloat)) : x; }
 
@@ -168,7 +169,7 @@ NormalizedSum Apply(const at::Tensor& x, const at::Tensor& branch, const NormPar
 struct AddFunction : torch::autograd::Function<AddFunction> {
   static at::Tensor forward(AutogradContext* /*context*/, const at::Tensor& x,
                             const at::Tensor& branch) {
-    const at::Tensor left = x.contiguous(), right = branch.contiguous();
+    const at::Tensor left = Dense(x), right = Dense(branch);
     at::Tensor sum = at::empty(x.sizes(), x.options());
     ParallelFor(x.numel(), 1, [&](int64_t begin, int64_t end) {
       AddRows(FloatRows(left)[0] + begin, FloatRows(right)[0] + begin, FloatRows(sum)[0] + begin,

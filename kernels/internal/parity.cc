@@ -171,8 +171,7 @@ void ExpectSameNonFinite(const TensorFunction& kernel, const TensorFunction& pla
 
 void ForEachBf16Route(const std::function<void()>& test) {
   const auto restore = c10::make_scope_exit([usual = CpuBf16Route()] { CpuBf16Route() = usual; });
-  for (const Bf16Route route :
-       {Bf16Route::kAmx, Bf16Route::kAvx512, Bf16Route::kLibTorch, Bf16Route::kWidened}) {
+  for (const Bf16Route route : {Bf16Route::kAmx, Bf16Route::kAvx512, Bf16Route::kWidened}) {
     if (route == Bf16Route::kAmx && !CanRunAmxGemm()) continue;
     if (route == Bf16Route::kAvx512 && !CanRunBf16Gemm()) continue;
     SCOPED_TRACE(::testing::Message() << "bf16 route " << static_cast<int>(route));

@@ -151,11 +151,7 @@ void MultiplyCopies(c10::ArrayRef<Term> terms, at::ScalarType type, const at::Te
   const at::Tensor sum = direct ? result : at::empty(result.sizes(), result.options().dtype(type));
   options.accumulate = direct && accumulate;
   for (const Term& term : terms) {
-    at::Tensor a = term.a.to(type);
-    // On AMX, oneDNN reads past the end of a row of odd length, and a NaN there spoils the result.
-    if (a.is_cpu() && type == at::kBFloat16 && !a.is_non_overlapping_and_dense())
-      a = a.contiguous();
-    MultiplyAlike({a, term.b.to(term.a.scalar_type()).to(type)}, sum, options);
+    MultiplyAlike({term.a.to(type), term.b.to(term.a.scalar_type()).to(type)}, sum, options);
     options = {.scale = options.scale, .accumulate = true};
   }
   if (!direct) accumulate ? result.add_(sum) : result.copy_(sum);
@@ -187,16 +183,15 @@ void MultiplyAndSum(c10::ArrayRef<Term> terms, const at::Tensor& result,
     if (tuned && OwnBf16Gemm() != nullptr) {
       return MultiplyByBf16Gemm(terms, result, options);
     }
-    if (CpuBf16Route() != Bf16Route::kLibTorch) type = at::kFloat;
+    type = at::kFloat;
   }
   MultiplyCopies(terms, type, result, options);
 }
 
 Bf16Route& CpuBf16Route() {
-  static Bf16Route route = CanRunAmxGemm()     ? Bf16Route::kAmx
-                           : !CanRunBf16Gemm() ? Bf16Route::kWidened
-                           : SgemmBeatsBlas()  ? Bf16Route::kAvx512
-                                               : Bf16Route::kLibTorch;
+  static Bf16Route route = CanRunAmxGemm()    ? Bf16Route::kAmx
+                           : CanRunBf16Gemm() ? Bf16Route::kAvx512
+                                              : Bf16Route::kWidened;
   return route;
 }
 

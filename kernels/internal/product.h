@@ -32,10 +32,9 @@ void MultiplyAndSum(c10::ArrayRef<Term> terms, const at::Tensor& result,
                     const ProductOptions& options = {});
 
 enum class Bf16Route {
-  kAmx,       // `AmxGemm`, on Intel's cores with AMX.
-  kAvx512,    // `Bf16Gemm`, on AMD's cores with bf16 instructions.
-  kLibTorch,  // oneDNN, on other cores with them.
-  kWidened,   // An fp32 product of the rounded operands, which is faster than emulating bf16.
+  kAmx,      // `AmxGemm`.
+  kAvx512,   // `Bf16Gemm`, on other cores with bf16 instructions.
+  kWidened,  // An fp32 product of the rounded operands, which is faster than emulating bf16.
 };
 
 // How the CPU multiplies bf16. Only tests and benchmarks assign to it.

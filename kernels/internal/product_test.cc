@@ -46,7 +46,7 @@ void ExpectProduct(int64_t m, int64_t n, const std::vector<int64_t>& depths, int
     expected = expected.addmm(term.a.to(at::kDouble), term.b.to(at::kDouble), 1, options.scale);
   }
   MultiplyAndSum(terms, result, options);
-  ExpectClose(result, expected, bit(0) && CpuBf16Route() != Bf16Route::kLibTorch ? 2e-5 : 2e-2);
+  ExpectClose(result, expected, bit(0) ? 2e-5 : 2e-2);
   EXPECT_EQ(at::Tensor(result._base()).isnan().logical_not().sum().item<int64_t>(), m * n);
 }
 
@@ -57,12 +57,14 @@ TEST(Multiply, Bf16MatchesDoublesInEveryLayout) {
       ExpectProduct(1, 83, {101, 3}, variant);
       for (int64_t m = 2; m <= 7; ++m) ExpectProduct(m, 17 * m, {31, 8}, variant);
       ExpectProduct(80, 101, {64, 8, 96}, variant);
-      // More than one pass in depth, and more than one block of rows.
+      // More than one pass in depth, and for AVX-512 more than one block of rows.
       ExpectProduct(19, 70, {1701, 64, 7}, variant);
       ExpectProduct(1061, 9, {34}, variant);
     }
     ExpectProduct(371, 67, {3301}, 0b001100);
-    ExpectProduct(1296, 40, {1056, 1056}, 0b101010);
+    // For AMX, several passes, panels and blocks of rows and columns, with a packed and in place.
+    ExpectProduct(450, 330, {3200}, 0b001111);
+    ExpectProduct(1072, 2101, {1056, 1056}, 0b101011);
     // Large enough to be written past the cache.
     ExpectProduct(400, 1000, {32}, 0b100001);
   });

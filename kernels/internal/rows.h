@@ -66,8 +66,8 @@ struct Normalization {
   float epsilon;
 };
 
-// `bias` may be null. Backward sets dx to the gradient plus `bypass`, and adds to `dweight` and
-// `dbias`. Each of those three may be null.
+// Backward sets dx to the gradient plus `bypass`, and adds to `dweight` and `dbias`. `bias`,
+// `bypass`, `dweight` and `dbias` may be null.
 void NormalizeRow(Normalization norm, ConstRow x, const float* weight, const float* bias, Row y,
                   int64_t n);
 void NormalizeRowBackward(Normalization norm, ConstRow x, const float* weight, ConstRow dy,

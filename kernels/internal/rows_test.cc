@@ -23,10 +23,11 @@
 namespace baton::kernels::internal {
 namespace {
 
-// Random values, followed by NaNs that no pass may read or write.
+// Random values, followed by large ones that no pass may read or write.
 class Values {
  public:
-  Values(int64_t n, at::ScalarType type) : n_(n), all_(at::empty({n + 40}, type).fill_(NAN)) {
+  Values(int64_t n, at::ScalarType type)
+      : n_(n), all_(at::randn({n + 40}, type).mul(1000)), beyond_(all_.slice(0, n).clone()) {
     tensor().copy_(at::randn({n}));
     exact = tensor().to(at::kDouble).requires_grad_();
   }
@@ -37,14 +38,14 @@ class Values {
 
   void Expect(const at::Tensor& expected) const {
     ExpectClose(tensor(), expected.detach(), row().bf16 ? 4e-3 : 2e-5);
-    EXPECT_TRUE(all_.slice(0, n_).isnan().all().item<bool>());
+    EXPECT_TRUE(all_.slice(0, n_).equal(beyond_));
   }
 
   at::Tensor exact;  // The first values, as a leaf.
 
  private:
   int64_t n_;
-  at::Tensor all_;
+  at::Tensor all_, beyond_;
 };
 
 void ForEachCase(const std::function<void(int64_t n, at::ScalarType type)>& test) {

@@ -96,7 +96,10 @@ void MultiplyBlock(const SgemmArguments& p, int64_t row, int64_t rows, int64_t k
 
 bool SgemmBeatsBlas() {
 #if defined(__x86_64__)
-  return __builtin_cpu_supports("avx2") && __builtin_cpu_is("amd");
+  // Intel's cores with bf16 instructions stand for its recent ones, where the gain is a few
+  // percent.
+  return (__builtin_cpu_supports("avx2") && __builtin_cpu_is("amd")) ||
+         __builtin_cpu_supports("avx512bf16");
 #else
   return false;
 #endif

@@ -130,7 +130,8 @@ void MultiplyTile(const Tile& tile) {
 }
 
 // Each perfect shuffle of the rows moves one bit of an element's row number to its column number.
-HWY_INLINE void Transpose(Floats (&rows)[kLanes]) {
+HWY_INLINE void Transpose([[maybe_unused]] Floats (&rows)[kLanes]) {
+#if HWY_TARGET != HWY_SCALAR
 #pragma GCC unroll 4
   for (int64_t bit = 1; bit < kLanes; bit *= 2) {
     Floats mixed[kLanes];
@@ -142,6 +143,7 @@ HWY_INLINE void Transpose(Floats (&rows)[kLanes]) {
 #pragma GCC unroll 16
     for (int i = 0; i < kLanes; ++i) rows[i] = mixed[i];
   }
+#endif
 }
 
 void PackPanel(Operand b, int64_t depth, int64_t columns, float* packed) {
