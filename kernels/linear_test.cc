@@ -1,5 +1,6 @@
 #include "baton/kernels/linear.h"
 
+#include <ATen/Parallel.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/gelu.h>
 #include <ATen/ops/linear.h>
@@ -105,6 +106,33 @@ TEST(Project, MatchesTheDefinition) {
     }
     internal::ExpectSameNonFinite(kernel, plain, InputsOfThree(at::randn({13, width}), 45));
   }
+}
+
+TEST(Project, OneTokenWithoutGradientsMatchesTheDefinition) {
+  const c10::NoGradGuard no_gradients;
+  at::set_num_threads(3);
+  for (const Activation activation : {Activation::kNone, Activation::kGelu, Activation::kSwiGlu}) {
+    const auto kernel = [&](const Tensors& in) {
+      return Project(in[0], {{in[1], in[2]}, {.weight = in[3]}, {in[4], in[5]}}, activation);
+    };
+    const Tensors in = {at::randn({1, 1, activation == Activation::kSwiGlu ? 2 * 75 : 75}),
+                        at::randn({401, 75}),
+                        at::randn({401}),
+                        at::randn({9, 75}),
+                        at::randn({333, 75}),
+                        at::randn({333})};
+    const at::Tensor h = internal::Activate(in[0], activation);
+    const at::Tensor expected = at::cat(
+        {at::linear(h, in[1], in[2]), at::linear(h, in[3]), at::linear(h, in[4], in[5])}, -1);
+    internal::ExpectClose(kernel(in), expected);
+    Tensors narrow = in;
+    for (at::Tensor& tensor : narrow) tensor = tensor.to(at::kBFloat16);
+    internal::ExpectClose(kernel(narrow), expected, 2e-2);
+    EXPECT_EQ(internal::Autocast(kernel)(in).scalar_type(), at::kBFloat16);
+    narrow[3].fill_(NAN);
+    EXPECT_EQ(kernel(narrow).isnan().sum().item<int64_t>(), 9);
+  }
+  at::set_num_threads(1);
 }
 
 TEST(Project, SwiGluIsRightFarFromZero) {

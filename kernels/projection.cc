@@ -26,6 +26,7 @@
 
 #include "baton/kernels/internal/function.h"
 #include "baton/kernels/internal/product.h"
+#include "baton/kernels/internal/token_projection.h"
 
 namespace baton::kernels::internal {
 namespace {
@@ -334,6 +335,9 @@ at::Tensor Project(const at::Tensor& x, const std::vector<Projection>& projectio
     return Reference(x, projections, activation);
   }
   call.tensors[0] = x.to(*type);
+  if (!c10::GradMode::is_enabled() && CanProjectToken(call.tensors[0], projections)) {
+    return ProjectToken(call.tensors[0], projections, activation);
+  }
   for (const Projection& p : projections) call.lora_scales.push_back(p.lora_scale);
   if (!c10::GradMode::is_enabled()) return std::get<0>(CallOp(call));
   return LinearFunction::apply(at::TensorList(WhereDefined(call.tensors, call.tensors)), call);
