@@ -113,7 +113,10 @@ TEST(Project, OneTokenWithoutGradientsMatchesTheDefinition) {
   at::set_num_threads(3);
   for (const Activation activation : {Activation::kNone, Activation::kGelu, Activation::kSwiGlu}) {
     const auto kernel = [&](const Tensors& in) {
-      return Project(in[0], {{in[1], in[2]}, {.weight = in[3]}, {in[4], in[5]}}, activation);
+      return Project(
+          in[0],
+          {{.weight = in[1], .bias = in[2]}, {.weight = in[3]}, {.weight = in[4], .bias = in[5]}},
+          activation);
     };
     const Tensors in = {at::randn({1, 1, activation == Activation::kSwiGlu ? 2 * 75 : 75}),
                         at::randn({401, 75}),

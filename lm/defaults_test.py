@@ -45,10 +45,10 @@ class DefaultsTest(unittest.TestCase):
             with self.subTest(flags):
                 self.assertEqual(self.chosen("microbatch", f"--width=8 {flags}"), expected)
 
-    def test_lora_takes_smaller_microbatches_in_fp32(self):
+    def test_lora_takes_smaller_microbatches(self):
         self.flags = self.flags.replace("--layers=1", f"--init={models.make('llama')}")
-        for precision, expected in [("fp32", 32), ("bf16", 64)]:
-            flags = f"--lora_rank=2 --context=16 --batch=64 --precision={precision}"
+        for rank, expected in [(0, 64), (2, 32)]:
+            flags = f"--lora_rank={rank} --context=16 --batch=64"
             self.assertEqual(self.chosen("microbatch", flags), expected)
 
 

@@ -35,14 +35,16 @@ struct Band {
 };
 
 // Each thread takes a band of rows or of columns, and so reads all of b or all of a.
-void ForEachBand(int64_t m, int64_t n, int64_t k, int64_t unit, bool by_rows,
+void ForEachBand(int64_t m, int64_t n, int64_t k, bool by_rows,
                  c10::function_ref<void(Band)> work) {
   constexpr int64_t kProductsPerElement = 32;
+  // Bands are multiples of this. A whole panel would share 576 columns out as 256 and 320.
+  constexpr int64_t kUnit = 32;
   const int64_t length = by_rows ? m : n;
-  const int64_t cost = unit * (by_rows ? n : m) * k / kProductsPerElement;
-  ParallelFor((length + unit - 1) / unit, cost, [&](int64_t begin, int64_t end) {
-    const int64_t first = begin * unit;
-    const int64_t size = std::min(length, end * unit) - first;
+  const int64_t cost = kUnit * (by_rows ? n : m) * k / kProductsPerElement;
+  ParallelFor((length + kUnit - 1) / kUnit, cost, [&](int64_t begin, int64_t end) {
+    const int64_t first = begin * kUnit;
+    const int64_t size = std::min(length, end * kUnit) - first;
     work(by_rows ? Band{first, size, 0, n} : Band{0, m, first, size});
   });
 }
@@ -56,13 +58,12 @@ void MultiplyBySgemm(const Term& term, const at::Tensor& result, const ProductOp
   const int64_t k = left.size(1);
   const int64_t stride = result.stride(0);
   float* c = result.mutable_data_ptr<float>();
-  ForEachBand(result.size(0), result.size(1), k, /*unit=*/64, result.size(0) > result.size(1),
-              [&](Band band) {
-                Sgemm({band.rows, band.columns, k, a.From(band.row, 0), b.From(0, band.column),
-                       c + band.row * stride + band.column, stride,
-                       static_cast<float>(options.scale), options.accumulate,
-                       bias.defined() ? bias.const_data_ptr<float>() + band.column : nullptr});
-              });
+  ForEachBand(result.size(0), result.size(1), k, result.size(0) > result.size(1), [&](Band band) {
+    Sgemm({band.rows, band.columns, k, a.From(band.row, 0), b.From(0, band.column),
+           c + band.row * stride + band.column, stride, static_cast<float>(options.scale),
+           options.accumulate,
+           bias.defined() ? bias.const_data_ptr<float>() + band.column : nullptr});
+  });
 }
 
 void MultiplyByBf16Gemm(c10::ArrayRef<Term> terms, const at::Tensor& result,
@@ -87,7 +88,7 @@ void MultiplyByBf16Gemm(c10::ArrayRef<Term> terms, const at::Tensor& result,
   const bool by_rows =
       result.size(0) > columns * (reads_rows && columns >= 128 * at::get_num_threads() ? 4 : 1);
   char* c = static_cast<char*>(result.mutable_data_ptr());
-  ForEachBand(result.size(0), result.size(1), depth, /*unit=*/32, by_rows, [&](Band band) {
+  ForEachBand(result.size(0), result.size(1), depth, by_rows, [&](Band band) {
     std::vector<Bf16Term> parts = whole;
     for (Bf16Term& part : parts) {
       part = {part.a.From(band.row, 0), part.b.From(0, band.column), part.depth};

@@ -72,14 +72,14 @@ int64_t ChooseMicrobatch(const Start& start, const Rows& rows, const loop::JobOp
   }
   const int64_t replicas = std::max(ranks / job.pipeline, 1);
   const int64_t least_count = replicas * (job.pipeline > 1 ? 4 * job.pipeline : 1);
-  // An fp32 product is at full speed with 512 rows, and activations are most of LoRA's memory.
-  const int64_t tokens = start.adapter && job.precision == "fp32" ? 512 : 1024;
+  // Activations are most of LoRA's memory, and halving them costs it a few percent of its speed.
+  const int64_t tokens = start.adapter ? 512 : 1024;
   return std::clamp<int64_t>(tokens / length, 1, (job.batch + least_count - 1) / least_count);
 }
 
 std::string DescribeDefaults(const TrainerProgram& program) {
   const char* by_speed = program.choose_fastest ? R"(
-  --microbatch up to 1,024 tokens, or fewer to keep every rank busy
+  --microbatch up to 1,024 tokens (512 with LoRA), or fewer to keep every rank busy
   --precision  that of a resumed run; otherwise bf16 if this processor is faster in it)"
                                                 : R"(
   --microbatch 4             1             1
