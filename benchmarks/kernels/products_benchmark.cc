@@ -86,7 +86,7 @@ Product ByBrgemm(const at::Tensor& x, const at::Tensor& weight, const at::Tensor
   const at::Tensor panels =
       weight.view({y.size(1) / kBlock, kBlock, -1, bf16 ? 2 : 1}).transpose(1, 2).contiguous();
   static const at::Tensor room = at::empty({kTokens << 12});
-  const at::Tensor sums = room.narrow(0, 0, y.numel()).view(y.sizes());
+  at::Tensor sums = room.narrow(0, 0, y.numel()).view(y.sizes());
   return [=] {
     (bf16 ? MultiplyBlocks<at::BFloat16> : MultiplyBlocks<float>)(x, panels, sums);
     return sums;

@@ -61,7 +61,6 @@ BATON_AMX_INLINE void StorePatch(float* sums, int64_t stride) {
 // faster unless the rows of a can stay there from one patch to the next, as `keep_a` says.
 BATON_AMX_INLINE void StepPatch(const char* upper, const char* lower, int64_t a_stride_bytes,
                                 bool keep_a, const Pair* left, const Pair* right) {
-  // NOLINTBEGIN(bugprone-branch-clone): the intrinsics differ.
   if (keep_a) {
     _tile_loadd(4, upper, a_stride_bytes);
   } else {
@@ -79,7 +78,6 @@ BATON_AMX_INLINE void StepPatch(const char* upper, const char* lower, int64_t a_
   } else {
     _tile_stream_loadd(5, lower, a_stride_bytes);
   }
-  // NOLINTEND(bugprone-branch-clone)
   _tile_dpbf16ps(2, 5, 6);
   if (right != nullptr) _tile_dpbf16ps(3, 5, 7);
 }
