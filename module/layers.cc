@@ -78,6 +78,11 @@ absl::Status Layers::Validate() const {
     if (!entry.factory && !entry.function) {
       return absl::InvalidArgumentError(absl::StrCat("function '", entry.name, "' is null"));
     }
+    for (const std::string& value : entry.options.optional) {
+      if (absl::c_linear_search(entry.options.reads, value)) continue;
+      return absl::InvalidArgumentError(absl::StrCat("layer '", entry.name, "' has '", value,
+                                                     "' as optional, but not in its reads"));
+    }
     std::set<std::string_view> writes;
     for (const std::string& value : entry.options.writes) {
       if (!writes.insert(value).second && value != kAuxiliaryLoss) {

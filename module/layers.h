@@ -28,6 +28,9 @@ struct LayerOptions {
   std::vector<std::string> reads;
   // Names for the last outputs of `forward`, in this order.
   std::vector<std::string> writes;
+  // Those of `reads` that may be absent. A layer then gets an undefined tensor, and a function no
+  // such value.
+  std::vector<std::string> optional = {};
 };
 
 class Layers {

@@ -45,6 +45,10 @@ const at::Tensor& Read(const Values& values, const std::string& name) {
                                            absl::StrJoin(values.named, ", ", key), ")"));
 }
 
+bool IsLeftOut(const Values& values, const LayerOptions& options, const std::string& name) {
+  return absl::c_linear_search(options.optional, name) && !values.named.contains(name);
+}
+
 void Write(Values& values, const LayerOptions& options, const std::string& name, at::Tensor value) {
   at::Tensor& slot = values.named[name];
   if (name == kAuxiliaryLoss) {
@@ -76,7 +80,9 @@ void RunModule(const internal::ErasedModule& erased, const LayerOptions& options
   }
   const auto rest = values.positional.begin() + static_cast<ptrdiff_t>(*accepted);
   Tensors arguments(values.positional.begin(), rest);
-  for (const std::string& name : options.reads) arguments.push_back(Read(values, name));
+  for (const std::string& name : options.reads) {
+    arguments.push_back(IsLeftOut(values, options, name) ? at::Tensor() : Read(values, name));
+  }
 
   Tensors outputs = erased.forward[arguments.size()](arguments);
   if (outputs.size() < options.writes.size()) {
@@ -96,11 +102,15 @@ void RunModule(const internal::ErasedModule& erased, const LayerOptions& options
 void RunFunction(const std::function<void(Values&)>& function, const LayerOptions& options,
                  Values& values) {
   Values seen{.positional = std::move(values.positional), .named = {}};
-  for (const std::string& name : options.reads) seen.named[name] = Read(values, name);
+  for (const std::string& name : options.reads) {
+    if (!IsLeftOut(values, options, name)) seen.named[name] = Read(values, name);
+  }
   function(seen);
   for (const auto& [name, value] : seen.named) {
     const bool unchanged =
-        absl::c_linear_search(options.reads, name) && value.is_same(values.named[name]);
+        IsLeftOut(values, options, name)
+            ? !value.defined()
+            : absl::c_linear_search(options.reads, name) && value.is_same(values.named[name]);
     if (!unchanged && !absl::c_linear_search(options.writes, name)) {
       throw std::invalid_argument(absl::StrCat("it set '", name, "', which is not in its writes"));
     }

@@ -36,6 +36,30 @@ TEST(StackTest, WeightsDependOnTheSeedAndTheNameAlone) {
   EXPECT_EQ(part.module(0), nullptr);
 }
 
+TEST(StackTest, AnOptionalReadMayBeAbsent) {
+  struct Masked : torch::nn::Module {
+    static at::Tensor forward(const at::Tensor& x, const at::Tensor& mask) {
+      return mask.defined() ? x * mask : x;
+    }
+  };
+  const auto make = [] { return std::make_shared<Masked>(); };
+  const LayerOptions reads_mask = {.reads = {"mask"}, .optional = {"mask"}};
+  Layers layers;
+  layers.Add("masked", make, reads_mask);
+  layers.AddFunction(
+      "count",
+      [](Values& values) {
+        values.positional[0] = values.positional[0].add(std::ssize(values.named));
+      },
+      reads_mask);
+  ASSERT_OK_AND_ASSIGN(const Stack stack, Stack::Create(layers));
+  const at::Tensor x = at::full({}, 3.0);
+  EXPECT_EQ(stack.Forward({{x}, {}}).positional[0].item<float>(), 3);
+  EXPECT_EQ(stack.Forward({{x}, {{"mask", x}}}).positional[0].item<float>(), 10);
+  EXPECT_THAT(layers.Add("typo", make, {.optional = {"mask"}}).Validate(),
+              Fails("not in its reads"));
+}
+
 TEST(StackTest, ATiedParameterGetsBothGradients) {
   ASSERT_OK_AND_ASSIGN(const Stack stack, Stack::Create(TiedModel()));
   const at::Tensor tokens = at::arange(5, at::kLong);

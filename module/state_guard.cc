@@ -27,24 +27,28 @@ bool IsUnder(std::string_view path, std::string_view top) {
   return top.empty() || path == top || (path.starts_with(top) && path[top.size()] == '.');
 }
 
+enum class Exempt : uint8_t { kNothing, kBuffers, kAll };
+
 // One walk over every module and wrapper of a model.
 struct Census {
-  void Add(const torch::nn::Module& module, const StateGuardOptions& options, bool is_exempt) {
+  void Add(const torch::nn::Module& module, const StateGuardOptions& options, Exempt what) {
     if (!seen.insert(&module).second) return;
     for (const auto& tensors : {module.parameters(false), module.buffers(false)}) {
       for (const at::Tensor& tensor : tensors) ++handles[tensor.unsafeGetTensorImpl()];
     }
     if (const auto* wrapper = dynamic_cast<const WrapperBase*>(&module)) {
-      return Add(*wrapper->inner_module(), options, is_exempt);
+      return Add(*wrapper->inner_module(), options, what);
     }
-    is_exempt = is_exempt || dynamic_cast<const ExemptFromStateGuard*>(&module) != nullptr ||
-                (options.exempt_if && options.exempt_if(module));
-    if (is_exempt) exempt.insert(&module);
-    for (const auto& child : module.children()) Add(*child, options, is_exempt);
+    if (dynamic_cast<const ExemptFromStateGuard*>(&module) != nullptr) what = Exempt::kAll;
+    if (what != Exempt::kAll && options.exempt_if && options.exempt_if(module)) {
+      what = options.exempt_only_buffers ? Exempt::kBuffers : Exempt::kAll;
+    }
+    exempt[&module] = what;
+    for (const auto& child : module.children()) Add(*child, options, what);
   }
 
   std::unordered_set<const torch::nn::Module*> seen;
-  std::unordered_set<const torch::nn::Module*> exempt;
+  std::unordered_map<const torch::nn::Module*, Exempt> exempt;
   std::unordered_map<const void*, size_t> handles;  // For each tensor, how many are known.
 };
 
@@ -67,7 +71,7 @@ StateGuard::StateGuard(const Stack& stack, const StateGuardOptions& options) : m
 
 void StateGuard::TakeSnapshots(const StateGuardOptions& options, const Stack* stack) {
   Census census;
-  for (const auto& [path, module] : model_.roots()) census.Add(*module, options, false);
+  for (const auto& [path, module] : model_.roots()) census.Add(*module, options, Exempt::kNothing);
   if (stack != nullptr) {
     for (const NamedTensors* tensors : {&stack->parameters(), &stack->buffers()}) {
       for (const auto& item : *tensors) ++census.handles[item->unsafeGetTensorImpl()];
@@ -77,7 +81,8 @@ void StateGuard::TakeSnapshots(const StateGuardOptions& options, const Stack* st
 
   VisitState(model_, [&](const StateEntry& entry) {
     const auto covers = [&](const std::string& top) { return IsUnder(entry.path, top); };
-    if (census.exempt.contains(entry.owner) || std::ranges::any_of(options.exempt, covers)) return;
+    const Exempt least = entry.is_buffer ? Exempt::kBuffers : Exempt::kAll;
+    if (census.exempt[entry.owner] >= least || std::ranges::any_of(options.exempt, covers)) return;
     const at::Tensor& tensor = entry.tensor;
     ++census.handles[tensor.unsafeGetTensorImpl()];
     snapshots_.push_back({.entry = entry,

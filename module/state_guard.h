@@ -31,6 +31,8 @@ struct StateGuardOptions {
   std::vector<std::string> exempt;
   // Modules for which this holds are left alone too. May be null.
   std::function<bool(const torch::nn::Module&)> exempt_if = IsBatchNorm;
+  // Whether `exempt_if` covers only buffers, such as running statistics. Default: parameters too.
+  bool exempt_only_buffers = false;
 };
 
 // Catches a tensor that was removed, registered anew, moved to other memory (`set_data`, `set_`,

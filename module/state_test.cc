@@ -121,6 +121,10 @@ TEST(StateGuardTest, ExemptionsCoverWhatIsBelowThem) {
   const auto norm = [](Net& n) { n.norm->running_mean.set_data(at::ones(2)); };
   EXPECT_OK(After(norm));
   EXPECT_THAT(After(norm, {.exempt_if = nullptr}), Fails("'norm.running_mean'"));
+  const auto gain = [](Net& n) { n.norm->weight.set_data(at::ones(2)); };
+  EXPECT_OK(After(gain));
+  EXPECT_OK(After(norm, {.exempt_only_buffers = true}));
+  EXPECT_THAT(After(gain, {.exempt_only_buffers = true}), Fails("'norm.weight'"));
   const auto remove = [](Net& n) { n.unregister_module("fc"); };
   EXPECT_OK(After(remove, {.exempt = {"fc"}}));
   EXPECT_THAT(After(remove, {.exempt = {"f", "fc.weight"}}), Fails("'fc.bias'"));

@@ -11,7 +11,9 @@
 #include "absl/strings/str_cat.h"
 #include "baton/base/testing/testing.h"
 #include "baton/checkpoint/layer.h"
+#include "baton/dist/pipeline/profile.h"
 #include "baton/dist/testing/ranks.h"
+#include "baton/module/context.h"
 #include "baton/module/seeds.h"
 #include "baton/partition/schedule.h"
 
@@ -186,6 +188,12 @@ TEST(PipelineTest, AUNetOnThreeStagesAtItsSplitMarks) {
   });
 }
 
+TEST(PipelineTest, SplitMarksMustMakeTheStages) {
+  OnRanks(2, [](const World& world) {
+    EXPECT_THAT(Pipeline::Create(*Mesh::Create(world, 2), UNet(), CrossEntropy), Fails("3 stages"));
+  });
+}
+
 TEST(PipelineTest, EvaluatesAndPredictsWithoutDropout) {
   OnRanks(4, [](const World& world) {
     ASSERT_OK_AND_ASSIGN(const Mesh mesh, Mesh::Create(world, 2));
@@ -261,6 +269,36 @@ Loss Sum(const Values& outputs) { return {outputs.positional[0].sum(), 1}; }
 
 Microbatches Ones(const World& world) {
   return [device = world.device()](int /*index*/) { return Values{{at::ones(1, device)}, {}}; };
+}
+
+TEST(PipelineTest, ALayerKnowsItsStageAndWhetherItIsRecomputedOrProfiled) {
+  OnRanks(2, [](const World& world) {
+    std::vector<std::string> passes;
+    const auto note = With<T, T>([&](const T& x, const T& absent, const T& w) {
+      EXPECT_FALSE(absent.defined());
+      passes.push_back(module::IsProfiling()
+                           ? "profiled"
+                           : absl::StrCat(module::PipelineStage().value_or(-1),
+                                          module::IsRecomputing() ? " again" : ""));
+      return (x * w).sin();
+    });
+    Layers layers;
+    for (const char* name : {"a", "b"})
+      layers.Add(name, note, {.reads = {"mask"}, .optional = {"mask"}});
+    ASSERT_OK(ProfileLayers(layers, Sum, Ones(world)(0), {.device = world.device()}));
+    EXPECT_THAT(passes,
+                ::testing::AllOf(::testing::Contains("profiled"), ::testing::Each("profiled")));
+    passes.clear();
+    const LayerRunner recompute = [](int /*layer*/, const auto& forward, Values values) {
+      return checkpoint::RunLayer(checkpoint::Mode::kFull, forward, std::move(values));
+    };
+    ASSERT_OK_AND_ASSIGN(const auto pipeline, Pipeline::Create(*Mesh::Create(world, 2), layers, Sum,
+                                                               {.run_layer = recompute}));
+    ASSERT_OK(pipeline->Step(1, Ones(world)));
+    EXPECT_THAT(passes, ::testing::ElementsAre(absl::StrCat(world.rank()),
+                                               absl::StrCat(world.rank(), " again")));
+    EXPECT_FALSE(module::PipelineStage());
+  });
 }
 
 TEST(PipelineTest, AnUnfrozenParameterTrainsFromThenOn) {
