@@ -38,10 +38,9 @@ using internal::variable_list;
 using Wanted = std::array<bool, 3>;
 
 at::Tensor Reference(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
-                     const at::Tensor& target, int64_t ignore_index, bool mean,
-                     std::optional<at::ScalarType> softmax_type = std::nullopt) {
+                     const at::Tensor& target, int64_t ignore_index, bool mean) {
   at::Tensor logits = at::linear(x, weight, bias);
-  if (softmax_type) logits = logits.to(*softmax_type);
+  if (at::isReducedFloatingType(logits.scalar_type())) logits = logits.to(at::kFloat);
   return at::cross_entropy_loss(logits.reshape({target.numel(), logits.size(-1)}), target.flatten(),
                                 {}, mean ? at::Reduction::Mean : at::Reduction::Sum, ignore_index);
 }
@@ -202,7 +201,7 @@ struct CrossEntropyFunction : torch::autograd::Function<CrossEntropyFunction> {
           {saved[0], weight, bias}, kArguments, incoming[0], [&](const variable_list& in) {
             const at::ScalarType type = in[0].scalar_type();
             return Reference(in[0], in[1].to(type), bias.defined() ? in[2].to(type) : bias, target,
-                             ignore_index, mean, internal::SumType(type));
+                             ignore_index, mean);
           });
     }
     const Scored scored(target, ignore_index);
@@ -254,11 +253,9 @@ at::Tensor LinearCrossEntropy(const at::Tensor& x, const at::Tensor& weight,
   const auto wants = [](const at::Tensor& tensor) {
     return c10::GradMode::is_enabled() && tensor.defined() && tensor.requires_grad();
   };
-  const at::Tensor loss = CrossEntropyFunction::apply(
-      x.to(*type), weight, internal::IfDefined(options.bias), target, options.ignore_index,
-      options.mean, chunk, Wanted{wants(x), wants(weight), wants(options.bias)});
-  // Without autocast, ATen's loss has the type of its input.
-  return at::autocast::is_autocast_enabled(x.device().type()) ? loss : loss.to(*type);
+  return CrossEntropyFunction::apply(x.to(*type), weight, internal::IfDefined(options.bias), target,
+                                     options.ignore_index, options.mean, chunk,
+                                     Wanted{wants(x), wants(weight), wants(options.bias)});
 }
 
 }  // namespace baton::kernels

@@ -5,8 +5,8 @@
 //
 // Few tokens keep one array the size of their logits for backward, where ATen has three at its
 // peak. Many tokens go in chunks, and keep the finished gradients instead. No product is computed
-// twice either way. Ignored tokens get no logits. Under autocast the softmax and the loss are in
-// fp32. Other devices than the CPU are left to ATen.
+// twice either way. Ignored tokens get no logits. For bf16 and fp16 inputs too, the softmax and
+// the loss are in fp32. Other devices than the CPU are left to ATen.
 #ifndef BATON_KERNELS_CROSS_ENTROPY_H_
 #define BATON_KERNELS_CROSS_ENTROPY_H_
 

@@ -85,6 +85,17 @@ TEST(LinearCrossEntropy, KeepsLogitsInFp32UnderAutocast) {
       at::cross_entropy_loss(at::linear(x.to(at::kDouble), weight.to(at::kDouble)), target), 1e-3);
 }
 
+// In bf16 this sum could only be a multiple of 64.
+TEST(LinearCrossEntropy, SumsInFp32WithoutAutocast) {
+  for (const at::ScalarType type : {at::kBFloat16, at::kHalf}) {
+    const at::Tensor loss =
+        LinearCrossEntropy(at::randn({4001, 8}, type), at::full({21, 8}, 0, type),
+                           at::randint(21, {4001}, at::kLong), {.mean = false});
+    EXPECT_EQ(loss.scalar_type(), at::kFloat);
+    EXPECT_NEAR(loss.item<double>(), 4001 * std::log(21), 0.1);
+  }
+}
+
 TEST(LinearCrossEntropy, SurvivesLargeLogits) {
   const at::Tensor x = at::randn({9, 8}).mul(300);
   const at::Tensor weight = at::randn({21, 8});
