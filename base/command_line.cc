@@ -14,6 +14,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "baton/base/streams.h"
+#include "baton/base/text.h"
 
 namespace baton::base {
 namespace {
@@ -82,7 +83,10 @@ int ExitCode(const absl::Status& status) {
 }
 
 int Report(std::string_view program, const absl::Status& status) {
-  if (!status.ok()) std::cerr << absl::StrCat(program, ": ", status.message(), "\n");
+  if (!status.ok()) {
+    const std::string message = internal::Printable(status.message(), std::string::npos, "\n\t");
+    std::cerr << absl::StrCat(program, ": ", message, "\n");
+  }
   return ExitCode(status);
 }
 

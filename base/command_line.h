@@ -34,7 +34,8 @@ absl::Status StoppedBySignal(int signal, std::string_view message);
 // 0 for OK, 2 for a `UsageError`, 128 plus the signal for `StoppedBySignal`, and otherwise 1.
 int ExitCode(const absl::Status& status);
 
-// Prints "`program`: message" to stderr unless `status` is OK, and returns its `ExitCode`.
+// Prints "`program`: message" to stderr unless `status` is OK, and returns its `ExitCode`. Control
+// characters other than tabs and line feeds are escaped, and so are bytes that are not UTF-8.
 int Report(std::string_view program, const absl::Status& status);
 
 }  // namespace baton::base

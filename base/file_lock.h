@@ -12,7 +12,7 @@ namespace baton::base {
 class FileLock {
  public:
   // Creates `path` if need be. Without `wait`, a lock that another holds is an already-exists
-  // error.
+  // error. The holder may remove the file, as the last thing that it does under the lock.
   static absl::StatusOr<FileLock> Acquire(const std::filesystem::path& path, bool wait = true);
 
   FileLock(FileLock&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}

@@ -65,7 +65,9 @@ absl::Status SyncTree(const fs::path& folder) {
 absl::Status Build(const fs::path& entry, std::string_view key,
                    absl::FunctionRef<absl::Status(const fs::path&)> build) {
   ABSL_RETURN_IF_ERROR(base::CreateFolders(entry.parent_path()));
-  ABSL_ASSIGN_OR_RETURN(const auto lock, base::FileLock::Acquire(entry.string() + ".lock"));
+  const std::string lock_file = entry.string() + ".lock";
+  ABSL_ASSIGN_OR_RETURN(const auto lock, base::FileLock::Acquire(lock_file));
+  const absl::Cleanup remove_lock_file = [&] { unlink(lock_file.c_str()); };
   if (fs::exists(entry / "artifact")) return absl::OkStatus();
 
   const fs::path partial = entry.string() + ".partial";

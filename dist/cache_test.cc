@@ -39,6 +39,29 @@ TEST(CacheTest, OneBuildsAndAnotherTakesOverIfItDies) {
   EXPECT_EQ(*base::ReadFile(folder / "builders"), "xx");
 }
 
+// Each failure removes the lock's file while other processes wait on it, or are about to.
+TEST(CacheTest, BuildersNeverOverlapAndLeaveNoLockFile) {
+  const fs::path folder = testing::NewFolder();
+  const auto build = [&](const fs::path& /*to*/) {
+    if (!fs::create_directory(folder / "busy")) _exit(1);
+    usleep(2000);
+    fs::remove(folder / "busy");
+    return absl::UnknownError("no");
+  };
+  const auto code = internal::Fork(
+      [&] {
+        for (int i = 0; i < 20; ++i) {
+          if (Cached("key", build, folder).status().message() != "no") return 1;
+        }
+        return 0;
+      },
+      {.processes = 4});
+  EXPECT_EQ(code.value_or(-1), 0);
+  EXPECT_TRUE(fs::is_empty(folder));
+  EXPECT_EQ(Get("key", folder, "1"), "1");
+  EXPECT_EQ(std::distance(fs::directory_iterator(folder), {}), 1);
+}
+
 TEST(CacheTest, KeysAreAnyTextAndFailuresAreNotKept) {
   const fs::path folder = testing::NewFolder();
   EXPECT_THAT(Cached(

@@ -40,7 +40,7 @@ TEST(CoordinationTest, EveryRankGetsTheFirstOnesError) {
   });
 }
 
-TEST(CoordinationTest, EachMachineHasItsOwnFirst) {
+TEST(CoordinationTest, EachMachineWaitsForItsOwnSlowFirst) {
   const auto folder = testing::NewFolder();
   const auto code = internal::Fork(
       [&] {
@@ -49,7 +49,9 @@ TEST(CoordinationTest, EachMachineHasItsOwnFirst) {
         const World world = World::FromEnvironment().value();
         const auto file = folder / getenv("GROUP_RANK");
         const absl::Status status = LocalRankZeroFirst(world, [&] {
-          return rank % 2 == 0 ? base::WriteFile(file, "") : base::ReadFile(file).status();
+          if (rank % 2 != 0) return base::ReadFile(file).status();
+          absl::SleepFor(absl::Seconds(1));
+          return base::WriteFile(file, "");
         });
         return world.Finish(status).ok() && world.local_rank() == rank % 2 ? 0 : 1;
       },

@@ -18,5 +18,11 @@ TEST(ReservedPortTest, IsHeldAgainstOthersButCanBeListenedOn) {
   EXPECT_THAT(ReservedPort::Find(9, 8), testing::Fails("not a range"));
 }
 
+TEST(ReservedPortTest, SkipsABusyPort) {
+  ASSERT_OK_AND_ASSIGN(const auto busy, ReservedPort::Find(20000, 30000));
+  ASSERT_OK_AND_ASSIGN(const auto next, ReservedPort::Find(busy.number(), 30000));
+  EXPECT_GT(next.number(), busy.number());
+}
+
 }  // namespace
 }  // namespace baton::dist

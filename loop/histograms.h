@@ -8,11 +8,16 @@
 #include <ATen/core/Tensor.h>
 
 #include <string_view>
+#include <vector>
 
 #include "absl/types/span.h"
 #include "baton/loop/tracker.h"
 #include "baton/module/hooks.h"
 #include "baton/module/values.h"
+
+namespace torch::nn {
+class Module;
+}  // namespace torch::nn
 
 namespace baton::loop {
 
@@ -22,6 +27,10 @@ void AddActivations(Tracker& tracker, std::string_view name, absl::Span<const at
 // Adds each layer's outputs whenever the mode `log_activations` is on, but not when the layer is
 // recomputed or profiled.
 module::HookHandle LogActivations(Tracker& tracker, module::Hooks hooks);
+
+// The same for every module that `WithHooks` or `WithLayerHooks` wrapped, at any depth of `model`,
+// each under its path.
+std::vector<module::HookHandle> LogActivations(Tracker& tracker, torch::nn::Module& model);
 
 // Adds "parameters/NAME", and "gradients/NAME" for those that have one.
 void AddParameters(Tracker& tracker, const module::NamedTensors& parameters);

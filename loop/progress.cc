@@ -8,9 +8,11 @@
 #include <cstdlib>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "baton/base/files.h"
+#include "baton/base/text.h"
 
 namespace baton::loop {
 namespace {
@@ -27,18 +29,15 @@ int Columns(int fd) {
   return ioctl(fd, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
 }
 
-// `text` with a space for each control character that is not in `allowed`.
+// `text` with a space for each malformed byte, and each control character not in `allowed`.
 std::string Printable(std::string_view text, std::string_view allowed = "") {
   std::string result;
-  for (size_t i = 0; i < text.size(); ++i) {
-    const auto byte = static_cast<unsigned char>(text[i]);
-    if (byte == 0xc2 && i + 1 < text.size() && (text[i + 1] & 0xe0) == 0x80) {
-      result += ' ';  // U+0080 to U+009F are controls too.
-      ++i;
-    } else {
-      const bool control = byte < 0x20 || byte == 0x7f;
-      result += control && allowed.find(text[i]) == std::string_view::npos ? ' ' : text[i];
-    }
+  while (!text.empty()) {
+    const base::internal::Character first = base::internal::FirstCharacter(text);
+    const size_t size = std::max<size_t>(first.size, 1);
+    const bool shown = !first.is_control() || absl::StrContains(allowed, text[0]);
+    result += shown ? text.substr(0, size) : " ";
+    text.remove_prefix(size);
   }
   return result;
 }
@@ -46,7 +45,7 @@ std::string Printable(std::string_view text, std::string_view allowed = "") {
 // The start of `text` that fits in `columns`. No UTF-8 character takes more columns than bytes.
 std::string_view Cut(std::string_view text, int64_t columns) {
   size_t size = std::clamp<int64_t>(columns, 0, std::ssize(text));
-  while (size > 0 && size < text.size() && (text[size] & 0xc0) == 0x80) --size;
+  while (size > 0 && !base::internal::IsUtf8(text.substr(0, size))) --size;
   return text.substr(0, size);
 }
 

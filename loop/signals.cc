@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cerrno>
@@ -24,6 +25,7 @@ static_assert(std::atomic<int64_t>::is_always_lock_free);
 std::atomic<int> first_signal;
 std::atomic<bool> immediate;
 std::atomic<bool> announce;
+std::atomic<int> guards_that_call_earlier;
 // When the first signal of each class came, or 0.
 std::atomic<int64_t> from_parent_at;
 std::atomic<int64_t> from_others_at;
@@ -40,7 +42,19 @@ Registry& TheRegistry() {
   return *registry;
 }
 
-[[noreturn]] void DieBy(int signal) {
+void CallEarlierHandler(int signal, siginfo_t* info, void* context) {
+  const struct sigaction& earlier =
+      TheRegistry().earlier[std::ranges::find(kSignals, signal) - kSignals.begin()];
+  if (earlier.sa_handler == SIG_DFL || earlier.sa_handler == SIG_IGN) return;
+  if ((earlier.sa_flags & SA_SIGINFO) != 0) {
+    earlier.sa_sigaction(signal, info, context);
+  } else {
+    earlier.sa_handler(signal);
+  }
+}
+
+[[noreturn]] void DieBy(int signal, siginfo_t* info, void* context) {
+  if (guards_that_call_earlier > 0) CallEarlierHandler(signal, info, context);
   std::signal(signal, SIG_DFL);
   sigset_t set;
   sigemptyset(&set);
@@ -50,9 +64,9 @@ Registry& TheRegistry() {
   _exit(128 + signal);  // A container's first process is immune to default actions.
 }
 
-void Handle(int signal, siginfo_t* info, void* /*context*/) {
+void Handle(int signal, siginfo_t* info, void* context) {
   if (signal == SIGPIPE) return;
-  if (immediate) DieBy(signal);
+  if (immediate) DieBy(signal, info, context);
   int none = 0;
   if (first_signal.compare_exchange_strong(none, signal == SIGHUP ? SIGTERM : signal) && announce) {
     constexpr std::string_view kNotice =
@@ -72,7 +86,7 @@ void Handle(int signal, siginfo_t* info, void* /*context*/) {
   int64_t first_at = 0;
   std::atomic<int64_t>& of_class = sender == getppid() ? from_parent_at : from_others_at;
   if (of_class.compare_exchange_strong(first_at, now)) return;
-  if (sender == getpid() || now - first_at >= kEchoNanoseconds) DieBy(signal);
+  if (sender == getpid() || now - first_at >= kEchoNanoseconds) DieBy(signal, info, context);
 }
 
 }  // namespace
@@ -83,6 +97,7 @@ StopSignals::StopSignals(SignalOptions options) : options_(options) {
   registry.live.push_back(&options_);
   immediate = options_.immediate;
   announce = options_.announce;
+  if (options_.call_earlier_handler) ++guards_that_call_earlier;
   if (registry.live.size() > 1) return;
 
   first_signal = 0;
@@ -105,6 +120,7 @@ StopSignals::~StopSignals() {
   Registry& registry = TheRegistry();
   const std::lock_guard lock(registry.mutex);
   std::erase(registry.live, &options_);
+  if (options_.call_earlier_handler) --guards_that_call_earlier;
   if (!registry.live.empty()) {
     immediate = registry.live.back()->immediate;
     announce = registry.live.back()->announce;

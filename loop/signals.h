@@ -13,6 +13,9 @@ struct SignalOptions {
   bool immediate = false;
   // Whether the first signal prints at once that the process will stop after this step.
   bool announce = false;
+  // Whether the handler that the program had installed for a signal runs before that signal ends
+  // the process. It holds while this guard lives, also within newer ones.
+  bool call_earlier_handler = false;
 };
 
 // While one exists, the first SIGINT or SIGTERM is noted, and a second ends the process at once, by

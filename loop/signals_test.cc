@@ -36,6 +36,13 @@ TEST(StopSignals, HangingUpIsARequestUnlessIgnoredAndABrokenPipeIsNone) {
   }
 }
 
+TEST(StopSignals, AnnouncesTheFirstSignalAtOnce) {
+  const StopSignals signals({.announce = true});
+  ::testing::internal::CaptureStderr();
+  raise(SIGINT);
+  EXPECT_NE(::testing::internal::GetCapturedStderr().find("A second Ctrl-C"), std::string::npos);
+}
+
 volatile std::sig_atomic_t earlier_calls = 0;
 
 TEST(StopSignals, NestsInAnyOrderAndRestoresTheEarlierHandler) {
@@ -64,6 +71,21 @@ TEST(StopSignalsDeathTest, ImmediateAppliesAgainAfterAnInnerGuard) {
   const StopSignals signals({.immediate = true});
   std::optional<StopSignals>(std::in_place).reset();
   EXPECT_EXIT(raise(SIGINT), KilledBySignal(SIGINT), "");
+}
+
+TEST(StopSignalsDeathTest, TheEarlierHandlerRunsFirstOnRequest) {
+  std::signal(SIGINT, [](int) { _exit(7); });
+  for (const bool call : {false, true}) {
+    const StopSignals outer({.call_earlier_handler = call});
+    const StopSignals inner;
+    raise(SIGINT);
+    if (call) {
+      EXPECT_EXIT(raise(SIGINT), ::testing::ExitedWithCode(7), "");
+    } else {
+      EXPECT_EXIT(raise(SIGINT), KilledBySignal(SIGINT), "");
+    }
+  }
+  std::signal(SIGINT, SIG_DFL);
 }
 
 // The wait status of a child that signals itself once, and is signalled `times` by its parent.

@@ -109,7 +109,8 @@ absl::StatusOr<std::unique_ptr<Supervised>> Supervised::CreateErased(Tracker& tr
     return absl::InvalidArgumentError("the optimizer is null, or has no parameter groups");
   }
   ABSL_RETURN_IF_ERROR(base::Catching([&] { return step->Record(); }));
-  if (options.hooks) step->activation_hook_ = LogActivations(tracker, *options.hooks);
+  if (options.all_activations) step->activation_hooks_ = LogActivations(tracker, model);
+  if (options.hooks) step->activation_hooks_.push_back(LogActivations(tracker, *options.hooks));
   step->optimizer_->zero_grad();
   return step;
 }
@@ -162,6 +163,8 @@ absl::Status Supervised::Step(const at::Tensor& input, const at::Tensor& target,
       return Train(input, target, index);
     }
     const Evaluating evaluating(model_);
+    const bool due = options_.all_activations && index.is_interval(options_.activations_every);
+    const ModeScope modes({.log_activations = CurrentModes().log_activations || due});
     const double labels = CountLabels(input, target);
     Evaluate(input, target, Weight(input.size(0), labels));
     return absl::OkStatus();
@@ -199,6 +202,7 @@ at::Tensor Supervised::Evaluate(const at::Tensor& input, const at::Tensor& targe
   const auto moved = [&](const at::Tensor& tensor) {
     return tensor.defined() ? tensor.to(device(), /*non_blocking=*/device().is_cuda()) : tensor;
   };
+  const auto timed = Time("model");
   std::vector<at::Tensor> outputs;
   at::Tensor loss =
       forward_(moved(input), moved(target), CurrentModes().log_activations ? &outputs : nullptr);
@@ -235,6 +239,7 @@ absl::Status Supervised::Train(const at::Tensor& input, const at::Tensor& target
     const absl::StatusOr<double> all_weight = FinishGroup(loss, samples, labels);
     absl::Status status = all_weight.status();
     if (status.ok() && *all_weight > 0) {
+      const auto timed = Time("optimizer");
       status = CheckAndClip();
       if (status.ok()) Update();
     }
@@ -248,6 +253,7 @@ absl::Status Supervised::Train(const at::Tensor& input, const at::Tensor& target
           std::clamp<int64_t>(index.total - index.position, 1, options_.accumulate);
       group_.divisor = weight * static_cast<double>(batches);
     }
+    const auto timed = Time("backward");
     if (weight > 0) loss.mul(weight / group_.divisor).backward();
     group_.labels += labels;
     group_.samples += samples;
@@ -280,6 +286,7 @@ absl::StatusOr<double> Supervised::FinishGroup(const at::Tensor& loss, int64_t s
       gradient.mul_(group_.divisor / divisor);
   }
   const at::Tensor share = loss.mul(Weight(samples, labels) / divisor);
+  const auto timed = Time("backward");
   if (options_.backward) {
     ABSL_RETURN_IF_ERROR(options_.backward(share));
   } else {
@@ -315,6 +322,11 @@ absl::Status Supervised::CheckAndClip() {
     for (const at::Tensor& gradient : gradients) gradient.mul_(factor);
   }
   return absl::OkStatus();
+}
+
+std::optional<Section> Supervised::Time(std::string_view part) const {
+  if (!options_.time_parts) return std::nullopt;
+  return std::optional<Section>(std::in_place, tracker_, part);
 }
 
 void Supervised::Update() {

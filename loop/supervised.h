@@ -17,6 +17,7 @@
 #include <memory>
 #include <optional>
 #include <ranges>
+#include <string_view>
 #include <tuple>
 #include <type_traits>
 #include <utility>
@@ -65,6 +66,13 @@ struct SupervisedOptions {
   // What a batch's mean loss weighs among others. Default: its samples, until an integer target has
   // had a label of -100, and from then on its other labels. Counting waits for the target's device.
   std::function<double(const at::Tensor& target)> weight;
+
+  // Whether `activations_every` also counts validation batches, and covers every hooked module
+  // inside the model, under its path.
+  bool all_activations = false;
+  // Whether to track the host's time in each part of the step: "model/seconds", "backward/seconds"
+  // and "optimizer/seconds".
+  bool time_parts = false;
 };
 
 // Tracks "loss" on this rank, "epoch_loss" over all ranks, "lr", and with `clip` or `check_finite`
@@ -155,13 +163,14 @@ class Supervised {
   absl::StatusOr<double> FinishGroup(const at::Tensor& loss, int64_t samples, double labels);
   absl::Status CheckAndClip();
   void Update();
+  std::optional<Section> Time(std::string_view part) const;
 
   Tracker& tracker_;
   torch::nn::Module& model_;
   Forward forward_;
   SupervisedOptions options_;
   std::unique_ptr<torch::optim::Optimizer> optimizer_;
-  module::HookHandle activation_hook_;
+  std::vector<module::HookHandle> activation_hooks_;
   Mean epoch_loss_{"epoch_loss"};
   Group group_;
   bool by_labels_ = false;  // Whether a batch weighs its labels, and not its samples.

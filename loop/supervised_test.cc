@@ -18,6 +18,7 @@
 #include "baton/base/files.h"
 #include "baton/base/testing/testing.h"
 #include "baton/loop/modes.h"
+#include "baton/loop/signals.h"
 #include "baton/module/hooked.h"
 
 namespace baton::loop {
@@ -216,6 +217,46 @@ TEST_F(Supervising, LogsActivationsAndParametersAtTheirIntervals) {
   EXPECT_THAT(lines_after(2), Not(HasSubstr("parameters")));
   EXPECT_THAT(lines_after(3), ::testing::AllOf(HasSubstr("parameters/body.0.bias:std"),
                                                HasSubstr("gradients/body.0.bias:std")));
+}
+
+TEST_F(Supervising, LogsNestedModulesValidationAndTimesOnRequest) {
+  const auto inner = module::WithLayerHooks(nn::Sequential(nn::Linear(3, 2), nn::Tanh()));
+  struct Outer : nn::Module {
+    explicit Outer(const std::shared_ptr<module::HookedSequential>& inner)
+        : body(register_module("body", module::WithHooks("unused", inner))) {}
+    at::Tensor forward(const at::Tensor& x) const { return body->forward(x); }
+    std::shared_ptr<module::Hooked<module::HookedSequential>> body;
+  };
+  for (const bool on : {false, true}) {
+    ASSERT_OK_AND_ASSIGN(
+        auto step,
+        Supervised::Create(*tracker_, std::make_shared<Outer>(inner), nn::MSELoss(),
+                           {.activations_every = 1, .all_activations = on, .time_parts = on}));
+    auto trainer = step->MakeTrainer({.epochs = 1});
+    trainer.SetTrainingData(Split({17}));
+    trainer.SetValidationData(Split({17}));
+    ASSERT_OK(trainer.Run());
+    for (const char* name :
+         {"train/activations/body:mean", "train/activations/body.1:mean",
+          "valid/activations/body.0:mean", "valid/activations/model:mean", "train/model/seconds",
+          "train/backward/seconds", "train/optimizer/seconds"}) {
+      EXPECT_EQ(Read("metrics.jsonl").find(name) != std::string::npos, on) << name;
+    }
+  }
+}
+
+TEST_F(Supervising, WhatWasWrittenIsOnDiskWhenASecondSignalKills) {
+  const auto train = [&] {
+    const StopSignals signals;
+    tracker_->Add("last_words", 1);
+    tracker_->Write().IgnoreError();
+    raise(SIGINT);
+    raise(SIGINT);
+  };
+  EXPECT_EXIT(train(), ::testing::KilledBySignal(SIGINT), "");
+  EXPECT_THAT(Read("metrics.jsonl"), HasSubstr("last_words"));
+  const std::filesystem::directory_iterator events(folder_ / "tensorboard");
+  EXPECT_THAT(*base::ReadFile(events->path()), HasSubstr("last_words"));
 }
 
 TEST_F(Supervising, PaddingDoesNotChangeWhatALabelWeighs) {

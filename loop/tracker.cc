@@ -39,13 +39,20 @@ void Summarize(const std::string& name, const Histogram& histogram, int64_t elem
   values[name + ":max"] = histogram.max;
 }
 
-// A `Job` keeps its logs under the same names. A tracker may go on from the job's last checkpoint.
+// A `Job` keeps its logs under the same names. A tracker may go on from the last checkpoint of a
+// job that has ended.
 absl::Status CheckSparesAJob(const TrackerOptions& options) {
   std::error_code absent;
-  if ((!options.json_lines && !options.tensorboard) || !exists(options.folder / ".lock", absent) ||
-      !is_directory(options.folder / "checkpoints", absent)) {
+  const std::filesystem::path job_lock = options.folder / ".lock";
+  const bool has_lock = exists(job_lock, absent);
+  // A copy of a job's folder may have left out the hidden file.
+  if ((!options.json_lines && !options.tensorboard) ||
+      !is_directory(options.folder / "checkpoints", absent) ||
+      (!has_lock && !exists(options.folder / "plan.json", absent))) {
     return absl::OkStatus();
   }
+  const bool running =
+      has_lock && absl::IsAlreadyExists(base::FileLock::Acquire(job_lock, /*wait=*/false).status());
   int64_t last = 1;
   for (const auto& entry :
        std::filesystem::directory_iterator(options.folder / "checkpoints", absent)) {
@@ -54,7 +61,7 @@ absl::Status CheckSparesAJob(const TrackerOptions& options) {
       last = std::max(last, step);
     }
   }
-  if (options.step >= last) return absl::OkStatus();
+  if (!running && options.step >= last) return absl::OkStatus();
   return absl::AlreadyExistsError(
       absl::StrCat(options.folder.string(), " is a job's folder, and the tracker would erase its ",
                    "metrics; use another folder, such as one inside it"));

@@ -404,5 +404,7 @@ absl::Status Run(const std::vector<std::string>& operands) {
 
 int main(int argc, char** argv) {
   const auto operands = baton::base::ParseCommandLine(argc, argv, baton::partition::kUsage);
-  return baton::base::Report("plan", baton::partition::Run(operands));
+  absl::Status status = baton::partition::Run(operands);
+  if (!std::cout.flush()) status.Update(absl::DataLossError("cannot write to standard output"));
+  return baton::base::Report("plan", status);
 }

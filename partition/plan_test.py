@@ -166,6 +166,19 @@ class PlanTest(unittest.TestCase):
                         counts = f"--ranks={ranks} --microbatches={microbatches} --chunks={chunks}"
                         self.assertEqual(self.plan(f"--schedule={name} {counts}"), theirs)
 
+    def test_output_to_a_full_disk_fails(self):
+        with open("/dev/full", "w") as full:
+            command = [os.environ["PLAN"], "--costs=1,2", "--ranks=2"]
+            done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, check=False)
+        self.assertEqual(done.returncode, 1)
+        self.assertIn(b"cannot write", done.stderr)
+
+    def test_a_path_cannot_steer_the_terminal(self):
+        for flag in ["--csv", "--costs=1 --ranks=1 --microbatches=1 --svg"]:
+            message = run(f"{flag}={self.folder}/é\x1b[2J/a").stderr
+            self.assertIn(r"é\x1b[2J", message)
+            self.assertNotIn("\x1b", message)
+
     def test_pytorch_reads_our_csv_and_has_the_same_zb_v(self):
         path = self.folder / "ours.csv"
         for ranks, microbatches in [(2, 1), (4, 3), (3, 7), (4, 12)]:

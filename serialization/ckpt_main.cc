@@ -18,12 +18,12 @@
 #include "baton/base/command_line.h"
 #include "baton/base/errors.h"
 #include "baton/base/units.h"
+#include "baton/loop/late_progress.h"
 #include "baton/serialization/internal/text.h"
 #include "baton/serialization/open.h"
 #include "baton/serialization/save.h"
 #include "baton/serialization/tool/diff.h"
 #include "baton/serialization/tool/listing.h"
-#include "baton/serialization/tool/progress.h"
 #include "baton/serialization/tool/safetensors_metadata.h"
 #include "baton/serialization/value.h"
 #include "nlohmann/json.hpp"
@@ -117,10 +117,10 @@ absl::Status RunList(const Path& path) {
 
 absl::Status RunVerify(const Path& path) {
   ABSL_ASSIGN_OR_RETURN(const OpenOptions options, ReadOpenOptions());
-  internal::Progress progress("verifying");
+  loop::internal::LateProgress progress("Verifying");
   ABSL_RETURN_IF_ERROR(
-      Verify(path, options, [&](int64_t done, int64_t total) { progress.Show(done, total); }));
-  progress.Erase();
+      Verify(path, options, [&](int64_t done, int64_t total) { progress.Update(done, total); }));
+  progress.Close();
   std::cout << internal::Printable(path.native(), PATH_MAX) << ": OK\n";
   return absl::OkStatus();
 }
@@ -187,7 +187,7 @@ absl::Status RunConvert(const Path& from, const Path& to) {
     });
   }
   const int64_t total = internal::DataBytes(root);
-  internal::Progress progress("converting");
+  loop::internal::LateProgress progress("Converting");
   int64_t written = 0;
   const SaveOptions options = {
       .format = format,
@@ -196,13 +196,13 @@ absl::Status RunConvert(const Path& from, const Path& to) {
       .on_change = [](const std::string& change) { std::cerr << "ckpt: " + change + "\n"; },
       .on_progress =
           [&](int64_t bytes) {
-            progress.Show(written = bytes, total);
+            progress.Update(written = bytes, total);
             return stop_signal == 0
                        ? absl::OkStatus()
                        : base::StoppedBySignal(stop_signal, "stopped; nothing was replaced");
           }};
   ABSL_RETURN_IF_ERROR(Save(root, to, options));
-  progress.Erase();
+  progress.Close();
   std::cerr << "wrote " << base::FormatBytes(written) << " of tensors to "
             << internal::Printable(to.native(), PATH_MAX) << '\n';
   return absl::OkStatus();

@@ -4,6 +4,7 @@
 #include <ATen/ops/zeros.h>
 
 #include <fstream>
+#include <map>
 #include <set>
 #include <string>
 #include <thread>
@@ -153,6 +154,40 @@ TEST(LazyTensor, EverySliceEqualsNarrow) {
     EXPECT_EQ(done, whole.numel());
     EXPECT_THAT(lazy.Narrow(0, 1, 99), Fails("has no 99 elements"));
   }
+}
+
+TEST(Open, ReadsNoTensorBytes) {
+  const int64_t before = BytesReadSoFar();
+  if (before == 0) GTEST_SKIP() << "the kernel does not count reads";
+  const LazyTensor lazy = TensorIn(File("large.pt"), "w");
+  const int64_t opened = BytesReadSoFar();
+  EXPECT_LT(opened - before, lazy.nbytes() / 20);
+  ASSERT_OK(lazy.Materialize());
+  EXPECT_GE(BytesReadSoFar() - opened, lazy.nbytes());
+}
+
+TEST(MaterializeTensors, FollowsFlattenAndKeepsViewsSharing) {
+  ASSERT_OK_AND_ASSIGN(const Value root, Open(File("views_2.zip")));
+  ASSERT_OK_AND_ASSIGN(const auto tensors, MaterializeTensors(root));
+  const std::vector<FlatTensor> flat = Flatten(root);
+  ASSERT_EQ(tensors.size(), flat.size());
+  std::map<std::string, at::Tensor> by_name;
+  for (size_t i = 0; i < flat.size(); ++i) {
+    EXPECT_TRUE(tensors[i].equal(*flat[i].tensor.Materialize())) << flat[i].name;
+    by_name[flat[i].name] = tensors[i];
+  }
+  EXPECT_TRUE(by_name["offset"].is_alias_of(by_name["base"]));
+}
+
+// The meta device is the only other one that every machine has.
+TEST(Materialize, PutsTensorsOnTheDeviceAskedFor) {
+  ASSERT_OK_AND_ASSIGN(const Value root, Open(File("views_2.zip")));
+  const LazyTensor& lazy = root.Find("offset")->tensor();
+  ASSERT_OK_AND_ASSIGN(const at::Tensor one, lazy.Materialize({.device = at::kMeta}));
+  EXPECT_TRUE(one.is_meta());
+  EXPECT_EQ(one.sizes(), lazy.shape());
+  ASSERT_OK_AND_ASSIGN(const auto all, MaterializeTensors(root, {.device = at::kMeta}));
+  for (const at::Tensor& tensor : all) EXPECT_TRUE(tensor.is_meta());
 }
 
 TEST(LazyTensor, SliceReadsOnlyItsBytes) {

@@ -145,9 +145,20 @@ class FineTuningTest(unittest.TestCase):
         written = self.follows(folder, f"--pipeline=1 --data={folder.parent}/tokens.bin")
         self.assertEqual([(written / name).read_text() for name in others], others)
 
-        weights["lm_head.weight"] = weights["lm_head.weight"] + 1
+        weights["lm_head.weight"] = weights["lm_head.weight"].clone()
+        weights["lm_head.weight"][282] += 1
         torch.save(weights, folder / "pytorch_model.bin")
         self.assertIn("ties the two", train(f"--init={folder}").stderr)
+        # A run that has begun has its own weights, and goes on.
+        flags = f"--init={folder} {FLAGS} --data={folder.parent}/tokens.bin --pipeline=1"
+        self.assertEqual(len(train(f"{flags} --steps=11", written.parent).metrics()), 11)
+
+    def test_integer_weights_are_refused(self):
+        folder, weights = self.without_weights()
+        key = "transformer.h.1.mlp.c_fc.weight"
+        weights[key] = (weights[key] * 100).to(torch.int8)
+        safetensors.torch.save_file(weights, folder / "model.safetensors")
+        self.assertIn(f"{key} is int8", train(f"--init={folder}").stderr)
 
     def test_the_embedding_under_the_name_of_the_head(self):
         folder, weights = self.without_weights()
@@ -159,6 +170,19 @@ class FineTuningTest(unittest.TestCase):
         folder = make_model(n_inner=40, layer_norm_epsilon=0.01)
         written = self.follows(folder, lines=reference(folder)[0])
         self.assertEqual(self.load(written).config.n_inner, 40)
+
+    def test_a_resume_refuses_another_dropout_or_epsilon(self):
+        folder = make_model()
+        config = json.loads((folder / "config.json").read_text())
+        flags = (
+            f"--init={folder} {FLAGS.replace('--dropout=0', '')} --data={self.data} --pipeline=1"
+        )
+        out = train(f"{flags} --steps=1").out
+        for key in ["attn_pdrop", "embd_pdrop", "layer_norm_epsilon"]:
+            (folder / "config.json").write_text(json.dumps(config | {key: 0.25}))
+            run = train(f"{flags} --steps=2", out)
+            self.assertEqual(run.code, 1)
+            self.assertIn(f"{key} was {config[key]} and is now 0.25", run.stderr)
 
     def test_each_dropout_rate_of_the_config_counts(self):
         rates = {"embd_pdrop": 0.0, "attn_pdrop": 0.0, "resid_pdrop": 0.0}

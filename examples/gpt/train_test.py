@@ -5,9 +5,12 @@ import bz2
 import gzip
 import json
 import os
+import re
 import shutil
 import unittest
+from unittest import mock
 
+from lm.testing import programs
 from lm.testing.programs import new_folder, train
 
 SMALL = "--layers=4 --width=32 --heads=2 --context=16 --steps=10 --sample=2 --valid_fraction=0.001"
@@ -95,6 +98,27 @@ class RunTest(unittest.TestCase):
         (out / "model/model.safetensors").unlink()
         self.assertEqual(train(f"{TINY} --steps=4", out).code, 0)
         self.assertTrue((out / "model/model.safetensors").exists())
+
+    def test_a_cache_that_cannot_be_written_is_only_a_warning(self):
+        data = new_folder() / "text.gz"
+        data.write_bytes(gzip.compress(b"abcd" * 50))
+        usual = train(f"{TINY} --data={data}").metrics()
+        broken = programs.environment() | {"BATON_CACHE": "/dev/null"}
+        with mock.patch.object(programs, "environment", return_value=broken):
+            run = train(f"{TINY} --data={data}")
+        self.assertEqual(run.metrics()[-1]["loss"], usual[-1]["loss"])
+        self.assertEqual(run.stderr.count("is not cached"), 1)
+
+    def test_every_flag_is_recorded(self):
+        flags = set(
+            re.findall(r"^ +--(\w+) \(", programs.run("TRAIN", "--help").stdout, re.MULTILINE)
+        )
+        self.assertLessEqual({"lr", "lora_rank", "timeout"}, flags)
+        out = train(f"{TINY} --timeout=1m --export_dtype=bf16").out
+        options = json.loads((out / "options.json").read_text())
+        self.assertEqual(flags - set(options) - set(options["notes"]), {"out"})
+        changes = "export_dtype from bf16 to fp32, timeout from 1m to 10m."
+        self.assertIn(changes, train(f"{TINY} --steps=3", out).stderr)
 
     def test_a_file_a_folder_and_tokens_train_alike(self):
         folder = new_folder()

@@ -14,13 +14,13 @@
 #include "absl/status/status.h"
 #include "absl/status/status_macros.h"
 #include "baton/base/errors.h"
-#include "baton/dist/cache.h"
 #include "baton/lm/data/array_file.h"
+#include "baton/lm/data/cache.h"
 #include "baton/lm/data/decompressor.h"
-#include "baton/lm/data/late_progress.h"
 #include "baton/lm/data/mapped_file.h"
 #include "baton/lm/data/token_format.h"
 #include "baton/lm/data/workers.h"
+#include "baton/loop/late_progress.h"
 
 namespace baton::lm::internal {
 namespace {
@@ -46,8 +46,8 @@ absl::Status AppendTokenFile(const fs::path& path, Tokens& tokens) {
 }
 
 // `before` is the bytes of earlier files.
-absl::Status CopyContents(const MappedFile& file, ArrayFile& out, LateProgress& progress,
-                          int64_t before) {
+absl::Status CopyContents(const MappedFile& file, ArrayFile& out,
+                          loop::internal::LateProgress& progress, int64_t before) {
   Decompressor contents(file.bytes());
   while (out.status().ok()) {
     const absl::StatusOr<std::string_view> block = contents.Next();
@@ -64,7 +64,7 @@ absl::Status CopyContents(const MappedFile& file, ArrayFile& out, LateProgress& 
 absl::StatusOr<std::shared_ptr<const MappedFile>> Unpack(const MappedFile& file,
                                                          const fs::path& scratch) {
   ABSL_ASSIGN_OR_RETURN(ArrayFile out, ArrayFile::Create(scratch));
-  LateProgress progress("Unpacking", std::ssize(file.bytes()));
+  loop::internal::LateProgress progress("Unpacking", std::ssize(file.bytes()));
   ABSL_RETURN_IF_ERROR(CopyContents(file, out, progress, 0));
   ABSL_RETURN_IF_ERROR(out.Commit());
   auto text = MappedFile::Open(scratch);
@@ -74,7 +74,7 @@ absl::StatusOr<std::shared_ptr<const MappedFile>> Unpack(const MappedFile& file,
 }
 
 absl::Status WriteBytes(const Sources& sources, ArrayFile& out) {
-  LateProgress progress("Reading", sources.bytes);
+  loop::internal::LateProgress progress("Reading", sources.bytes);
   int64_t before = 0;
   for (const fs::path& path : sources.files) {
     ABSL_ASSIGN_OR_RETURN(const auto file, MappedFile::Open(path));
@@ -152,7 +152,7 @@ class TextWriter {
   const Tokenizer& tokenizer_;
   int width_;
   ArrayFile& out_;
-  LateProgress progress_;
+  loop::internal::LateProgress progress_;
   int64_t done_ = 0;  // The stored bytes of the texts that are written.
   std::deque<Pending> pending_;
   Workers workers_;
@@ -188,9 +188,9 @@ absl::StatusOr<std::shared_ptr<const MappedFile>> TokensOfTexts(const Sources& s
   const auto build = [&](const fs::path& to) { return WriteTokens(sources, tokenizer, width, to); };
   ABSL_ASSIGN_OR_RETURN(
       const fs::path path,
-      dist::Cached(tokenizer != nullptr ? CacheKey("lm tokens, version 1", sources, *tokenizer)
-                                        : "lm bytes, version 1\n" + sources.versions,
-                   build));
+      CachedIfPossible(tokenizer != nullptr ? CacheKey("lm tokens, version 1", sources, *tokenizer)
+                                            : "lm bytes, version 1\n" + sources.versions,
+                       build));
   return MappedFile::Open(path);
 }
 

@@ -10,11 +10,11 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "baton/base/errors.h"
-#include "baton/lm/data/late_progress.h"
 #include "baton/lm/data/mapped_file.h"
 #include "baton/lm/data/record.h"
 #include "baton/lm/data/record_reader.h"
 #include "baton/lm/data/workers.h"
+#include "baton/loop/late_progress.h"
 
 namespace baton::lm::internal {
 namespace {
@@ -98,7 +98,7 @@ absl::StatusOr<EncodedRecord> RecordEncoder::Encode(std::string_view json) const
 absl::Status EncodeRecords(const Sources& sources, const Tokenizer& tokenizer, bool show_progress,
                            absl::FunctionRef<absl::Status(const EncodedRecord&)> sink) {
   const RecordEncoder encoder(tokenizer);
-  LateProgress progress("Tokenizing", sources.bytes);
+  loop::internal::LateProgress progress("Tokenizing", sources.bytes);
   Workers workers;
   std::deque<std::future<Chunk>> pending;
   const auto drain_to = [&](size_t most) -> absl::Status {

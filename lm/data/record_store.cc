@@ -9,8 +9,8 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "baton/base/files.h"
-#include "baton/dist/cache.h"
 #include "baton/lm/data/array_file.h"
+#include "baton/lm/data/cache.h"
 #include "baton/lm/data/record_encoder.h"
 
 namespace baton::lm::internal {
@@ -67,7 +67,7 @@ absl::StatusOr<RecordStore> RecordStore::Open(const Sources& sources, const Toke
   RecordStore store;
   store.key_ = CacheKey(kProduct, sources, tokenizer);
   const auto build = [&](const std::filesystem::path& to) { return Write(sources, tokenizer, to); };
-  ABSL_ASSIGN_OR_RETURN(const auto folder, dist::Cached(store.key_, build));
+  ABSL_ASSIGN_OR_RETURN(const auto folder, CachedIfPossible(store.key_, build));
   ABSL_ASSIGN_OR_RETURN(store.tokens_, MappedFile::Open(folder / "tokens"));
   ABSL_ASSIGN_OR_RETURN(store.index_, MappedFile::Open(folder / "index"));
   ABSL_ASSIGN_OR_RETURN(const auto totals, MappedFile::Open(folder / "totals"));

@@ -11,9 +11,9 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "baton/base/files.h"
-#include "baton/dist/cache.h"
 #include "baton/lm/data/array_file.h"
-#include "baton/lm/data/late_progress.h"
+#include "baton/lm/data/cache.h"
+#include "baton/loop/late_progress.h"
 
 namespace baton::lm::internal {
 namespace {
@@ -80,7 +80,7 @@ absl::Status Write(const RecordStore& store, const RowPlanOptions& options,
   const auto bytes_before = [&](int64_t record) -> int64_t {
     return (store.begin(record) - store.begin(options.begin)) * sizeof(StoredToken);
   };
-  LateProgress progress("Making rows", bytes_before(options.end));
+  loop::internal::LateProgress progress("Making rows", bytes_before(options.end));
   for (int64_t record = options.begin; record < options.end; ++record) {
     const int64_t first = store.begin(record);
     const int64_t inputs = std::max<int64_t>(store.length(record) - 1, 0);
@@ -119,10 +119,10 @@ absl::StatusOr<RowPlan> RowPlan::Open(const RecordStore& store, const RowPlanOpt
   const auto build = [&](const std::filesystem::path& to) { return Write(store, options, to); };
   ABSL_ASSIGN_OR_RETURN(
       const auto folder,
-      dist::Cached(absl::StrCat("lm rows, version 1\n", options.begin, " ", options.end, " ",
-                                options.context, options.pack ? " packed\n" : "\n",
-                                store.totals().checksum, "\n", store.key()),
-                   build));
+      CachedIfPossible(absl::StrCat("lm rows, version 1\n", options.begin, " ", options.end, " ",
+                                    options.context, options.pack ? " packed\n" : "\n",
+                                    store.totals().checksum, "\n", store.key()),
+                       build));
   ABSL_ASSIGN_OR_RETURN(plan.pieces_, MappedFile::Open(folder / "pieces"));
   ABSL_ASSIGN_OR_RETURN(plan.ends_, MappedFile::Open(folder / "ends"));
   ABSL_ASSIGN_OR_RETURN(const auto totals, MappedFile::Open(folder / "totals"));

@@ -13,8 +13,8 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "baton/base/files.h"
-#include "baton/dist/cache.h"
-#include "baton/lm/data/late_progress.h"
+#include "baton/lm/data/cache.h"
+#include "baton/loop/late_progress.h"
 
 namespace baton::lm::internal {
 namespace {
@@ -97,7 +97,7 @@ absl::StatusOr<TokenScan> Tokens::ScanNow(std::optional<int> width) const {
     bytes += shard.layout.count * shard.layout.width;
     wide |= shard.layout.width > 2;
   }
-  LateProgress progress("Checking tokens", bytes);
+  loop::internal::LateProgress progress("Checking tokens", bytes);
   Checksum<uint8_t> as8;
   Checksum<uint16_t> as16;
   Checksum<uint32_t> as32;
@@ -140,7 +140,7 @@ absl::StatusOr<TokenScan> Tokens::Scan(std::optional<int> width) const {
     ABSL_ASSIGN_OR_RETURN(const TokenScan scan, ScanNow(width));
     return base::WriteFile(to, absl::StrCat(scan.largest, " ", scan.fingerprint));
   };
-  ABSL_ASSIGN_OR_RETURN(const auto path, dist::Cached(key, build));
+  ABSL_ASSIGN_OR_RETURN(const auto path, CachedIfPossible(key, build));
   ABSL_ASSIGN_OR_RETURN(const std::string saved, base::ReadFile(path));
   const std::pair<std::string, std::string> parts = absl::StrSplit(saved, absl::MaxSplits(' ', 1));
   TokenScan scan = {.fingerprint = parts.second};

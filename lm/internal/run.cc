@@ -11,7 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "baton/base/command_line.h"
 #include "baton/base/files.h"
-#include "baton/dist/cache.h"
+#include "baton/lm/data/cache.h"
 #include "baton/lm/data/sources.h"
 #include "baton/lm/internal/defaults.h"
 #include "baton/lm/internal/export.h"
@@ -82,7 +82,7 @@ absl::StatusOr<std::string> BaseChecksum(const Pretrained& base) {
                     info.st_ctim.tv_sec, " ", info.st_ctim.tv_nsec, "\n");
   }
   ABSL_ASSIGN_OR_RETURN(const fs::path saved,
-                        dist::Cached(key, [&](const fs::path& to) -> absl::Status {
+                        CachedIfPossible(key, [&](const fs::path& to) -> absl::Status {
                           ABSL_ASSIGN_OR_RETURN(const std::string checksum, Checksum(base.by_name));
                           return base::WriteFile(to, checksum);
                         }));
@@ -90,11 +90,12 @@ absl::StatusOr<std::string> BaseChecksum(const Pretrained& base) {
 }
 
 // What a resume must find unchanged. A setting that a stored run lacks refuses its resume, so each
-// is set only for the kind of run that has always had it.
+// is set only for the kind of run that has always had it, or is among the `newer_settings`.
 absl::Status FillSettings(Run& run) {
   const Start& start = run.start;
   auto& settings = run.job.job.settings;
   settings = start.model.architecture.settings;
+  run.job.job.newer_settings = {"embd_pdrop", "attn_pdrop", "layer_norm_epsilon"};
   settings["context"] = absl::StrCat(run.context);
   settings["init"] = start.pretrained ? start.pretrained->fingerprint : "none";
   settings["data"] = run.data.fingerprint;
@@ -137,6 +138,7 @@ void ConnectModel(Run& run) {
   if (run.start.pretrained) {
     job.init = run.start.folder;
     job.init_keys = run.start.pretrained->keys;
+    job.strict_init = true;
   }
   if (!run.start.adapter) return;
   // Under autocast a frozen matrix is only ever read in bf16.
@@ -164,7 +166,8 @@ absl::StatusOr<Run> PrepareRun(const TrainerFlags& flags, const TrainerProgram& 
   Run run;
   run.flags = flags;
   ABSL_ASSIGN_OR_RETURN(run.job, ReadEarlyJobFlags(flags, program));
-  ABSL_ASSIGN_OR_RETURN(run.start, OpenStart(flags, program));
+  const bool resuming = !run.job.job.out.empty() && HasCheckpoint(run.job.job.out);
+  ABSL_ASSIGN_OR_RETURN(run.start, OpenStart(flags, program, resuming));
   run.context =
       flags.context ? *flags.context : DefaultContext(flags, run.start.model.architecture);
   ABSL_RETURN_IF_ERROR(CheckStages(run.start.model, run.job.job));
@@ -190,6 +193,7 @@ absl::StatusOr<Run> PrepareRun(const TrainerFlags& flags, const TrainerProgram& 
   ConnectData(run);
   ConnectModel(run);
   ABSL_RETURN_IF_ERROR(FillSettings(run));
+  run.job.job.notes.insert(flags.as_text.begin(), flags.as_text.end());
   return run;
 }
 

@@ -70,14 +70,16 @@ absl::Status CheckShapeFlags(const TrainerFlags& flags, const Architecture& mode
   return check.status();
 }
 
-absl::Status OpenInit(const TrainerFlags& flags, const TrainerProgram& program, Start& start) {
+absl::Status OpenInit(const TrainerFlags& flags, const TrainerProgram& program, bool resuming,
+                      Start& start) {
   const auto found = FindModel(flags.init, flags.random_init ? Wanted::kShape : Wanted::kModel);
   ABSL_RETURN_IF_ERROR(base::Within("--init", found.status()));
   const fs::path& folder = start.folder = *found;
   ABSL_ASSIGN_OR_RETURN(start.model, ReadModel(folder, program.families, flags.dropout));
   ABSL_RETURN_IF_ERROR(CheckShapeFlags(flags, start.model.architecture));
   if (!flags.random_init) {
-    ABSL_ASSIGN_OR_RETURN(start.pretrained, InspectWeights(folder, start.model));
+    ABSL_ASSIGN_OR_RETURN(start.pretrained,
+                          InspectWeights(folder, start.model, !resuming || flags.lora()));
   }
   ABSL_ASSIGN_OR_RETURN(start.files, ReadTokenizerFiles(folder));
   if (auto generation = base::ReadFile(folder / kGenerationConfig); generation.ok()) {
@@ -141,10 +143,11 @@ absl::Status OpenAdapter(const TrainerFlags& flags, Start& start) {
 
 }  // namespace
 
-absl::StatusOr<Start> OpenStart(const TrainerFlags& flags, const TrainerProgram& program) {
+absl::StatusOr<Start> OpenStart(const TrainerFlags& flags, const TrainerProgram& program,
+                                bool resuming) {
   Start start;
   ABSL_RETURN_IF_ERROR(flags.init.empty() ? OpenNewModel(flags, program, start)
-                                          : OpenInit(flags, program, start));
+                                          : OpenInit(flags, program, resuming, start));
   start.files.emplace(kGenerationConfig, DefaultGenerationConfig(start.model.config));
   if (flags.lora()) {
     ABSL_RETURN_IF_ERROR(OpenAdapter(flags, start));

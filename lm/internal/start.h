@@ -1,6 +1,6 @@
 // The model that a run starts from, as its flags name it: found, described and checked.
 //
-//   ABSL_ASSIGN_OR_RETURN(const Start start, OpenStart(flags, program));
+//   ABSL_ASSIGN_OR_RETURN(const Start start, OpenStart(flags, program, /*resuming=*/false));
 #ifndef BATON_LM_INTERNAL_START_H_
 #define BATON_LM_INTERNAL_START_H_
 
@@ -28,7 +28,8 @@ struct Start {
 };
 
 // Needs no ranks. Only the first call on a machine downloads.
-absl::StatusOr<Start> OpenStart(const TrainerFlags& flags, const TrainerProgram& program);
+absl::StatusOr<Start> OpenStart(const TrainerFlags& flags, const TrainerProgram& program,
+                                bool resuming);
 
 }  // namespace baton::lm::internal
 

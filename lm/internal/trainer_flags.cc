@@ -1,6 +1,8 @@
 #include "baton/lm/internal/trainer_flags.h"
 
+#include "absl/flags/commandlineflag.h"
 #include "absl/flags/flag.h"
+#include "absl/flags/reflection.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
 #include "baton/base/command_line.h"
@@ -107,6 +109,13 @@ absl::StatusOr<TrainerFlags> ReadTrainerFlags(const std::vector<std::string>& op
   ReadModelFlags(check, flags);
   ReadDataFlags(check, flags);
   ReadLoraFlags(check, flags);
+  // The job records --init, as the folder that it led to.
+  const absl::CommandLineFlag& init = absl::GetFlagReflectionHandle(FLAGS_init);
+  for (const auto& [name, flag] : absl::GetAllFlags()) {
+    if (flag == &init || flag->Filename() != init.Filename()) continue;
+    const std::string value = flag->CurrentValue();
+    flags.as_text.emplace(name, value.empty() ? "default" : value);
+  }
   ABSL_RETURN_IF_ERROR(check.status());
   return flags;
 }

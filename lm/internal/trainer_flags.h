@@ -9,6 +9,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -39,6 +40,9 @@ struct TrainerFlags {
 
   std::optional<int64_t> sample;
   at::ScalarType export_dtype = at::kFloat;
+
+  // Each of these flags but --init, by name, for the run's options.json.
+  std::map<std::string, std::string> as_text;
 };
 
 // Errors are usage errors.

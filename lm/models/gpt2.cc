@@ -158,7 +158,10 @@ Architecture Describe(Config& config) {
                        {"heads", absl::StrCat(s.heads)},
                        {"vocab", absl::StrCat(s.vocabulary)},
                        {"n_inner", absl::StrCat(s.inner)},
-                       {"dropout", absl::StrCat(s.residual_dropout)}}};
+                       {"dropout", absl::StrCat(s.residual_dropout)},
+                       {"embd_pdrop", absl::StrCat(s.embedding_dropout)},
+                       {"attn_pdrop", absl::StrCat(s.attention_dropout)},
+                       {"layer_norm_epsilon", absl::StrCat(s.epsilon)}}};
 }
 
 }  // namespace

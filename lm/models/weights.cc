@@ -108,7 +108,8 @@ absl::StatusOr<std::string> Fingerprint(const LazyTensor& first, const LazyTenso
 
 }  // namespace
 
-absl::StatusOr<Pretrained> InspectWeights(const std::filesystem::path& folder, const Model& model) {
+absl::StatusOr<Pretrained> InspectWeights(const std::filesystem::path& folder, const Model& model,
+                                          bool will_load) {
   ABSL_ASSIGN_OR_RETURN(const Value file, serialization::Open(folder));
   Tensors tensors;
   for (const auto& named : serialization::Flatten(file)) tensors.emplace(named.name, named.tensor);
@@ -132,7 +133,7 @@ absl::StatusOr<Pretrained> InspectWeights(const std::filesystem::path& folder, c
   Value as_stored = Value::Dict();
   for (const Weight& weight : model.weights) {
     const LazyTensor& tensor = tensors.at(keys.at(weight.name));
-    if (weight.shape.size() >= 2 &&
+    if (will_load && weight.shape.size() >= 2 &&
         (!at::isFloatingType(tensor.dtype()) || c10::elementSize(tensor.dtype()) < 2)) {
       return absl::UnimplementedError(absl::StrCat(folder.string(), ": ", keys.at(weight.name),
                                                    " is ", serialization::DtypeName(tensor.dtype()),
@@ -140,7 +141,7 @@ absl::StatusOr<Pretrained> InspectWeights(const std::filesystem::path& folder, c
     }
     as_stored.Set(weight.name, tensor);
   }
-  if (const absl::Status same = CheckTwins(tensors, twins); !same.ok()) {
+  if (const absl::Status same = CheckTwins(tensors, will_load ? twins : Names()); !same.ok()) {
     return absl::Status(same.code(), absl::StrCat(folder.string(), ": ", same.message()));
   }
   ABSL_ASSIGN_OR_RETURN(result.by_name,

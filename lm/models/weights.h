@@ -29,8 +29,10 @@ struct Pretrained {
 };
 
 // Checks that the folder has all of the model's weights, as floating-point numbers, and no others.
-// Reads almost none of them.
-absl::StatusOr<Pretrained> InspectWeights(const std::filesystem::path& folder, const Model& model);
+// Reads almost none of them. Without `will_load`, as when a checkpoint replaces them, only their
+// names and shapes must be right.
+absl::StatusOr<Pretrained> InspectWeights(const std::filesystem::path& folder, const Model& model,
+                                          bool will_load = true);
 
 // A checksum of all the tensors in `tensors`, as text. It reads every byte.
 absl::StatusOr<std::string> Checksum(const serialization::Value& tensors);

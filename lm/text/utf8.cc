@@ -4,17 +4,8 @@
 
 #include <algorithm>
 #include <array>
-#include <iterator>
 
 namespace baton::lm::internal {
-
-Character FirstCharacter(std::string_view text) {
-  utf8proc_int32_t code = 0;
-  const utf8proc_ssize_t size = utf8proc_iterate(
-      reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &code);
-  if (size <= 0) return {};
-  return {static_cast<char32_t>(code), static_cast<size_t>(size)};
-}
 
 Character LastCharacter(std::string_view text) {
   for (size_t size = 1; size <= std::min<size_t>(text.size(), 4); ++size) {
@@ -42,9 +33,9 @@ std::string ToUtf8(char32_t code) {
 std::string Printable(std::string_view text) {
   std::string result;
   while (!text.empty()) {
-    const auto [code, size] = FirstCharacter(text);
-    const bool control = code < 0x20 || (code >= 0x7F && code < 0xA0);
-    if (!control || code == '\t' || code == '\n') {
+    const Character first = FirstCharacter(text);
+    const auto [code, size] = first;
+    if (!first.is_control() || code == '\t' || code == '\n') {
       result += text.substr(0, size);
     } else if (code != '\r') {
       result += "\uFFFD";

@@ -8,15 +8,12 @@
 #include <string>
 #include <string_view>
 
+#include "baton/base/text.h"
+
 namespace baton::lm::internal {
 
-struct Character {
-  char32_t code = 0;
-  size_t size = 0;  // In bytes.
-};
-
-// The size is 0 if `text` is empty or does not start with a well-formed character.
-Character FirstCharacter(std::string_view text);
+using base::internal::Character;
+using base::internal::FirstCharacter;
 
 // The size is 0 if `text` is empty or does not end with a well-formed character.
 Character LastCharacter(std::string_view text);

@@ -189,6 +189,12 @@ absl::StatusOr<JobFlags> ReadJobFlags(const JobFlagDefaults& defaults) {
                 QuoteArgument(interval));
   job.keep = check.Number(FLAGS_keep, 1, 1'000'000'000);
   job.trace = absl::GetFlag(FLAGS_trace);
+  const std::optional<double> epochs = absl::GetFlag(FLAGS_epochs);
+  // The job's options do not hold these.
+  job.notes.insert({{"epochs", epochs ? absl::StrCat(*epochs) : "default"},
+                    {"threads", absl::StrCat(flags.threads)},
+                    {"device", absl::GetFlag(FLAGS_device)},
+                    {"timeout", absl::FormatDuration(flags.world.timeout)}});
   ABSL_RETURN_IF_ERROR(check.status());
   ABSL_RETURN_IF_ERROR(Validate(job));
   return flags;

@@ -13,6 +13,7 @@
 #include "baton/base/errors.h"
 #include "baton/base/trace.h"
 #include "baton/dist/coordination.h"
+#include "baton/loop/job/internal/initial_weights.h"
 #include "baton/loop/job/internal/learner.h"
 #include "baton/loop/job/internal/planning.h"
 #include "baton/loop/job/internal/position.h"
@@ -48,7 +49,9 @@ std::map<std::string, std::string> SharedOptions(const JobOptions& o) {
       {"the rate", o.rate ? absl::StrCat(o.rate(1), " to ", o.rate(o.steps)) : "fixed"},
       {"the clipping", absl::StrCat(o.clip)},
       {"the seed", absl::StrCat(o.seed)},
-      {"the start", o.init.empty() ? "random" : "from a file"},
+      {"the start",
+       absl::StrCat(o.init.empty() ? "random" : "from a file", o.strict_init ? ", strict" : "",
+                    o.partial_init ? ", partial" : "")},
       {"the validation", absl::StrCat(o.valid_samples, " samples every ", o.valid_every)},
       {"the saving", absl::StrCat("every ", o.save_every, o.trace ? ", with a trace" : "",
                                   o.save_frozen ? "" : ", without what is frozen")},
@@ -146,21 +149,29 @@ class Job::Impl {
     ABSL_ASSIGN_OR_RETURN(pipeline, dist::Pipeline::Create(mesh, layers, loss, std::move(how)));
     if (speaks()) std::cerr << layout.Describe(mesh, layers, pipeline->stage_ranks());
     // Reading may take longer on one rank than an operation is allowed to.
-    ABSL_RETURN_IF_ERROR(dist::Rejoin(world(), base::Catching([&] { return Load(); })));
+    serialization::LoadReport initial;
+    ABSL_RETURN_IF_ERROR(dist::Rejoin(world(), base::Catching([&] { return Load(initial); })));
+    if (!options.init.empty() && position.step == 0) {
+      ABSL_RETURN_IF_ERROR(internal::CheckInitialWeights(world(), options, initial));
+    }
     ABSL_RETURN_IF_ERROR(learner->Agree(world()));
     position.optimizer = learner->kind();
     return absl::OkStatus();
   }
 
-  absl::Status Load() {
+  absl::Status Load(serialization::LoadReport& initial) {
     learner = std::make_unique<internal::Learner>(*pipeline, make_optimizer,
                                                   options.shard_optimizer, options.save_frozen);
     // Frozen weights that a checkpoint leaves out are made again as they were at first.
     const bool from_the_start = position.step == 0 || !options.save_frozen;
     if (!options.init.empty() && from_the_start) {
       ABSL_ASSIGN_OR_RETURN(const Value weights, serialization::Open(options.init));
-      ABSL_RETURN_IF_ERROR(
-          base::Within(options.init.string(), learner->Initialize(weights, options.init_keys)));
+      ABSL_ASSIGN_OR_RETURN(const auto shared, internal::FindSharedKeys(weights, pipeline->stack(),
+                                                                        options.init_keys));
+      auto report = learner->Initialize(weights, shared.keys, options.partial_init);
+      ABSL_RETURN_IF_ERROR(base::Within(options.init.string(), report.status()));
+      initial = *std::move(report);
+      initial.loaded.insert(initial.loaded.end(), shared.copies.begin(), shared.copies.end());
     }
     if (options.after_init && from_the_start) {
       ABSL_RETURN_IF_ERROR(options.after_init(learner->ModelState()));
@@ -331,7 +342,8 @@ absl::StatusOr<Job> Job::Create(const dist::World& world, module::Layers layers,
   ABSL_ASSIGN_OR_RETURN(auto folder, internal::RunFolder::Claim(world.group(), options.out));
   std::map<std::string, std::string> settings = options.settings;
   settings.emplace("seed", absl::StrCat(options.seed));
-  ABSL_ASSIGN_OR_RETURN(auto position, internal::FindPosition(world.group(), folder, settings));
+  ABSL_ASSIGN_OR_RETURN(auto position, internal::FindPosition(world.group(), folder, settings,
+                                                              options.newer_settings));
   if (options.samples > 0) {
     // The batch size may have changed since the run began.
     const int64_t left = std::max<int64_t>(options.samples - position.samples, 0);

@@ -9,6 +9,8 @@
 
 #include "baton/loop/job/scenario.h"
 #include "baton/loop/tracker.h"
+#include "baton/serialization/open.h"
+#include "baton/serialization/save.h"
 
 namespace baton::loop {
 namespace {
@@ -27,8 +29,12 @@ TEST(JobTest, ACacheThatCannotBeWrittenIsOnlyAWarning) {
 }
 
 TEST(JobTest, ATrackerSparesAJobsMetrics) {
-  const Scenario setup;
+  Scenario setup;
+  setup.after_step = [&](const dist::World&, int64_t /*step*/) {
+    TORCH_CHECK(!Tracker::Create({.folder = setup.options.out, .step = 1}).ok(), "not refused");
+  };
   ASSERT_RUNS(setup.Run());
+  std::filesystem::remove(setup.options.out / ".lock");
   EXPECT_THAT(Tracker::Create({.folder = setup.options.out}), testing::Fails("a job's folder"));
   EXPECT_THAT(Tracker::Create({.folder = setup.options.out, .step = 9}), testing::Fails("erase"));
   EXPECT_OK(Tracker::Create({.folder = setup.options.out, .step = 10}));
@@ -155,6 +161,88 @@ TEST(JobTest, ValidatesAndTraces) {
   const std::string trace =
       nlohmann::json::parse(std::ifstream(setup.options.out / "trace.json")).dump();
   EXPECT_THAT(trace, HasSubstr("1F2"));
+}
+
+// Two ranks, each with some of the layers, that start from an edited copy of a finished run's
+// weights.
+Scenario FromEditedWeights(const std::function<void(Value& weights)>& edit) {
+  Scenario setup;
+  setup.options.steps = 1;
+  EXPECT_EQ(setup.Run().exit_code, 0);
+  setup.options.init = NewFolder() / "init.pt";
+  // In a process of its own, since one that has started threads cannot fork ranks.
+  const Outcome copied = testing::RunJob({.processes = 1}, [&](const dist::World&) {
+    Value weights = *serialization::Open(setup.options.out / "checkpoints/step-1")->Find("model");
+    edit(weights);
+    return serialization::Save(weights, setup.options.init);
+  });
+  EXPECT_EQ(copied.exit_code, 0) << copied.errors;
+  setup.options.out = NewFolder();
+  setup.options.pipeline = 2;
+  setup.options.partition = "uniform";
+  setup.options.schedule = "1f1b";
+  return setup;
+}
+
+TEST(JobTest, InitialWeightsThatNoRankTakesAreListedOrRefused) {
+  Scenario setup = FromEditedWeights([](Value& weights) {
+    for (const char* key : {"b.weight", "drop.bias", "z.weight"})
+      weights.Set(key, at::ones({32, 32}));
+  });
+  const std::string listed = "a different one: 'b.weight', 'drop.bias', 'z.weight'\n";
+  ExpectFails(setup.Run(2), listed, 0);
+  setup.options.out = NewFolder();
+  setup.options.strict_init = true;
+  ExpectFails(setup.Run(2), listed);
+}
+
+TEST(JobTest, InitialWeightsMayHaveEitherNameOfATieOrBoth) {
+  for (const bool both : {false, true}) {
+    Scenario setup = FromEditedWeights([&](Value& weights) {
+      for (const char* key : {"a.weight", "b.weight"}) weights.Set(key, at::full({32, 32}, 0.5));
+      weights.RemoveIf([&](const Value& key, const Value&) { return !both && key == "a.weight"; });
+    });
+    setup.options.strict_init = true;
+    setup.options.after_init = [](const module::NamedTensors& state) {
+      return state["a.weight"].eq(0.5).all().item<bool>() ? absl::OkStatus()
+                                                          : absl::InternalError("not loaded");
+    };
+    ASSERT_RUNS(setup.Run(2));
+  }
+  // A table of keys that knows only the first.
+  Scenario setup = FromEditedWeights([](Value&) {});
+  setup.options.init_keys.key = [](const std::string& name) {
+    TORCH_CHECK(name != "b.weight");
+    return name;
+  };
+  ASSERT_RUNS(setup.Run(2));
+}
+
+TEST(JobTest, ANewHeadKeepsItsInitialValuesOnRequest) {
+  Scenario setup = FromEditedWeights([](Value& weights) {
+    weights.Set("in.bias", at::full({32}, 7.0));
+    weights.Set("out.weight", at::ones({3, 32}));
+    weights.RemoveIf([](const Value& key, const Value&) { return key == "out.bias"; });
+  });
+  setup.options.strict_init = true;
+  ExpectFails(setup.Run(2), "set JobOptions::partial_init");
+  setup.options.partial_init = true;
+  setup.options.after_init = [](const module::NamedTensors& state) {
+    const bool loaded = !state.contains("in.bias") || state["in.bias"].eq(7).all().item<bool>();
+    const bool kept = !state.contains("out.weight") || state["out.weight"].std().item<float>() > 0;
+    return loaded && kept ? absl::OkStatus() : absl::InternalError("wrong weights");
+  };
+  ExpectFails(setup.Run(2), "another shape: 'out.bias', 'out.weight'\n", 0);
+  setup.options.out = NewFolder();
+  setup.options.after_init = nullptr;
+  setup.options.init_keys.key = [](const std::string& name) { return "model." + name; };
+  ExpectFails(setup.Run(2), "has none of the model's tensors");
+}
+
+TEST(JobTest, ValidationDataWithoutSamplesGetsAWarning) {
+  Scenario setup;
+  setup.options.valid_batches = setup.batches;
+  ExpectFails(setup.Run(), "valid_batches is never evaluated", 0);
 }
 
 TEST(JobTest, LayoutsThatCannotWork) {

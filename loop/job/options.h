@@ -8,6 +8,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -124,6 +125,14 @@ struct JobOptions {
   std::function<int64_t(int64_t begin, int64_t end)> count_input_tokens;
   // Also saves after the first step that ends this long after the last save. Default: never.
   absl::Duration save_interval = absl::InfiniteDuration();
+  // Whether a tensor of `init` that the model lacks is an error. Default: a warning.
+  bool strict_init = false;
+  // Whether a tensor that `init` lacks, or has in another shape, keeps its initial value, as a new
+  // head should. Default: an error.
+  bool partial_init = false;
+  // The names in `settings` that earlier versions of the program did not record. A checkpoint that
+  // lacks one still resumes, with a warning.
+  std::set<std::string> newer_settings;
 };
 
 // What can be checked without a model or ranks. Errors are usage errors.

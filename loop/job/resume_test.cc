@@ -8,6 +8,7 @@
 #include <fstream>
 
 #include "baton/loop/job/scenario.h"
+#include "baton/serialization/save.h"
 
 namespace baton::loop {
 namespace {
@@ -199,6 +200,28 @@ TEST(JobTest, ACheckpointThatCannotBeReadIsNotSetAside) {
   }
   ExpectFails(setup.Run(), "Too many levels of symbolic links");
   EXPECT_THAT(setup.Checkpoints(), ElementsAre("step-10", "step-8"));
+}
+
+TEST(JobTest, ACheckpointOfALaterFormatIsLeftAlone) {
+  const Scenario setup;
+  ASSERT_RUNS(setup.Run());
+  const Value later = Value::Dict({{"baton", Value::Dict({{"format_version", 2}})}});
+  ASSERT_OK(serialization::Save(later, setup.options.out / "checkpoints/step-11",
+                                {.format = serialization::Format::kDcp}));
+  ExpectFails(setup.Run(), "has format version 2, and needs a newer release");
+  EXPECT_THAT(setup.Checkpoints(), ElementsAre("step-10", "step-11"));
+}
+
+TEST(JobTest, ANewerSettingCountsOnceACheckpointHasIt) {
+  Scenario setup;
+  ASSERT_RUNS(setup.Run());
+  setup.options.steps = 11;
+  setup.options.settings = {{"epsilon", "0.1"}};
+  ExpectFails(setup.Run(), "epsilon was not set");
+  setup.options.newer_settings = {"epsilon"};
+  ExpectFails(setup.Run(), "did not record its epsilon", 0);
+  setup.options.settings = {{"epsilon", "0.2"}};
+  ExpectFails(setup.Run(), "epsilon was 0.1 and is now 0.2");
 }
 
 TEST(JobTest, ADamagedNewestCheckpointIsSetAside) {

@@ -6,14 +6,14 @@
 #include <string>
 #include <string_view>
 
+#include "baton/base/text.h"
+
 namespace baton::serialization::internal {
 
-bool IsUtf8(std::string_view text);
+using base::internal::IsUtf8;
+using base::internal::Printable;
 
-// `text` with control characters and bytes that are not UTF-8 as \xNN, cut after `max_length`.
-std::string Printable(std::string_view text, size_t max_length = 200);
-
-// The same in single quotes.
+// `Printable`, in single quotes.
 std::string Quoted(std::string_view text, size_t max_length = 200);
 
 }  // namespace baton::serialization::internal

@@ -122,37 +122,6 @@ size_t SweepDimension(const DcpItem& item) {
   return best.second;
 }
 
-// Chunks that lie inside a tensor tile it if none overlap and their volumes add up.
-absl::Status CheckTiling(DcpItem& item, int64_t& comparisons_left) {
-  std::vector<DcpPiece>& pieces = item.pieces;
-  const auto box = [](const DcpPiece& piece) { return std::tie(piece.offsets, piece.sizes); };
-  std::ranges::stable_sort(pieces, {}, box);
-  // Without coordination, every rank saves what is replicated.
-  for (size_t i = 1; i < pieces.size(); ++i) {
-    if (box(pieces[i]) == box(pieces[i - 1])) item.copies.push_back(pieces[i]);
-  }
-  pieces.erase(std::ranges::unique(pieces, {}, box).begin(), pieces.end());
-  if (pieces.size() > 1) {
-    const size_t dim = SweepDimension(item);
-    std::ranges::stable_sort(pieces, {}, [&](const DcpPiece& piece) { return piece.offsets[dim]; });
-    for (auto a = pieces.begin(); a != pieces.end(); ++a) {
-      for (auto b = a + 1; b != pieces.end() && b->offsets[dim] < a->offsets[dim] + a->sizes[dim];
-           ++b) {
-        if (--comparisons_left < 0)
-          return absl::ResourceExhaustedError("too many chunks (max_objects)");
-        if (Overlap(*a, *b)) {
-          return absl::DataLossError(absl::StrCat(ChunkName(*a), " overlaps ", ChunkName(*b)));
-        }
-      }
-    }
-  }
-  int64_t covered = 0;
-  for (const DcpPiece& piece : pieces) covered += c10::multiply_integers(piece.sizes);
-  if (covered == item.spec.numel()) return absl::OkStatus();
-  return absl::DataLossError(absl::StrCat("chunks are missing: those listed cover ", covered,
-                                          " of its ", item.spec.numel(), " elements"));
-}
-
 absl::Status AddEntry(const Value& entry, const Locations& locations, bool first, DcpItem& item) {
   const std::string_view type = entry.is_object() ? entry.object().type : std::string_view();
   const bool is_tensor = type.ends_with(".TensorStorageMetadata");
@@ -214,6 +183,37 @@ absl::StatusOr<std::vector<DcpItem>> Merge(std::span<const SourcePtr> files, Con
 }
 
 }  // namespace
+
+// Chunks that lie inside a tensor tile it if none overlap and their volumes add up.
+absl::Status CheckTiling(DcpItem& item, int64_t& comparisons_left) {
+  std::vector<DcpPiece>& pieces = item.pieces;
+  const auto box = [](const DcpPiece& piece) { return std::tie(piece.offsets, piece.sizes); };
+  std::ranges::stable_sort(pieces, {}, box);
+  // Without coordination, every rank saves what is replicated.
+  for (size_t i = 1; i < pieces.size(); ++i) {
+    if (box(pieces[i]) == box(pieces[i - 1])) item.copies.push_back(pieces[i]);
+  }
+  pieces.erase(std::ranges::unique(pieces, {}, box).begin(), pieces.end());
+  if (pieces.size() > 1) {
+    const size_t dim = SweepDimension(item);
+    std::ranges::stable_sort(pieces, {}, [&](const DcpPiece& piece) { return piece.offsets[dim]; });
+    for (auto a = pieces.begin(); a != pieces.end(); ++a) {
+      for (auto b = a + 1; b != pieces.end() && b->offsets[dim] < a->offsets[dim] + a->sizes[dim];
+           ++b) {
+        if (--comparisons_left < 0)
+          return absl::ResourceExhaustedError("too many chunks (max_objects)");
+        if (Overlap(*a, *b)) {
+          return absl::DataLossError(absl::StrCat(ChunkName(*a), " overlaps ", ChunkName(*b)));
+        }
+      }
+    }
+  }
+  int64_t covered = 0;
+  for (const DcpPiece& piece : pieces) covered += c10::multiply_integers(piece.sizes);
+  if (covered == item.spec.numel()) return absl::OkStatus();
+  return absl::DataLossError(absl::StrCat("chunks are missing: those listed cover ", covered,
+                                          " of its ", item.spec.numel(), " elements"));
+}
 
 absl::StatusOr<std::vector<DcpItem>> ReadDcpMetadata(std::span<const SourcePtr> files,
                                                      Context& context) {

@@ -36,6 +36,10 @@ struct DcpItem {
   std::vector<DcpPiece> copies;
 };
 
+// Checks that the pieces, which must lie inside the tensor, cover each element once, and moves
+// repeats to `copies`. Comparing two pieces uses up one of `comparisons_left`.
+absl::Status CheckTiling(DcpItem& item, int64_t& comparisons_left);
+
 // Merges `files`: one `.metadata`, or one from each rank in the order of the ranks.
 absl::StatusOr<std::vector<DcpItem>> ReadDcpMetadata(std::span<const SourcePtr> files,
                                                      Context& context);

@@ -10,7 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "baton/serialization/internal/text.h"
-#include "baton/serialization/read/safetensors.h"
+#include "baton/serialization/read/slices.h"
 #include "baton/serialization/read/torch_file.h"
 
 namespace baton::serialization::internal {
@@ -67,7 +67,7 @@ absl::StatusOr<Value> OpenFile(const SourcePtr& file, Context& context) {
                         file->ReadString(0, std::min<int64_t>(file->size(), 512)));
   if (StartsLegacy(head)) return OpenTorchLegacy(file, context);
   if (head.starts_with("PK\3\4") || head.starts_with("PK\5\6")) return OpenTorchZip(file, context);
-  if (StartsSafetensors(head)) return OpenSafetensors(file, context);
+  if (StartsSafetensors(head)) return OpenUnsliced(file, context);
   return absl::InvalidArgumentError(absl::StrCat(file->name(), ": ", Diagnose(head)));
 }
 

@@ -1,6 +1,7 @@
 #include "baton/serialization/read/hugging_face.h"
 
 #include <map>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -10,6 +11,7 @@
 #include "baton/serialization/internal/text.h"
 #include "baton/serialization/read/file.h"
 #include "baton/serialization/read/json.h"
+#include "baton/serialization/read/slices.h"
 
 namespace baton::serialization::internal {
 namespace {
@@ -17,7 +19,7 @@ namespace {
 // Further shards are reopened for each read, to stay clear of the limit on descriptors.
 constexpr size_t kMaxOpenShards = 64;
 
-absl::StatusOr<std::string> ChooseWeights(const Folder& folder) {
+std::optional<std::string> UsualWeights(const Folder& folder) {
   for (const char* stem :
        {"model.safetensors", "pytorch_model.bin", "diffusion_pytorch_model.safetensors",
         "diffusion_pytorch_model.bin", "adapter_model.safetensors", "adapter_model.bin"}) {
@@ -25,10 +27,21 @@ absl::StatusOr<std::string> ChooseWeights(const Folder& folder) {
       if (folder.Has(name)) return name;
     }
   }
-  for (const std::string_view suffix : {".index.json", ".safetensors"}) {
+  return std::nullopt;
+}
+
+absl::StatusOr<std::string> OnlyWeights(const Folder& folder) {
+  using Test = bool (*)(std::string_view name);
+  const Test is_index = [](std::string_view name) { return name.ends_with(".index.json"); };
+  // As in model.safetensors.index.fp16.json.
+  const Test is_index_of_variant = [](std::string_view name) {
+    return absl::StrContains(name, ".index.") && name.ends_with(".json");
+  };
+  const Test is_safetensors = [](std::string_view name) { return name.ends_with(".safetensors"); };
+  for (const Test matches : {is_index, is_index_of_variant, is_safetensors}) {
     std::vector<std::string> found;
     for (const std::string& name : folder.files) {
-      if (name.ends_with(suffix)) found.push_back(name);
+      if (matches(name)) found.push_back(name);
     }
     if (found.empty()) continue;
     const bool shard =
@@ -46,7 +59,9 @@ absl::StatusOr<std::string> ChooseWeights(const Folder& folder) {
 }  // namespace
 
 absl::StatusOr<Value> OpenModelFolder(const Folder& folder, Context& context) {
-  ABSL_ASSIGN_OR_RETURN(const std::string name, ChooseWeights(folder));
+  const std::optional<std::string> usual = UsualWeights(folder);
+  if (!usual && HasSlices(folder)) return OpenSlices(folder, context);
+  ABSL_ASSIGN_OR_RETURN(const std::string name, usual ? *usual : OnlyWeights(folder));
   if (name.ends_with(".json")) return OpenShardIndex(folder, name, context);
   ABSL_ASSIGN_OR_RETURN(const SourcePtr file, folder.open(name, true));
   return OpenFile(file, context);

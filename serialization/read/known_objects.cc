@@ -11,6 +11,7 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/strip.h"
+#include "baton/base/text.h"
 #include "baton/serialization/internal/dtypes.h"
 #include "baton/serialization/internal/tensor_spec.h"
 #include "baton/serialization/read/rebuild.h"
@@ -26,10 +27,11 @@ bool HasBytes(const Value& value) { return value.kind() == Kind::kBytes || value
 std::optional<Value> EncodeLatin1(std::string_view text) {
   std::string bytes;
   bytes.reserve(text.size());
-  for (size_t i = 0; i < text.size(); ++i) {
-    const auto lead = static_cast<uint8_t>(text[i]);
-    if (lead >= 0x80 && ((lead & 0xfe) != 0xc2 || i + 1 == text.size())) return std::nullopt;
-    bytes += static_cast<char>(lead < 0x80 ? lead : lead << 6 | (text[++i] & 0x3f));
+  while (!text.empty()) {
+    const auto [code, size] = base::internal::FirstCharacter(text);
+    if (size == 0 || code > 0xff) return std::nullopt;
+    bytes += static_cast<char>(code);
+    text.remove_prefix(size);
   }
   return Value::Bytes(std::move(bytes));
 }

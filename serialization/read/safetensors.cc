@@ -65,7 +65,7 @@ absl::StatusOr<LazyTensor> DescribeTensor(const Value& entry, const SourcePtr& f
 
 }  // namespace
 
-absl::StatusOr<Value> OpenSafetensors(const SourcePtr& file, Context& context) {
+absl::StatusOr<Value> OpenSafetensors(const SourcePtr& file, Context& context, Value* metadata) {
   ABSL_ASSIGN_OR_RETURN(const std::string prefix, file->ReadString(0, kLengthBytes));
   const auto length = LoadLittle<int64_t>(prefix.data());
   if (length < 0 || length > kMaxHeaderBytes) {
@@ -82,7 +82,10 @@ absl::StatusOr<Value> OpenSafetensors(const SourcePtr& file, Context& context) {
   absl::flat_hash_set<std::string_view> names;
   for (const auto& [key, entry] : header.entries()) {
     const std::string& name = key.as_string();
-    if (name == "__metadata__") continue;
+    if (name == "__metadata__") {
+      if (metadata != nullptr) *metadata = entry;
+      continue;
+    }
     if (!names.insert(name).second)
       return file->Damaged(absl::StrCat(Quoted(name), " occurs twice"));
     const auto tensor = DescribeTensor(entry, file, start, extents.emplace_back());

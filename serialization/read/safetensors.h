@@ -9,8 +9,9 @@
 
 namespace baton::serialization::internal {
 
-// A dict of the tensors, in the header's order. `__metadata__` is left out.
-absl::StatusOr<Value> OpenSafetensors(const SourcePtr& file, Context& context);
+// A dict of the tensors, in the header's order. `__metadata__` goes to `metadata`, if given.
+absl::StatusOr<Value> OpenSafetensors(const SourcePtr& file, Context& context,
+                                      Value* metadata = nullptr);
 
 }  // namespace baton::serialization::internal
 

@@ -72,6 +72,19 @@ def two_ranks(rank, folder, weights):
     dist.destroy_process_group()
 
 
+def hugging_face_ranks(rank, folder, weights):
+    mesh = join_mesh(rank, folder)
+    placements = {"rows": Shard(0), "columns": Shard(1), "one": Shard(0)}
+    state = {
+        key: distribute_tensor(tensor, mesh, [placements.get(key, Replicate())])
+        for key, tensor in weights.items()
+    }
+    files = {key: 1 + index % 2 for index, key in enumerate(weights)}
+    writer = dcp.HuggingFaceStorageWriter(str(folder / "python"), files, save_distributed=True)
+    dcp.save(state, storage_writer=writer)
+    dist.destroy_process_group()
+
+
 class DcpTest(Case):
     def run_ranks(self, work, argument):
         fork = multiprocessing.get_context("fork")
@@ -127,6 +140,30 @@ class DcpTest(Case):
         )
         run("convert", "--key=model", self.folder / "python", self.folder / "merged.safetensors")
         self.assert_same(safetensors.torch.load_file(self.folder / "merged.safetensors"), weights)
+
+    def test_unconsolidated_slices_in_safetensors(self):
+        shapes = {"rows": (5, 4), "columns": (4, 7), "all": (3,), "one": (1,), "scalar": ()}
+        weights = {key: torch.randn(shape) for key, shape in shapes.items()}
+        self.run_ranks(hugging_face_ranks, weights)
+        folder = self.folder / "python"
+        run("verify", folder)
+        run("convert", "--strict", folder, self.folder / "merged.pt")
+        self.assert_same(torch.load(self.folder / "merged.pt", weights_only=True), weights)
+        shards = sorted(folder.glob("shard-*"))
+        self.assertEqual(len(shards), 4)
+        for shard in shards:
+            self.assertIn("slices", run("ls", shard, status=1).stderr)
+        shards[0].unlink()
+        self.assertIn("chunks are missing", run("ls", folder, status=1).stderr)
+        renamed = shards[2].rename(self.folder / "model.safetensors")
+        self.assertIn("slices", run("ls", renamed, status=1).stderr)
+        self.assertIn("file 1 of 2 is missing", run("ls", folder, status=1).stderr)
+
+    def test_whole_tensors_of_the_same_writer(self):
+        weights, folder = {"w": torch.randn(5, 4)}, self.folder / "python"
+        dcp.save(weights, storage_writer=dcp.HuggingFaceStorageWriter(str(folder)))
+        for source in [folder, *folder.glob("*.safetensors")]:
+            run("diff", source, self.saved(weights))
 
     def test_ranks_that_do_not_coordinate(self):
         weight, folder = torch.randn(5, 4), self.folder / "python"

@@ -1,5 +1,6 @@
 """Round trips with Python through safetensors."""
 
+import json
 import unittest
 
 import numpy as np
@@ -31,6 +32,16 @@ class SafetensorsTest(Case):
         with safetensors.safe_open(self.folder / "baton.safetensors", "pt") as file:
             self.assertEqual(file.metadata()["author"], "me")
         self.assertIn("'author'", run("convert", source, self.folder / "baton.pt").stderr)
+
+    def test_shards_of_a_variant(self):
+        weights = {"a": torch.randn(2).half(), "b": torch.randn(3).half()}
+        files = {key: f"model.fp16-0000{i}-of-00002.safetensors" for i, key in enumerate("ab", 1)}
+        folder = self.folder / "model"
+        folder.mkdir()
+        for key, name in files.items():
+            safetensors.torch.save_file({key: weights[key]}, folder / name)
+        (folder / "model.safetensors.index.fp16.json").write_text(json.dumps({"weight_map": files}))
+        run("diff", folder, self.saved(weights))
 
     def test_microscaling_dtypes(self):
         tensors = of_dtypes(["float8_e8m0fnu", "float4_e2m1fn_x2"])

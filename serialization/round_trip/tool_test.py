@@ -155,6 +155,22 @@ class ToolTest(Case):
         self.assertEqual(process.returncode, 130)
         self.assertEqual(os.listdir(self.folder), ["python.pt"])
 
+    def test_diff_of_packed_types(self):
+        def saved(byte, dtype):
+            data = torch.tensor([0x21, byte], dtype=torch.uint8).view(dtype)
+            return self.saved({"x": data}, f"{byte}.pt")
+
+        # In the high half, 0x7 is 6 and 0xA is -1.
+        first, second = (saved(byte, torch.float4_e2m1fn_x2) for byte in (0x71, 0xA1))
+        self.assertIn(
+            "1 of 2 elements differ, by up to 7", run("diff", first, second, status=1).stdout
+        )
+        run("diff", "--atol=6.9", first, second, status=1)
+        run("diff", "--atol=7", first, second)
+        for dtype in (torch.bits8, torch.bits4x2):
+            different = run("diff", saved(1, dtype), saved(3, dtype), status=1)
+            self.assertIn("1 of 2 elements differ", different.stdout)
+
     def test_usage(self):
         source = self.saved({"a": 1})
         for words in [

@@ -1,7 +1,9 @@
 #include "baton/serialization/tool/diff.h"
 
 #include <ATen/core/Tensor.h>
+#include <ATen/ops/cat.h>
 #include <ATen/ops/isclose.h>
+#include <ATen/ops/tensor.h>
 
 #include <algorithm>
 #include <cmath>
@@ -16,9 +18,9 @@
 #include "absl/strings/str_cat.h"
 #include "baton/base/errors.h"
 #include "baton/base/units.h"
+#include "baton/loop/late_progress.h"
 #include "baton/serialization/internal/text.h"
 #include "baton/serialization/tool/listing.h"
-#include "baton/serialization/tool/progress.h"
 
 namespace baton::serialization::internal {
 namespace {
@@ -59,6 +61,24 @@ absl::StatusOr<at::Tensor> ReadDense(const LazyTensor& tensor) {
   return data.resolve_conj().resolve_neg().clone(at::MemoryFormat::Contiguous).view({-1});
 }
 
+// LibTorch cannot convert the types that pack several values in a byte, or that give bits no
+// meaning.
+bool IsPacked(at::ScalarType type) {
+  return type == at::kFloat4_e2m1fn_x2 || c10::isBitsType(type) ||
+         (type >= at::kUInt1 && type <= at::kUInt7) || (type >= at::kInt1 && type <= at::kInt7);
+}
+
+// A row for each element of `flat`: its value, the two of a float4 pair, or else its bytes.
+at::Tensor Numbers(const at::Tensor& flat, at::ScalarType wide) {
+  if (!IsPacked(flat.scalar_type())) return flat.to(wide).unsqueeze(1);
+  const at::Tensor bytes = flat.view(at::kByte).view({flat.numel(), -1});
+  if (flat.scalar_type() != at::kFloat4_e2m1fn_x2) return bytes.to(wide);
+  // E2M1 is a sign bit above the index of one of these.
+  const at::Tensor magnitudes = at::tensor({0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0});
+  const at::Tensor codes = at::cat({bytes.bitwise_and(15), bytes.bitwise_right_shift(4)}, 1);
+  return at::cat({magnitudes, magnitudes.neg()}).take(codes.to(at::kLong));
+}
+
 class Comparer {
  public:
   Comparer(const Tolerance& tolerance, int64_t total_bytes)
@@ -71,7 +91,8 @@ class Comparer {
     const LazyTensor& x = a.tensor();
     const LazyTensor& y = b.tensor();
     if (x.shape() != y.shape() || x.has_data() != y.has_data()) return both();
-    if (exact() && x.dtype() != y.dtype()) return both();
+    const bool convertible = !exact() && !IsPacked(x.dtype()) && !IsPacked(y.dtype());
+    if (x.dtype() != y.dtype() && !convertible) return both();
     if (!x.has_data() || x.numel() == 0) return "";
     differing_ = 0;
     largest_ = 0;
@@ -105,27 +126,28 @@ class Comparer {
   absl::Status CompareWhole(const LazyTensor& x, const LazyTensor& y) {
     ABSL_ASSIGN_OR_RETURN(const at::Tensor left, ReadDense(x));
     ABSL_ASSIGN_OR_RETURN(const at::Tensor right, ReadDense(y));
-    progress_.Show(done_bytes_ += x.nbytes(), total_bytes_);
+    progress_.Update(done_bytes_ += x.nbytes(), total_bytes_);
     if (left.dtype() == right.dtype() &&
         std::memcmp(left.const_data_ptr(), right.const_data_ptr(), left.nbytes()) == 0) {
       return absl::OkStatus();
     }
     const auto wide = left.is_complex() || right.is_complex() ? at::kComplexDouble : at::kDouble;
-    const at::Tensor p = left.to(wide);
-    const at::Tensor q = right.to(wide);
+    const at::Tensor p = Numbers(left, wide);
+    const at::Tensor q = Numbers(right, wide);
     const auto bytes = [](const at::Tensor& t) { return t.view(at::kByte).view({t.numel(), -1}); };
     const at::Tensor differs =
         exact() ? bytes(left).ne(bytes(right)).any(1)
                 : at::isclose(p, q, tolerance_.relative, tolerance_.absolute, /*equal_nan=*/true)
-                      .logical_not();
+                      .logical_not()
+                      .any(1);
     differing_ += differs.sum().item<int64_t>();
-    const auto gap = p.sub(q).abs().where(differs, 0).max().item<double>();
+    const auto gap = p.sub(q).abs().amax(1).where(differs, 0).max().item<double>();
     if (std::isnan(gap) || gap > largest_) largest_ = gap;
     return absl::OkStatus();
   }
 
   Tolerance tolerance_;
-  Progress progress_{"comparing"};
+  loop::internal::LateProgress progress_{"Comparing"};
   int64_t total_bytes_;
   int64_t done_bytes_ = 0;
   int64_t differing_ = 0;

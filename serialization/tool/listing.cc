@@ -16,8 +16,8 @@
 #include "absl/strings/str_join.h"
 #include "baton/base/errors.h"
 #include "baton/base/units.h"
+#include "baton/loop/late_progress.h"
 #include "baton/serialization/internal/text.h"
-#include "baton/serialization/tool/progress.h"
 #include "nlohmann/json.hpp"
 
 namespace baton::serialization::internal {
@@ -40,15 +40,15 @@ class Checksums {
 
   absl::StatusOr<std::optional<uint32_t>> Of(const LazyTensor& tensor, const std::string& name) {
     if (!tensor.has_data()) return std::nullopt;
-    progress_.Show(done_, total_);
     const absl::StatusOr<uint32_t> crc = tensor.Crc32();
     ABSL_RETURN_IF_ERROR(base::Within(Printable(name), crc.status()));
     done_ = SaturatingSum(done_, tensor.nbytes());
+    progress_.Update(done_, total_);
     return *crc;
   }
 
  private:
-  Progress progress_{"reading"};
+  loop::internal::LateProgress progress_{"Reading"};
   int64_t total_;
   int64_t done_ = 0;
 };

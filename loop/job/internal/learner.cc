@@ -20,8 +20,8 @@ using serialization::Value;
 constexpr char kRequiresGrad[] = "requires_grad";
 
 // `Load`, which also fills tensors that `expand` made.
-absl::Status LoadInto(const Value& source, module::NamedTensors state,
-                      const serialization::LoadOptions& options) {
+absl::StatusOr<serialization::LoadReport> LoadInto(const Value& source, module::NamedTensors state,
+                                                   const serialization::LoadOptions& options) {
   std::vector<std::pair<at::Tensor, at::Tensor>> staged;
   for (auto& item : state) {
     const at::Tensor compact = dist::internal::Unexpanded(item.value());
@@ -29,11 +29,11 @@ absl::Status LoadInto(const Value& source, module::NamedTensors state,
     item.value() = item->detach().clone(at::MemoryFormat::Contiguous);
     staged.emplace_back(compact, item.value());
   }
-  ABSL_RETURN_IF_ERROR(serialization::Load(source, state, options).status());
+  ABSL_ASSIGN_OR_RETURN(auto report, serialization::Load(source, state, options));
   for (const auto& [compact, whole] : staged) {
     compact.copy_(whole.as_strided(compact.sizes(), whole.strides()));
   }
-  return absl::OkStatus();
+  return report;
 }
 
 }  // namespace
@@ -133,8 +133,16 @@ module::NamedTensors Learner::SavedState() const {
   return saved;
 }
 
-absl::Status Learner::Initialize(const Value& weights, const serialization::KeyMap& keys) {
-  return LoadInto(weights, ModelState(), {.allow_unexpected = true, .keys = keys});
+absl::StatusOr<serialization::LoadReport> Learner::Initialize(const Value& weights,
+                                                              const serialization::KeyMap& keys,
+                                                              bool partial) {
+  auto report = LoadInto(
+      weights, ModelState(),
+      {.strict = !partial, .allow_unexpected = true, .keys = keys, .allow_misshapen = partial});
+  if (partial || !absl::IsFailedPrecondition(report.status())) return report;
+  return absl::FailedPreconditionError(absl::StrCat(
+      report.status().message(),
+      "\nTo keep the initial values of those, as for a new head, set JobOptions::partial_init."));
 }
 
 absl::Status Learner::RestoreFreezing(const Value& checkpoint) {
@@ -170,7 +178,7 @@ absl::Status Learner::Restore(const Value& checkpoint) {
     const int layer = std::max(stack.layers().LayerOf(key.as_string()), 0);
     return !state.contains(key.as_string()) && stack.module(layer) == nullptr;
   });
-  ABSL_RETURN_IF_ERROR(base::Within("it holds another model", LoadInto(model, state, {})));
+  ABSL_RETURN_IF_ERROR(base::Within("it holds another model", LoadInto(model, state, {}).status()));
   for (Cohort& cohort : cohorts_) ABSL_RETURN_IF_ERROR(cohort.Restore(checkpoint));
   return absl::OkStatus();
 }

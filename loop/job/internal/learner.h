@@ -52,8 +52,10 @@ class Learner {
   };
   absl::StatusOr<Share> ShareToSave() const;
 
-  // Takes weights alone from any file.
-  absl::Status Initialize(const serialization::Value& weights, const serialization::KeyMap& keys);
+  // Takes weights alone from any file. With `partial`, those that it lacks keep their values.
+  absl::StatusOr<serialization::LoadReport> Initialize(const serialization::Value& weights,
+                                                       const serialization::KeyMap& keys,
+                                                       bool partial);
 
   // Takes everything from a checkpoint that any layout saved.
   absl::Status Restore(const serialization::Value& checkpoint);

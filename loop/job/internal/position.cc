@@ -70,7 +70,8 @@ bool IsDamage(const absl::Status& status) {
          absl::IsUnimplemented(status) || absl::IsInternal(status);
 }
 
-absl::StatusOr<Position> Search(const RunFolder& folder, const Settings& settings) {
+absl::StatusOr<Position> Search(const RunFolder& folder, const Settings& settings,
+                                const std::set<std::string>& newer) {
   std::vector<std::pair<int64_t, absl::Status>> damaged;
   for (const int64_t step : folder.Steps()) {
     auto position = base::Catching([&] { return Read(folder.Checkpoint(step)); });
@@ -82,10 +83,19 @@ absl::StatusOr<Position> Search(const RunFolder& folder, const Settings& setting
       damaged.emplace_back(step, position.status());
       continue;
     }
-    if (const auto other = Differences(position->settings, Escaped(settings)); !other.empty()) {
+    Settings compared = settings;
+    for (const std::string& name : newer) {
+      if (!position->settings.contains(absl::CEscape(name))) compared.erase(name);
+    }
+    if (const auto other = Differences(position->settings, Escaped(compared)); !other.empty()) {
       return absl::FailedPreconditionError(
           absl::StrCat("cannot resume ", folder.path().string(), ": ", absl::StrJoin(other, "; "),
                        ". Use the earlier settings, or another folder"));
+    }
+    for (const auto& [name, value] : settings) {
+      if (compared.contains(name)) continue;
+      std::cerr << absl::StrCat("Warning: this run did not record its ", absl::CEscape(name),
+                                ", which is taken to have been ", absl::CEscape(value), ".\n");
     }
     for (const auto& [bad_step, why] : damaged) {
       ABSL_ASSIGN_OR_RETURN(const auto aside, folder.SetAside(bad_step));
@@ -115,9 +125,10 @@ Value Position::ToValue() const {
 }
 
 absl::StatusOr<Position> FindPosition(const dist::Group& world, const RunFolder& folder,
-                                      const Settings& settings) {
+                                      const Settings& settings,
+                                      const std::set<std::string>& newer) {
   absl::StatusOr<Position> found = Position();
-  if (world.rank() == 0) found = base::Catching([&] { return Search(folder, settings); });
+  if (world.rank() == 0) found = base::Catching([&] { return Search(folder, settings, newer); });
   ABSL_RETURN_IF_ERROR(dist::Rejoin(world, found.status()));
   const at::Tensor counts = at::tensor(std::vector<int64_t>{found->step, found->samples});
   ABSL_RETURN_IF_ERROR(world.Broadcast(counts, 0));

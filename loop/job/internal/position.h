@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <map>
+#include <set>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -27,9 +28,11 @@ struct Position {
 };
 
 // That of the folder's newest sound checkpoint, or step 0 if it has no checkpoint. Newer, damaged
-// ones are set aside with a warning. Changes nothing if all are damaged or the `settings` differ.
+// ones are set aside with a warning. Changes nothing if all are damaged or the `settings` differ,
+// though a checkpoint may lack those named in `newer`.
 absl::StatusOr<Position> FindPosition(const dist::Group& world, const RunFolder& folder,
-                                      const std::map<std::string, std::string>& settings);
+                                      const std::map<std::string, std::string>& settings,
+                                      const std::set<std::string>& newer);
 
 }  // namespace baton::loop::internal
 

@@ -39,7 +39,9 @@ std::string Describe(const JobOptions& options, int ranks) {
       {"init", options.init.string()},
       {"valid_every", options.valid_every},
       {"save_every", options.save_every},
+      {"save_interval", absl::FormatDuration(options.save_interval)},
       {"keep", options.keep},
+      {"trace", options.trace},
       {"settings", options.settings},
       {"notes", options.notes},
   };

@@ -1,0 +1,32 @@
+// Bytes from a file or a command line, as UTF-8 and as text that is safe to show on a terminal.
+//
+//   std::cerr << "cannot open " << base::internal::Printable(path.native());
+#ifndef BATON_BASE_TEXT_H_
+#define BATON_BASE_TEXT_H_
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+namespace baton::base::internal {
+
+struct Character {
+  // Whether a terminal would obey it, and not show it: C0, DEL and C1.
+  bool is_control() const { return code < 0x20 || (code >= 0x7f && code < 0xa0); }
+
+  char32_t code = 0;
+  size_t size = 0;  // In bytes.
+};
+
+// The code and size are 0 if `text` is empty or does not start with a well-formed character.
+Character FirstCharacter(std::string_view text);
+
+bool IsUtf8(std::string_view text);
+
+// `text` with control characters and bytes that are not UTF-8 as \xNN, cut after `max_length`. The
+// control characters in `kept` stay.
+std::string Printable(std::string_view text, size_t max_length = 200, std::string_view kept = "");
+
+}  // namespace baton::base::internal
+
+#endif  // BATON_BASE_TEXT_H_
