@@ -12,7 +12,7 @@ namespace {
 
 // A hook that logs a layer's outputs under `rename(layer)`.
 template <typename Rename>
-module::Hook Logger(Tracker& tracker, Rename rename) {
+module::Hook Logger(Tracker& tracker, const Rename& rename) {
   return [&tracker, rename](const std::string& layer, const module::Values& values) {
     if (!CurrentModes().log_activations || module::IsRecomputing() || module::IsProfiling()) return;
     AddActivations(tracker, rename(layer), values.positional);
