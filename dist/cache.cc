@@ -12,6 +12,8 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/crc/crc32c.h"
 #include "absl/status/status_macros.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "baton/base/errors.h"
 #include "baton/base/file_lock.h"
@@ -61,6 +63,28 @@ absl::Status SyncTree(const fs::path& folder) {
   return absl::OkStatus();
 }
 
+uint64_t SizeOfTree(const fs::path& path) {
+  if (!fs::is_directory(path)) return fs::is_regular_file(path) ? fs::file_size(path) : 0;
+  uint64_t bytes = 0;
+  for (const auto& entry : fs::recursive_directory_iterator(path)) {
+    if (entry.is_regular_file()) bytes += entry.file_size();
+  }
+  return bytes;
+}
+
+// Whether `entry` has its artifact, and that has not shrunk, as in a copy of the cache that was cut
+// off. An entry need not record a size.
+bool IsWhole(const fs::path& entry) {
+  std::error_code absent;
+  if (!fs::exists(entry / "artifact", absent)) return false;
+  uint64_t recorded = 0;
+  if (!absl::SimpleAtoi(base::ReadFile(entry / "size").value_or(""), &recorded)) return true;
+  // Another process may be removing it, to build it again.
+  return base::Catching(
+             [&] { return absl::StatusOr<bool>(SizeOfTree(entry / "artifact") >= recorded); })
+      .value_or(false);
+}
+
 // Makes `entry`, a folder that holds the key and the artifact, unless another process has.
 absl::Status Build(const fs::path& entry, std::string_view key,
                    absl::FunctionRef<absl::Status(const fs::path&)> build) {
@@ -68,7 +92,7 @@ absl::Status Build(const fs::path& entry, std::string_view key,
   const std::string lock_file = entry.string() + ".lock";
   ABSL_ASSIGN_OR_RETURN(const auto lock, base::FileLock::Acquire(lock_file));
   const absl::Cleanup remove_lock_file = [&] { unlink(lock_file.c_str()); };
-  if (fs::exists(entry / "artifact")) return absl::OkStatus();
+  if (IsWhole(entry)) return absl::OkStatus();
 
   const fs::path partial = entry.string() + ".partial";
   fs::remove_all(partial);
@@ -83,6 +107,8 @@ absl::Status Build(const fs::path& entry, std::string_view key,
   if (!fs::exists(partial / "artifact")) {
     return absl::FailedPreconditionError("the builder of a cached artifact wrote nothing");
   }
+  ABSL_RETURN_IF_ERROR(
+      base::WriteFile(partial / "size", absl::StrCat(SizeOfTree(partial / "artifact"))));
   ABSL_RETURN_IF_ERROR(SyncTree(partial));
   return base::RenameDurably(partial, entry);
 }
@@ -109,8 +135,7 @@ absl::StatusOr<fs::path> Cached(std::string_view key,
     const auto checksum = static_cast<uint32_t>(absl::ComputeCrc32c(key));
     for (int slot = 0;; ++slot) {
       const fs::path entry = folder / absl::StrFormat("%08x-%d", checksum, slot);
-      std::error_code absent;
-      if (!fs::exists(entry / "artifact", absent)) {
+      if (!IsWhole(entry)) {
         ABSL_RETURN_IF_ERROR(Build(entry, key, build));
       }
       const auto stored = base::ReadFile(entry / "key");

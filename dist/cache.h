@@ -19,7 +19,8 @@ std::filesystem::path DefaultCacheFolder();
 // Returns the path of the artifact for `key`, which is any text that holds all that the artifact
 // depends on. If there is none yet, one process calls `build` to write a file or a folder at the
 // path that it is given, while the others wait, with no deadline. An artifact appears only when it
-// is complete, and if its builder fails or dies, the next process builds it.
+// is complete, and if its builder fails or dies, the next process builds it. So it does if the
+// artifact has been cut short.
 //
 // With an empty `folder` nothing is shared: each process builds its own, in a temporary folder that
 // goes when it exits, and a job of several processes is warned. An unwritable folder is an error,

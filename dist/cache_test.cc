@@ -72,6 +72,16 @@ TEST(CacheTest, KeysAreAnyTextAndFailuresAreNotKept) {
   EXPECT_EQ(Get("b", folder, "3"), "3");
 }
 
+TEST(CacheTest, AnArtifactThatWasCutShortIsBuiltAgain) {
+  const fs::path folder = testing::NewFolder();
+  EXPECT_EQ(Get("key", folder, "first"), "first");
+  const fs::path entry = *fs::directory_iterator(folder);
+  fs::resize_file(entry / "artifact", 2);
+  EXPECT_EQ(Get("key", folder, "second"), "second");
+  fs::remove(entry / "size");
+  EXPECT_EQ(Get("key", folder, "third"), "second");
+}
+
 TEST(CacheTest, AnUnwritableFolderIsAnError) {
   const fs::path file = testing::NewFolder() / "file";
   ASSERT_OK(base::WriteFile(file, ""));

@@ -97,7 +97,15 @@ class RunTest(unittest.TestCase):
         self.assertEqual(len(train(f"{TINY} --steps=4", out).metrics()), 4)
         (out / "model/model.safetensors").unlink()
         self.assertEqual(train(f"{TINY} --steps=4", out).code, 0)
-        self.assertTrue((out / "model/model.safetensors").exists())
+        whole = {file: file.read_bytes() for file in (out / "model").iterdir()}
+        for damage in [
+            lambda: os.truncate(out / "model/model.safetensors", 100),
+            (out / "model/config.json").unlink,
+            (out / "model/vocab.json").unlink,
+        ]:
+            damage()
+            self.assertEqual(train(f"{TINY} --steps=4", out).code, 0)
+            self.assertEqual({file: file.read_bytes() for file in (out / "model").iterdir()}, whole)
 
     def test_a_cache_that_cannot_be_written_is_only_a_warning(self):
         data = new_folder() / "text.gz"

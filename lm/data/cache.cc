@@ -13,13 +13,24 @@ namespace baton::lm::internal {
 absl::StatusOr<std::filesystem::path> CachedIfPossible(
     std::string_view key, absl::FunctionRef<absl::Status(const std::filesystem::path&)> build) {
   absl::Status built;
-  auto shared = dist::Cached(key, [&](const std::filesystem::path& to) {
-    return built = base::Catching([&] { return build(to); });
-  });
+  const auto attempt = [&](const std::filesystem::path& folder) {
+    built = absl::OkStatus();
+    const auto watched = [&](const std::filesystem::path& to) {
+      return built = base::Catching([&] { return build(to); });
+    };
+    return dist::Cached(key, watched, folder);
+  };
   // A builder's error is its input's, unless it ran out of space.
-  if (shared.ok() || (!built.ok() && !absl::IsResourceExhausted(built))) return shared;
-  auto own = dist::Cached(key, build, /*folder=*/{});
-  if (!own.ok()) return absl::IsResourceExhausted(own.status()) ? shared : own;
+  const auto input_is_bad = [&] { return !built.ok() && !absl::IsResourceExhausted(built); };
+  auto shared = attempt(dist::DefaultCacheFolder());
+  if (shared.ok() || input_is_bad()) return shared;
+  auto own = attempt({});
+  if (input_is_bad()) return own;
+  if (!own.ok()) {
+    return built.ok()
+               ? base::Within("set BATON_CACHE to a folder that can be written", shared.status())
+               : shared;
+  }
   static std::atomic_flag warned;
   if (!warned.test_and_set()) {
     std::cerr << absl::StrCat("Warning: this work is not cached for later runs: ",

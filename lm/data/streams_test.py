@@ -3,11 +3,13 @@
 import bz2
 import gzip
 import io
+import pickle
 import struct
 import tarfile
 import unittest
 
 import numpy
+import safetensors.numpy
 import zstandard
 
 from lm.data.dataset_testing import IGNORED, DatasetCase, lines, prose
@@ -191,6 +193,11 @@ class TokenFileTest(StreamCase):
         for name, contents, message in [
             ("wide.bin", bare(WIDE, "<i4"), "32- or 64-bit integers"),
             ("wide.bin", bare(WIDE, "<i8"), "32- or 64-bit integers"),
+            ("text.bin", "naïve text\n".encode() * 999, "Name it .txt"),
+            ("float.bin", bare(TOKENS, "<f4"), "floats"),
+            ("lit.bin", b"LITPKDS".ljust(24, b"\0") + bare(TOKENS), "lit-gpt"),
+            ("safe.bin", safetensors.numpy.save({"tokens": TOKENS.astype("u2")}), "safetensors"),
+            ("pickle.bin", pickle.dumps(TOKENS.astype("u2")), "is a pickle"),
             ("odd.bin", bare(TOKENS) + b"a", "odd number of bytes"),
             ("cut.bin", llmc(TOKENS)[:-2], "promises 10000 tokens"),
             ("cut.bin", llmc(TOKENS)[:500], "cut off"),

@@ -1,15 +1,18 @@
 #include "baton/lm/data/token_format.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <cstring>
 
 #include "absl/status/status.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "baton/lm/text/utf8.h"
 
 namespace baton::lm::internal {
 namespace {
@@ -120,6 +123,39 @@ bool SeemsWider(std::string_view bytes) {
   return high == 0 || (high < 16 && low >= 256);
 }
 
+// Whether every four bytes are a float32 that could be an id.
+bool SeemsFloats(std::string_view start) {
+  for (size_t at = 0; at + 4 <= start.size(); at += 4) {
+    const auto id = Load<float>(start, at);
+    if (!(id >= 0 && id < 1 << 24) || id != std::floor(id)) return false;
+  }
+  return true;
+}
+
+// What else a .bin file may hold. Bare uint16 tokens have no signature, so they are what is left.
+std::string_view OtherContents(std::string_view bytes) {
+  const std::string_view start = bytes.substr(0, 4096);
+  if (start.size() < 256) return {};  // Too few to tell.
+  if (std::ranges::all_of(
+          start,
+          [](char byte) { return !absl::ascii_iscntrl(byte) || absl::ascii_isspace(byte); }) &&
+      WellFormedPrefix(start) + 4 > start.size()) {
+    return "is text, but a .bin file holds tokens. Name it .txt or .jsonl";
+  }
+  if (start.starts_with("LITPKDS"))
+    return "is a packed dataset of lit-gpt. Save its tokens with numpy.save";
+  if (start.substr(4).starts_with(std::string_view("\0\0\0\0{\"", 6))) {
+    return "is a safetensors file. Save its tokens with numpy.save";
+  }
+  const std::string_view head = start.substr(0, 256);
+  if (start[0] == '\x80' &&
+      (absl::StrContains(head, "numpy") || absl::StrContains(head, "protocol_version"))) {
+    return "is a pickle. Save its tokens with numpy.save";
+  }
+  if (SeemsFloats(start)) return "seems to hold floats. Save tokens.astype('<i4') with numpy.save";
+  return {};
+}
+
 }  // namespace
 
 bool HasTokenHeader(std::string_view bytes) {
@@ -138,6 +174,7 @@ absl::StatusOr<TokenLayout> ReadTokenLayout(std::string_view bytes) {
         "seems to hold 32- or 64-bit integers, but a .bin file without a header holds uint16. Save "
         "the tokens with numpy.save('tokens.npy', tokens), or put Megatron's .idx file beside it");
   }
+  if (const std::string_view other = OtherContents(bytes); !other.empty()) return Refuse(other);
   if (bytes.size() % 2 != 0) {
     return Refuse("has an odd number of bytes (", bytes.size(),
                   "), so it is cut off or does not hold uint16 tokens");

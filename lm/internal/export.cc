@@ -84,9 +84,8 @@ std::optional<fs::path> FindForeign(const fs::path& out, const Start& start) {
   std::error_code absent;
   const bool resumes = HasCheckpoint(out);
   const bool run = resumes || fs::exists(out / "options.json", absent);
-  // A config that is there but is no JSON was damaged, and is nobody's model.
-  const fs::path config = out / "model/config.json";
-  const bool damaged = resumes && fs::exists(config, absent) && !ReadJsonObject(config).ok();
+  // A folder whose config is missing or is no JSON was damaged, and is nobody's model.
+  const bool damaged = resumes && !ReadJsonObject(out / "model/config.json").ok();
   auto foreign = FindForeignIn(out / "model", damaged || (run && !ExportedConfig(out).is_null()));
   if (foreign || !start.adapter) return foreign;
   return FindForeignIn(out / "adapter", resumes);
@@ -173,16 +172,19 @@ absl::Status CheckExportFolders(const fs::path& out, const TrainerFlags& flags,
 }
 
 bool IsExported(const loop::Job& job, const TrainerFlags& flags, const Start& start) {
-  const auto has = [&](const fs::path& name) {
+  const fs::path model = job.folder() / "model";
+  const fs::path adapter = job.folder() / "adapter";
+  const auto is_there = [&](const auto& file) {
     std::error_code absent;
-    return fs::exists(job.folder() / name, absent);
+    return fs::exists(model / file.first, absent);
   };
   const json config = ExportedConfig(job.folder());
-  const fs::path adapter = "adapter";
   return Field(config, kStepKey) == job.step() &&
          Field(config, "dtype") == serialization::DtypeName(flags.export_dtype) &&
-         has(fs::path("model") / kModelWeights) &&
-         (!start.adapter || (has(adapter / kAdapterConfig) && has(adapter / kAdapterWeights)));
+         serialization::Open(model / kModelWeights).ok() &&
+         std::ranges::all_of(start.files, is_there) &&
+         (!start.adapter || (ReadJsonObject(adapter / kAdapterConfig).ok() &&
+                             serialization::Open(adapter / kAdapterWeights).ok()));
 }
 
 absl::Status Export(const loop::Job& job, const TrainerFlags& flags, const Start& start) {

@@ -14,6 +14,7 @@
 #include "baton/base/command_line.h"
 #include "baton/base/errors.h"
 #include "baton/base/files.h"
+#include "baton/base/text.h"
 #include "baton/dist/cache.h"
 #include "baton/dist/coordination.h"
 #include "baton/dist/pipeline/profile.h"
@@ -119,8 +120,8 @@ class Planner {
     if (!path.ok()) {
       if (!measured) measured = measure();
       if (measured->ok()) {
-        std::cerr << absl::StrCat(
-            "Warning: the layers' timings are not cached: ", path.status().message(), "\n");
+        std::cerr << absl::StrCat("Warning: the layers' timings are not cached: ",
+                                  base::internal::Printable(path.status().message(), 4096), "\n");
       }
       return *measured;
     }

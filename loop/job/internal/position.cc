@@ -12,6 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "baton/base/errors.h"
+#include "baton/base/text.h"
 #include "baton/dist/coordination.h"
 #include "baton/serialization/open.h"
 
@@ -100,8 +101,9 @@ absl::StatusOr<Position> Search(const RunFolder& folder, const Settings& setting
     for (const auto& [bad_step, why] : damaged) {
       ABSL_ASSIGN_OR_RETURN(const auto aside, folder.SetAside(bad_step));
       std::cerr << absl::StrCat("Warning: the checkpoint of step ", bad_step, " is damaged (",
-                                why.message(), "). It is now ", aside.string(), ", and step ", step,
-                                " is used.\n");
+                                base::internal::Printable(why.message(), 4096), "). It is now ",
+                                base::internal::Printable(aside.native(), 4096), ", and step ",
+                                step, " is used.\n");
     }
     return position;
   }
