@@ -7,6 +7,7 @@ what an unbroken run logs, and every folder with a checkpoint's name must be who
 import argparse
 import contextlib
 import json
+import math
 import os
 import random
 import shutil
@@ -79,6 +80,38 @@ def strike(job: subprocess.Popen[bytes], fault: str, rng: random.Random) -> None
     send(everyone if rng.random() < 0.4 else [rng.choice(everyone)], number)
 
 
+def strike_and_wait(
+    job: subprocess.Popen[bytes], fault: str, phase: str, rng: random.Random
+) -> str:
+    """Returns what the job printed."""
+    if fault == "close":
+        assert job.stderr is not None
+        job.stderr.close()
+        job.stderr = None
+    if job.poll() is None:
+        strike(job, fault, rng)
+    try:
+        # This returns only when every process that holds the pipe has gone.
+        return (job.communicate(timeout=120)[1] or b"").decode(errors="replace")
+    except subprocess.TimeoutExpired:
+        job.kill()
+        sys.exit(f"the job hung after '{fault}' in the phase '{phase}'")
+
+
+def strike_while_profiling(folder: Path, fault: str, rng: random.Random) -> list[float]:
+    """Strikes a new run as it times its layers, and returns the losses of running it again."""
+    arguments = [*command(folder / "run", 3), "--schedule=auto", "--partition=auto"]
+    environment = os.environ | {"BATON_CACHE": str(folder)}
+    struck = [*arguments, "--timeout=8s"] if fault == "stop one" else arguments
+    with subprocess.Popen(struck, stderr=subprocess.PIPE, env=environment) as job:
+        # The cache's entry has this name for as long as the layers are being timed.
+        while not any(folder.glob("artifacts/*.partial")) and job.poll() is None:
+            time.sleep(0.001)
+        strike_and_wait(job, fault, "profiling", rng)
+    subprocess.run(arguments, check=True, capture_output=True, env=environment)
+    return [loss for _, loss in losses(folder / "run")]
+
+
 def run_and_strike(out: Path, fault: str, rng: random.Random) -> None:
     """Strikes mostly as the job trains, validates and saves, and else as it starts or exports."""
     newest = max(saved_steps(out), default=0)
@@ -87,7 +120,6 @@ def run_and_strike(out: Path, fault: str, rng: random.Random) -> None:
     if fault == "stop one":
         arguments.append("--timeout=8s")
     with subprocess.Popen(arguments, stderr=subprocess.PIPE) as job:
-        assert job.stderr is not None
         if phase == "start":
             time.sleep(rng.uniform(0, 1.5))
         else:
@@ -96,17 +128,7 @@ def run_and_strike(out: Path, fault: str, rng: random.Random) -> None:
             time.sleep(rng.uniform(0, 0.1 if phase == "steps" else 0.02))
         if job.poll() is not None and (phase != "export" or job.returncode != 0):
             sys.exit(f"the job did not resume: {job.communicate()[1]!r}")
-        if fault == "close":
-            job.stderr.close()
-            job.stderr = None
-        if job.poll() is None:
-            strike(job, fault, rng)
-        try:
-            # This returns only when every process that holds the pipe has gone.
-            errors = (job.communicate(timeout=120)[1] or b"").decode(errors="replace")
-        except subprocess.TimeoutExpired:
-            job.kill()
-            sys.exit(f"the job hung after '{fault}' in the phase '{phase}'")
+        errors = strike_and_wait(job, fault, phase, rng)
     if phase == "steps" and fault not in ("SIGKILL", "stop one"):
         clean = job.returncode == (130 if fault == "SIGINT" else 143)
         if not clean or saved_steps(out)[-1] != losses(out)[-1][0]:
@@ -129,7 +151,12 @@ def main() -> None:
     rng = random.Random(arguments.seed)
     folder = Path(tempfile.mkdtemp(dir=os.environ.get("TEST_TMPDIR")))
     seen: set[tuple[int, float]] = set()
+    replanned = []
     for index in range(arguments.kills):
+        # Seven, so that each of the eight faults comes up in turn.
+        if index % 7 == 6:
+            fault = FAULTS[index % len(FAULTS)]
+            replanned.append(strike_while_profiling(folder / f"profiling-{index}", fault, rng))
         run_and_strike(folder / "broken", FAULTS[index % len(FAULTS)], rng)
         seen.update(losses(folder / "broken"))
 
@@ -140,6 +167,10 @@ def main() -> None:
     expected = losses(folder / "unbroken")
     if len(expected) != steps or losses(folder / "broken") != expected or seen - set(expected):
         sys.exit(f"the losses differ from the unbroken run's; see {folder}")
+    for run in replanned:
+        pairs = zip(run, expected[:3], strict=True)
+        if not all(math.isclose(loss, wanted, rel_tol=1e-4) for loss, (_, wanted) in pairs):
+            sys.exit(f"a run that was struck while profiling has other losses; see {folder}")
     shutil.rmtree(folder)
     print(f"{arguments.kills} rounds, {steps} steps, every loss that of the unbroken run")
 
