@@ -26,13 +26,14 @@ Character FirstCharacter(std::string_view text) {
   return {code, static_cast<size_t>(next - begin)};
 }
 
-bool IsUtf8(std::string_view text) {
-  while (!text.empty()) {
-    const size_t size = FirstCharacter(text).size;
-    if (size == 0) return false;
-    text.remove_prefix(size);
+size_t WellFormedPrefix(std::string_view text) {
+  size_t end = 0;
+  while (end < text.size()) {
+    const size_t size = (text[end] & 0x80) == 0 ? 1 : FirstCharacter(text.substr(end)).size;
+    if (size == 0) break;
+    end += size;
   }
-  return true;
+  return end;
 }
 
 std::string Printable(std::string_view text, size_t max_length, std::string_view kept) {

@@ -21,7 +21,10 @@ struct Character {
 // The code and size are 0 if `text` is empty or does not start with a well-formed character.
 Character FirstCharacter(std::string_view text);
 
-bool IsUtf8(std::string_view text);
+// The count of bytes before the first malformed one.
+size_t WellFormedPrefix(std::string_view text);
+
+inline bool IsUtf8(std::string_view text) { return WellFormedPrefix(text) == text.size(); }
 
 // `text` with control characters and bytes that are not UTF-8 as \xNN, cut after `max_length`. The
 // control characters in `kept` stay.

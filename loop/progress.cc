@@ -44,9 +44,8 @@ std::string Printable(std::string_view text, std::string_view allowed = "") {
 
 // The start of `text` that fits in `columns`. No UTF-8 character takes more columns than bytes.
 std::string_view Cut(std::string_view text, int64_t columns) {
-  size_t size = std::clamp<int64_t>(columns, 0, std::ssize(text));
-  while (size > 0 && !base::internal::IsUtf8(text.substr(0, size))) --size;
-  return text.substr(0, size);
+  const std::string_view start = text.substr(0, std::max<int64_t>(columns, 0));
+  return start.substr(0, base::internal::WellFormedPrefix(start));
 }
 
 // "0:42", "1:02:03".

@@ -186,8 +186,7 @@ absl::Status RunConvert(const Path& from, const Path& to) {
       std::signal(received, SIG_DFL);
     });
   }
-  const int64_t total = internal::DataBytes(root);
-  loop::internal::LateProgress progress("Converting");
+  loop::internal::LateProgress progress("Converting", internal::DataBytes(root));
   int64_t written = 0;
   const SaveOptions options = {
       .format = format,
@@ -196,7 +195,7 @@ absl::Status RunConvert(const Path& from, const Path& to) {
       .on_change = [](const std::string& change) { std::cerr << "ckpt: " + change + "\n"; },
       .on_progress =
           [&](int64_t bytes) {
-            progress.Update(written = bytes, total);
+            progress.Update(written = bytes);
             return stop_signal == 0
                        ? absl::OkStatus()
                        : base::StoppedBySignal(stop_signal, "stopped; nothing was replaced");

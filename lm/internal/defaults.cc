@@ -47,7 +47,7 @@ bool HasBf16Products() {
 }
 
 std::string ChoosePrecision(const Start& start, const loop::JobFlags& flags) {
-  if (!flags.job.out.empty() && HasCheckpoint(flags.job.out)) {
+  if (HasCheckpoint(flags.job.out)) {
     const auto options = ReadJsonObject(flags.job.out / "options.json");
     if (options.ok() && Field(*options, "precision").is_string()) {
       return Field(*options, "precision").get<std::string>();

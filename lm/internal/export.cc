@@ -133,6 +133,7 @@ json ConfigToExport(json config, at::ScalarType dtype, int64_t step) {
 }  // namespace
 
 bool HasCheckpoint(const fs::path& out) {
+  if (out.empty()) return false;
   std::error_code absent;
   return std::ranges::any_of(fs::directory_iterator(out / "checkpoints", absent),
                              [](const fs::directory_entry& entry) {

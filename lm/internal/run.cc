@@ -166,8 +166,7 @@ absl::StatusOr<Run> PrepareRun(const TrainerFlags& flags, const TrainerProgram& 
   Run run;
   run.flags = flags;
   ABSL_ASSIGN_OR_RETURN(run.job, ReadEarlyJobFlags(flags, program));
-  const bool resuming = !run.job.job.out.empty() && HasCheckpoint(run.job.job.out);
-  ABSL_ASSIGN_OR_RETURN(run.start, OpenStart(flags, program, resuming));
+  ABSL_ASSIGN_OR_RETURN(run.start, OpenStart(flags, program, HasCheckpoint(run.job.job.out)));
   run.context =
       flags.context ? *flags.context : DefaultContext(flags, run.start.model.architecture);
   ABSL_RETURN_IF_ERROR(CheckStages(run.start.model, run.job.job));

@@ -15,16 +15,6 @@ Character LastCharacter(std::string_view text) {
   return {};
 }
 
-size_t WellFormedPrefix(std::string_view text) {
-  size_t end = 0;
-  while (end < text.size()) {
-    const size_t size = (text[end] & 0x80) == 0 ? 1 : FirstCharacter(text.substr(end)).size;
-    if (size == 0) break;
-    end += size;
-  }
-  return end;
-}
-
 std::string ToUtf8(char32_t code) {
   std::array<utf8proc_uint8_t, 4> bytes;
   return {bytes.data(), bytes.data() + utf8proc_encode_char(code, bytes.data())};

@@ -14,12 +14,10 @@ namespace baton::lm::internal {
 
 using base::internal::Character;
 using base::internal::FirstCharacter;
+using base::internal::WellFormedPrefix;
 
 // The size is 0 if `text` is empty or does not end with a well-formed character.
 Character LastCharacter(std::string_view text);
-
-// The count of bytes before the first malformed one.
-size_t WellFormedPrefix(std::string_view text);
 
 std::string ToUtf8(char32_t code);
 

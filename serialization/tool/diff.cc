@@ -82,7 +82,7 @@ at::Tensor Numbers(const at::Tensor& flat, at::ScalarType wide) {
 class Comparer {
  public:
   Comparer(const Tolerance& tolerance, int64_t total_bytes)
-      : tolerance_(tolerance), total_bytes_(total_bytes) {}
+      : tolerance_(tolerance), progress_("Comparing", total_bytes) {}
 
   // Empty if the two are the same.
   absl::StatusOr<std::string> Compare(const Value& a, const Value& b) {
@@ -126,7 +126,7 @@ class Comparer {
   absl::Status CompareWhole(const LazyTensor& x, const LazyTensor& y) {
     ABSL_ASSIGN_OR_RETURN(const at::Tensor left, ReadDense(x));
     ABSL_ASSIGN_OR_RETURN(const at::Tensor right, ReadDense(y));
-    progress_.Update(done_bytes_ += x.nbytes(), total_bytes_);
+    progress_.Update(done_bytes_ += x.nbytes());
     if (left.dtype() == right.dtype() &&
         std::memcmp(left.const_data_ptr(), right.const_data_ptr(), left.nbytes()) == 0) {
       return absl::OkStatus();
@@ -147,8 +147,7 @@ class Comparer {
   }
 
   Tolerance tolerance_;
-  loop::internal::LateProgress progress_{"Comparing"};
-  int64_t total_bytes_;
+  loop::internal::LateProgress progress_;
   int64_t done_bytes_ = 0;
   int64_t differing_ = 0;
   double largest_ = 0;

@@ -36,20 +36,19 @@ std::string Count(int64_t count, std::string_view noun) {
 
 class Checksums {
  public:
-  explicit Checksums(const Value& root) : total_(DataBytes(root)) {}
+  explicit Checksums(const Value& root) : progress_("Reading", DataBytes(root)) {}
 
   absl::StatusOr<std::optional<uint32_t>> Of(const LazyTensor& tensor, const std::string& name) {
     if (!tensor.has_data()) return std::nullopt;
     const absl::StatusOr<uint32_t> crc = tensor.Crc32();
     ABSL_RETURN_IF_ERROR(base::Within(Printable(name), crc.status()));
     done_ = SaturatingSum(done_, tensor.nbytes());
-    progress_.Update(done_, total_);
+    progress_.Update(done_);
     return *crc;
   }
 
  private:
-  loop::internal::LateProgress progress_{"Reading"};
-  int64_t total_;
+  loop::internal::LateProgress progress_;
   int64_t done_ = 0;
 };
 

@@ -153,11 +153,11 @@ def main() -> None:
     seen: set[tuple[int, float]] = set()
     replanned = []
     for index in range(arguments.kills):
+        fault = FAULTS[index % len(FAULTS)]
         # Seven, so that each of the eight faults comes up in turn.
         if index % 7 == 6:
-            fault = FAULTS[index % len(FAULTS)]
             replanned.append(strike_while_profiling(folder / f"profiling-{index}", fault, rng))
-        run_and_strike(folder / "broken", FAULTS[index % len(FAULTS)], rng)
+        run_and_strike(folder / "broken", fault, rng)
         seen.update(losses(folder / "broken"))
 
     steps = max(seen, default=(0, 0.0))[0] + 3

@@ -58,11 +58,9 @@ std::vector<std::vector<std::string>> SharedNames(const module::Stack& stack) {
       found->second.push_back(name);
     }
   };
-  for (const auto& tie : stack.layers().ties()) {
-    if (!stack.parameters().contains(tie.front())) continue;
-    for (const std::string& name : tie) add(stack.parameters()[tie.front()], name);
-  }
-  module::VisitState(stack,
+  const module::ModelView model(stack);
+  for (const auto& [name, tensor] : model.tied()) add(tensor, name);
+  module::VisitState(model,
                      [&](const module::StateEntry& entry) { add(entry.tensor, entry.path); });
   std::vector<std::vector<std::string>> shared;
   for (const auto& [tensor, names] : by_tensor) {
