@@ -53,6 +53,13 @@ class ToolsTest(unittest.TestCase):
                     self.assertEqual(got["tokens"], count)
                     self.assertAlmostEqual(got["loss"] / mean.item(), 1, delta=1e-5)
 
+    def test_bf16_picks_the_best_token_up_to_rounding(self):
+        ids = result("GENERATE", f"{self.flags} --precision=bf16 --max_tokens=30")["ids"]
+        self.assertGreater(len(ids), 10)
+        logits = self.model(torch.tensor([self.ids + ids[:-1]])).logits[0, -len(ids) :]
+        shortfall = logits.amax(1) - logits[range(len(ids)), ids]
+        self.assertLess(shortfall.max().item(), 0.1 * logits.std().item())
+
     def test_evaluate_reads_all_of_a_text(self):
         path = new_folder() / "text"
         path.write_text(PROMPT * 9, encoding="utf-8")
