@@ -20,6 +20,8 @@ SYSTEM_TOOLS = """bash cat chmod curl cut dirname find flock grep mkdir mv readl
 
 # Logs its call, installs half, waits while $HOME/hold exists, and installs a Bazel that echoes.
 MOCK_CONDA = r"""#!/usr/bin/env bash
+# Without a trap, Bash survives a SIGINT that arrives just as a child exits. A real conda does not.
+trap 'exit 130' INT
 [[ $1 == create && $3 == --prefix && ! -e $4 ]] || exit 64
 echo "${0##*/} ${*:5}" >>"$HOME/calls"
 mkdir -p "$4/bin" "$4/conda-meta"
