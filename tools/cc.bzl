@@ -50,7 +50,9 @@ def baton_cc_binary(name, **kwargs):
     _compile(cc_binary, name = name, **kwargs)
 
 def baton_cc_test(name, deps = [], own_main = False, size = "small", **kwargs):
-    """A GoogleTest of NAME.cc, unless `srcs` are given."""
+    """A GoogleTest of NAME.cc, unless `srcs` are given. LibTorch gets a fixed seed."""
     kwargs.setdefault("srcs", [name + ".cc"])
+    if "//third_party:libtorch" in deps:
+        deps = deps + ["//tools/testing:seed"]
     googletest = "@googletest//:gtest" if own_main else "@googletest//:gtest_main"
     _compile(cc_test, name = name, deps = deps + [googletest], size = size, timeout = kwargs.pop("timeout", "moderate"), **kwargs)

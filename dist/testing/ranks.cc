@@ -1,5 +1,6 @@
 #include "baton/dist/testing/ranks.h"
 
+#include <ATen/CPUGeneratorImpl.h>
 #include <ATen/Parallel.h>
 
 #include "baton/base/testing/testing.h"
@@ -14,7 +15,12 @@ Outcome RunJob(const dist::LaunchOptions& launch,
   const absl::StatusOr<int> code = dist::internal::Fork(
       [&] {
         at::set_num_threads(1);
-        return dist::Main(0, nullptr, 1, options, body);
+        return dist::Main(0, nullptr, 1, options, [&](const dist::World& world) {
+          // Ranks that drew the same values would agree without communicating.
+          at::Generator generator = at::detail::getDefaultCPUGenerator();
+          generator.set_current_seed(generator.current_seed() + world.rank());
+          return body(world);
+        });
       },
       launch);
   std::string errors = ::testing::internal::GetCapturedStderr();

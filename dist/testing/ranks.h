@@ -5,7 +5,7 @@
 //   }
 //
 // The ranks are forked, so the test's own process must not have started threads: keep all tensor
-// work inside the body.
+// work inside the body. Each rank has a random seed of its own, derived from the test's.
 #ifndef BATON_DIST_TESTING_RANKS_H_
 #define BATON_DIST_TESTING_RANKS_H_
 
