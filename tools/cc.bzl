@@ -50,7 +50,15 @@ def baton_cc_binary(name, **kwargs):
     _compile(cc_binary, name = name, **kwargs)
 
 def baton_cc_test(name, deps = [], own_main = False, size = "small", **kwargs):
-    """A GoogleTest of NAME.cc, unless `srcs` are given. LibTorch gets a fixed seed."""
+    """A GoogleTest of NAME.cc, unless `srcs` are given. LibTorch gets a fixed seed.
+
+    Args:
+      name: the target's name.
+      deps: as for cc_test, without GoogleTest.
+      own_main: whether the test or one of `deps` defines `main`.
+      size: as for cc_test.
+      **kwargs: as for cc_test.
+    """
     kwargs.setdefault("srcs", [name + ".cc"])
     if "//third_party:libtorch" in deps:
         deps = deps + ["//tools/testing:seed"]
