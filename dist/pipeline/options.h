@@ -4,7 +4,9 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
+#include <string>
 
 #include "absl/status/statusor.h"
 #include "baton/module/values.h"
@@ -54,6 +56,10 @@ struct StepResult {
   double grad_norm = 0;  // Before clipping.
   double scale = 1;      // What the gradients of the summed loss are multiplied by.
   double tally = 0;
+  // The means of the loss's metrics over the whole batch. One of no weight is left out.
+  std::map<std::string, double> metrics = {};
+  // Of an evaluation: the loss's predictions, on the CPU, in the order of the microbatches.
+  std::map<std::string, at::Tensor> predictions = {};
 };
 
 // Gives the microbatch with this index in the global batch. Its positional values enter the first

@@ -1,10 +1,7 @@
 #include "baton/dist/pipeline/pipeline.h"
 
-#include <ATen/ops/tensor.h>
-#include <torch/nn/module.h>
-
 #include <algorithm>
-#include <cmath>
+#include <list>
 #include <map>
 #include <set>
 #include <utility>
@@ -19,6 +16,8 @@
 #include "baton/dist/internal/group_access.h"
 #include "baton/dist/internal/session.h"
 #include "baton/dist/pipeline/internal/executor.h"
+#include "baton/module/internal/evaluation_mode.h"
+#include "baton/module/internal/gradient_norm.h"
 #include "baton/module/seeds.h"
 #include "baton/module/state_guard.h"
 #include "baton/partition/validator.h"
@@ -114,8 +113,7 @@ class MeshPipeline final : public Pipeline {
       ABSL_RETURN_IF_ERROR(internal::Replicate(mesh_.data(), {stack_.buffers().values()}));
       result.scale = result.weight > 0 ? 1 / result.weight : 0;
       result.grad_norm *= result.scale;
-      // As `clip_grad_norm_` computes it.
-      if (options.clip > 0) result.scale *= std::min(1.0, options.clip / (result.grad_norm + 1e-6));
+      result.scale *= module::internal::ClipFactor(result.grad_norm, options.clip);
       if (options.apply_scale) gradients_->Scale(result.scale);
       return result;
     });
@@ -131,7 +129,7 @@ class MeshPipeline final : public Pipeline {
       const Schedule schedule = partition::ForwardOnly(stage_ranks_, 1);
       const Microbatches load = [&](int /*index*/) { return inputs; };
       Executor executor({stack_, options_, schedule, position(), *mailbox_, load, 0, options_.seed,
-                         nullptr, nullptr});
+                         nullptr, nullptr, nullptr});
       ABSL_RETURN_IF_ERROR(executor.Run());
       return internal::BroadcastValues(mesh_.pipeline(), executor.outputs(), stage_ranks_.back(),
                                        stack_.device());
@@ -156,25 +154,15 @@ class MeshPipeline final : public Pipeline {
     return result;
   }
 
-  // A module that the user put in evaluation mode is still in it when training goes on.
   void SetTraining(bool on) {
-    if (std::exchange(training_, on) == on) return;
     if (on) {
-      for (const auto& [module, was_training] : std::exchange(modes_, {})) {
-        module->train(was_training);
+      // Last first, in case layers share a module.
+      while (!evaluating_.empty()) evaluating_.pop_back();
+    } else if (evaluating_.empty()) {
+      for (int layer = 0; layer < stack_.layers().size(); ++layer) {
+        if (const auto module = stack_.module(layer)) evaluating_.emplace_back(*module);
       }
-      return;
     }
-    for (int layer = 0; layer < stack_.layers().size(); ++layer) {
-      if (const auto module = stack_.module(layer)) RememberModes(module);
-    }
-    stack_.Train(false);
-  }
-
-  // Parents first, because `train` also sets the children.
-  void RememberModes(const std::shared_ptr<torch::nn::Module>& module) {
-    modes_.emplace_back(module, module->is_training());
-    for (const auto& child : module->children()) RememberModes(child);
   }
 
   absl::StatusOr<const Schedule*> TrainingSchedule(int microbatches) {
@@ -204,7 +192,7 @@ class MeshPipeline final : public Pipeline {
     const int share = start(mesh_.data().rank() + 1) - first;
 
     SetTraining(options != nullptr);
-    std::vector<double> totals(4);
+    internal::Totals totals(/*keep_predictions=*/options == nullptr);
     // Nothing in a forward-only schedule holds the first stage back, so evaluation goes in rounds.
     // A stage receives nothing of the next round before it has finished this one.
     const int round =
@@ -218,23 +206,15 @@ class MeshPipeline final : public Pipeline {
         forward_only = partition::ForwardOnly(stage_ranks_, std::min(round, share - done));
       }
       Executor executor({stack_, options_, *schedule, position(), *mailbox_, load, first + done,
-                         seed, &loss_, options != nullptr ? &*gradients_ : nullptr});
+                         seed, &loss_, &totals, options != nullptr ? &*gradients_ : nullptr});
       ABSL_RETURN_IF_ERROR(executor.Run());
-      totals[0] += executor.loss_sum();
-      totals[1] += executor.weight();
     }
     const base::TraceScope trace("reduce");
     if (options != nullptr) {
-      ABSL_ASSIGN_OR_RETURN(totals[2], gradients_->Finish());
-      if (options->tally) totals[3] = options->tally();
+      ABSL_RETURN_IF_ERROR(gradients_->Finish(totals.squares()));
     }
-    const at::Tensor sums = at::tensor(totals);
-    ABSL_RETURN_IF_ERROR(world.AllReduce(sums));
-    const double* sum = sums.data_ptr<double>();
-    return StepResult{.loss = sum[1] > 0 ? sum[0] / sum[1] : 0,
-                      .weight = sum[1],
-                      .grad_norm = std::sqrt(sum[2]),
-                      .tally = sum[3]};
+    return totals.Reduce(mesh_, stage_ranks_.back(), options != nullptr ? options->tally : nullptr,
+                         metric_names_);
   }
 
   const Mesh mesh_;
@@ -245,8 +225,8 @@ class MeshPipeline final : public Pipeline {
   std::optional<internal::Gradients> gradients_;
   std::unique_ptr<internal::Mailbox> mailbox_;
   Schedule schedule_;
-  bool training_ = true;
-  std::vector<std::pair<std::shared_ptr<torch::nn::Module>, bool>> modes_;
+  std::list<module::internal::EvaluationMode> evaluating_;  // Empty in training.
+  std::set<std::string> metric_names_;
   bool state_checked_ = false;
   int agreed_count_ = 0;
   uint64_t steps_ = 0;

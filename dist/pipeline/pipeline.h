@@ -43,7 +43,7 @@ class Pipeline {
     return Step(count, load, {});
   }
 
-  // The loss and weight alone, in evaluation mode.
+  // The loss, weight, metrics and predictions, in evaluation mode.
   virtual absl::StatusOr<StepResult> Evaluate(int count, const Microbatches& load) = 0;
 
   // The last layer's outputs, in evaluation mode, on every rank of this replica. Replicas need not

@@ -138,6 +138,7 @@ void ReadLayout(const JobFlagDefaults& defaults, FlagChecker& check, JobFlags& f
   JobOptions& job = flags.job;
   job.pipeline = check.Given(FLAGS_pipeline, 1, kMostRanks).value_or(defaults.pipeline);
   flags.data_parallel = check.Given(FLAGS_data_parallel, 1, kMostRanks);
+  flags.default_data_parallel = defaults.data_parallel;
   flags.threads = check.Number(FLAGS_threads, 0, 1024);
   job.shard_optimizer = absl::GetFlag(FLAGS_shard_optimizer);
   job.schedule = absl::GetFlag(FLAGS_schedule);

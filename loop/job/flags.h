@@ -39,11 +39,18 @@ struct JobFlagDefaults {
   // The samples in one pass over the data, which `--epochs` multiplies. Default: 0, for data
   // without an end, which refuses that flag.
   int64_t epoch_samples = 0;
+  // The replicas to start when there is no launcher.
+  int data_parallel = 1;
+  std::string lr_schedule = "cosine";
+  double weight_decay = 0.1;
+  double clip = 1;
+  std::string out = {};
+  std::string keep_best = {};
 };
 
 struct JobFlags {
   // The ranks to start, unless a launcher has started them.
-  int processes() const { return job.pipeline * data_parallel.value_or(1); }
+  int processes() const { return job.pipeline * data_parallel.value_or(default_data_parallel); }
 
   // Gives this rank its share of the cores, and the caching allocator. A usage error if a launcher
   // started another count of ranks than the flags ask for.
@@ -55,6 +62,7 @@ struct JobFlags {
   dist::WorldOptions world;
   std::optional<int> data_parallel;
   int threads = 0;
+  int default_data_parallel = 1;
 };
 
 // Checks the parsed flags. It may be called again with other defaults, once the data is known.

@@ -1,8 +1,5 @@
 #include "baton/dist/data_parallel/internal/buckets.h"
 
-#include <ATen/ops/dot.h>
-#include <ATen/ops/linalg_vector_norm.h>
-#include <ATen/ops/stack.h>
 #include <ATen/ops/tensor.h>
 #include <ATen/ops/zeros.h>
 
@@ -12,21 +9,12 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "baton/dist/coordination.h"
+#include "baton/module/internal/gradient_norm.h"
 
 namespace baton::dist::internal {
 namespace {
 
 int64_t Aligned(int64_t elements) { return (elements + 15) / 16 * 16; }
-
-// On the CPU, single precision loses digits over millions of terms, so each piece is summed apart.
-void AppendSquares(const at::Tensor& values, std::vector<at::Tensor>& sums) {
-  if (!values.is_cpu() || values.scalar_type() != at::kFloat) {
-    const bool narrow = values.element_size() < 4;
-    sums.push_back(at::linalg_vector_norm(narrow ? values.to(at::kFloat) : values).square());
-    return;
-  }
-  for (const at::Tensor& piece : values.split(1 << 17)) sums.push_back(at::dot(piece, piece));
-}
 
 }  // namespace
 
@@ -183,15 +171,14 @@ absl::Status Buckets::Finish() {
 }
 
 at::Tensor Buckets::SquaresShare() const {
-  std::vector<at::Tensor> sums;
+  std::vector<at::Tensor> shares;
   for (const Slot& slot : slots_) {
     if (!slot.sink->parameter().grad().defined()) continue;
     const int64_t count = slot.flat.numel();
-    AppendSquares(slot.flat.slice(0, count * group_.rank() / group_.size(),
-                                  count * (group_.rank() + 1) / group_.size()),
-                  sums);
+    shares.push_back(slot.flat.slice(0, count * group_.rank() / group_.size(),
+                                     count * (group_.rank() + 1) / group_.size()));
   }
-  return sums.empty() ? at::zeros({}, at::kDouble) : at::stack(sums).sum(at::kDouble);
+  return module::internal::SumOfSquares(shares);
 }
 
 void Buckets::Scale(double factor) const {

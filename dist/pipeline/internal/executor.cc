@@ -108,9 +108,7 @@ absl::Status Executor::Forward(int stage, int microbatch) {
     return absl::OkStatus();
   }
   const Loss loss = WholeLoss(*task_.loss, values);
-  const at::Tensor sum = loss.sum.detach().to(at::kDouble);
-  loss_sum_ = loss_sum_.defined() ? loss_sum_ + sum : sum;
-  weight_ += loss.weight;
+  task_.totals->Add(loss);
   if (training && loss.sum.requires_grad()) {
     graphs_[{stage, microbatch}].Leave({.positional = {loss.sum}, .named = {}});
     loss_gradients_[microbatch] = {at::ones_like(loss.sum)};

@@ -10,6 +10,7 @@
 #include "baton/dist/pipeline/internal/gradients.h"
 #include "baton/dist/pipeline/internal/mailbox.h"
 #include "baton/dist/pipeline/internal/stage_graph.h"
+#include "baton/dist/pipeline/internal/totals.h"
 #include "baton/dist/pipeline/loss.h"
 #include "baton/dist/pipeline/options.h"
 
@@ -27,6 +28,7 @@ class Executor {
     int first_microbatch;  // The global index of the schedule's microbatch 0.
     uint64_t seed;
     const LossFunction* loss;  // Null to keep the outputs instead.
+    Totals* totals;            // Takes each `loss`.
     Gradients* gradients;      // Null for forward passes alone.
   };
 
@@ -34,9 +36,7 @@ class Executor {
 
   absl::Status Run();
 
-  // These are set on the rank of the last stage.
-  double loss_sum() const { return loss_sum_.defined() ? loss_sum_.item<double>() : 0; }
-  double weight() const { return weight_; }
+  // Set on the rank of the last stage.
   const module::Values& outputs() const { return outputs_; }
 
  private:
@@ -52,8 +52,6 @@ class Executor {
   std::map<int, module::Values> microbatches_;  // Those that a stage here has still to see.
   std::map<std::pair<int, int>, StageGraph> graphs_;
   std::map<int, StageGraph::Tensors> loss_gradients_;
-  at::Tensor loss_sum_;
-  double weight_ = 0;
   module::Values outputs_;
 };
 

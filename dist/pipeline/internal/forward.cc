@@ -9,6 +9,25 @@
 #include "baton/base/errors.h"
 
 namespace baton::dist::internal {
+namespace {
+
+void CheckExtras(const Loss& loss) {
+  TORCH_CHECK(!loss.weight_tensor.defined() || loss.weight_tensor.numel() == 1,
+              "its weight_tensor must have one element");
+  for (const auto& [name, metric] : loss.metrics) {
+    TORCH_CHECK(!name.empty() && name.find('\n') == std::string::npos,
+                "a metric's name must be one line, and not empty");
+    TORCH_CHECK(metric.sum.defined() && metric.sum.numel() == 1 &&
+                    (!metric.weight.defined() || metric.weight.numel() == 1),
+                "the sum and the weight of the metric '", name, "' must have one element each");
+  }
+  for (const auto& [name, rows] : loss.predictions) {
+    TORCH_CHECK(rows.defined() && rows.dim() > 0 && rows.layout() == at::kStrided,
+                "the predictions '", name, "' must be dense, with a first dimension");
+  }
+}
+
+}  // namespace
 
 Autocast::Autocast(c10::DeviceType device, std::optional<at::ScalarType> type)
     : device_(device),
@@ -39,10 +58,14 @@ Loss WholeLoss(const LossFunction& loss, const module::Values& outputs) {
     Loss result = loss(outputs);
     TORCH_CHECK(result.sum.defined() && result.sum.numel() == 1, "its sum must have one element");
     TORCH_CHECK(result.weight >= 0, "its weight is ", result.weight);
+    CheckExtras(result);
     result.sum = result.sum.reshape({});
     const auto auxiliary = outputs.named.find(module::kAuxiliaryLoss);
     if (auxiliary != outputs.named.end()) {
-      result.sum = result.sum + auxiliary->second.reshape({}) * result.weight;
+      const at::Tensor mean = auxiliary->second.reshape({});
+      result.sum = result.sum + (result.weight_tensor.defined()
+                                     ? mean * result.weight_tensor.detach().reshape({})
+                                     : mean * result.weight);
     }
     return result;
   });

@@ -70,14 +70,13 @@ void Gradients::Close(int stage) {
   for (const int index : untied_by_stage_[stage]) buckets_[0]->Close(index);
 }
 
-absl::StatusOr<double> Gradients::Finish() {
+absl::Status Gradients::Finish(module::internal::Sum& squares) {
   for (const auto& buckets : buckets_) buckets->CloseAll();
-  double squares = 0;
   for (const auto& buckets : buckets_) {
     ABSL_RETURN_IF_ERROR(buckets->Finish());
-    squares += buckets->SquaresShare().item<double>();
+    squares.Add(buckets->SquaresShare());
   }
-  return squares;
+  return absl::OkStatus();
 }
 
 void Gradients::Scale(double factor) const {

@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "baton/dist/data_parallel/internal/buckets.h"
 #include "baton/dist/mesh.h"
+#include "baton/module/internal/sums.h"
 #include "baton/module/stack.h"
 #include "baton/partition/partition.h"
 
@@ -28,8 +29,8 @@ class Gradients {
   void Arm(int stage);
   void Close(int stage);
 
-  // Ends the sums, and returns this rank's share of the sum of squares.
-  absl::StatusOr<double> Finish();
+  // Ends the sums, and adds this rank's share of the sum of squares to `squares`.
+  absl::Status Finish(module::internal::Sum& squares);
   void Scale(double factor) const;
 
   const std::vector<module::GradientSink*>& sinks() const { return sinks_; }
