@@ -2,13 +2,13 @@
 
 #include <ATen/ops/tensor.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
-#include <torch/cuda.h>
 #include <unistd.h>
 
 #include <array>
 #include <iostream>
 
 #include "absl/status/status_macros.h"
+#include "baton/dist/internal/accelerator.h"
 #include "baton/dist/internal/backends.h"
 #include "baton/dist/internal/environment.h"
 #include "baton/dist/internal/group_access.h"
@@ -51,10 +51,11 @@ absl::Status World::FindPlace(const std::string& machine, std::optional<c10::Dev
   }
   if (session.monitor) session.monitor->set_speaks(local_rank_ == 0);
 
-  if (device && device != c10::kCPU && device != c10::kCUDA) {
+  const c10::DeviceType gpu = internal::GpuType();
+  if (device && device != c10::kCPU && device != c10::kCUDA && device != gpu) {
     return absl::InvalidArgumentError("the device must be the CPU or CUDA");
   }
-  const int gpus = device == c10::kCPU ? 0 : static_cast<int>(torch::cuda::device_count());
+  const int gpus = device == c10::kCPU ? 0 : internal::CountGpus();
   const at::Tensor everywhere = at::tensor({int{gpus > 0}, int{gpus >= local_size()}});
   if (const absl::Status status = group_.AllReduce(everywhere, Reduction::kMin); !status.ok()) {
     // A faster rank may have joined and failed already. This one hears of it at its next call, like
@@ -62,16 +63,16 @@ absl::Status World::FindPlace(const std::string& machine, std::optional<c10::Dev
     return session.monitor && !session.monitor->verdict().ok() ? absl::OkStatus() : status;
   }
   if (everywhere[0].item<int>() == 0) {
-    if (device != c10::kCUDA) return absl::OkStatus();
+    if (device.value_or(c10::kCPU) == c10::kCPU) return absl::OkStatus();
+    if (gpus == 0) return internal::NoGpuError();
     return absl::FailedPreconditionError(
-        internal::HasNccl() ? "CUDA was asked for, but not every rank has a GPU"
-                            : "CUDA was asked for, but no GPU is available to this build; on a "
-                              "machine with one, build against a CUDA LibTorch (--config=cuda)");
+        "CUDA was asked for, but not every rank has a GPU. Run nvidia-smi on each machine, and "
+        "check each rank's CUDA_VISIBLE_DEVICES");
   }
-  device_ = c10::Device(c10::kCUDA, static_cast<c10::DeviceIndex>(local_rank_ % gpus));
-  c10::impl::getDeviceGuardImpl(c10::kCUDA)->setDevice(device_);
-  session.use_nccl = internal::HasNccl() && everywhere[1].item<int>() == 1;
-  if (!session.use_nccl && size() > 1 && rank() == 0) {
+  device_ = c10::Device(gpu, static_cast<c10::DeviceIndex>(local_rank_ % gpus));
+  c10::impl::getDeviceGuardImpl(gpu)->setDevice(device_);
+  session.use_nccl = device_.is_cuda() && internal::HasNccl() && everywhere[1].item<int>() == 1;
+  if (device_.is_cuda() && !session.use_nccl && size() > 1 && rank() == 0) {
     std::cerr << (internal::HasNccl() ? "Ranks outnumber GPUs" : "This build has no NCCL")
               << ", so ranks communicate over Gloo through host memory, which is slower.\n";
   }

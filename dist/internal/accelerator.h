@@ -1,0 +1,29 @@
+// This machine's GPUs.
+//
+//   if (CountGpus() == 0) return NoGpuError();
+//   const c10::Device first(GpuType(), 0);
+#ifndef BATON_DIST_INTERNAL_ACCELERATOR_H_
+#define BATON_DIST_INTERNAL_ACCELERATOR_H_
+
+#include <c10/core/DeviceType.h>
+
+#include "absl/status/status.h"
+
+namespace baton::dist::internal {
+
+// CUDA. Only //tools/testing:device assigns to it, so that its simulated device passes for a GPU.
+c10::DeviceType& GpuType();
+
+// Starts CUDA's driver, after which a forked child of this process cannot use CUDA.
+int CountGpus();
+
+// Asks a child process, once, and so leaves this one free to fork ranks. The first call must come
+// before this process uses CUDA or starts a thread.
+int CountGpusBeforeForking();
+
+// Says whether it is the GPU or LibTorch's CUDA that is missing, and what to do.
+absl::Status NoGpuError();
+
+}  // namespace baton::dist::internal
+
+#endif  // BATON_DIST_INTERNAL_ACCELERATOR_H_
