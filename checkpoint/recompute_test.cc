@@ -5,6 +5,7 @@
 #include <ATen/autocast_mode.h>
 #include <torch/csrc/autograd/autograd.h>
 
+#include <cstdlib>
 #include <functional>
 #include <map>
 #include <memory>
@@ -14,26 +15,30 @@
 #include "absl/cleanup/cleanup.h"
 #include "baton/base/testing/testing.h"
 #include "baton/module/context.h"
+#include "baton/module/seeds.h"
+#include "baton/tools/testing/device_under_test.h"
 
 namespace baton::checkpoint {
 namespace {
 
 using ::at::Tensor;
+using ::baton::testing::DeviceUnderTest;
 using ::testing::AllOf;
 using ::testing::HasSubstr;
 using ::testing::ThrowsMessage;
 using Tensors = std::vector<Tensor>;
 
-Tensor Leaf(at::IntArrayRef sizes) { return at::randn(sizes).requires_grad_(); }
+Tensor Leaf(at::IntArrayRef sizes) { return at::randn(sizes, DeviceUnderTest()).requires_grad_(); }
 
 auto ThrowsWith(const auto&... parts) {
   return ThrowsMessage<std::exception>(AllOf(HasSubstr(""), HasSubstr(parts)...));
 }
 
 auto Autocast() {
-  at::autocast::set_autocast_enabled(at::kCPU, true);
+  at::autocast::set_autocast_dtype(DeviceUnderTest().type(), at::kBFloat16);
+  at::autocast::set_autocast_enabled(DeviceUnderTest().type(), true);
   return absl::Cleanup([] {
-    at::autocast::set_autocast_enabled(at::kCPU, false);
+    at::autocast::set_autocast_enabled(DeviceUnderTest().type(), false);
     at::autocast::clear_cache();
   });
 }
@@ -45,9 +50,10 @@ class RecomputeTest : public ::testing::TestWithParam<Mode> {
     std::vector<Tensors> results;
     for (const Mode mode : {Mode::kNone, GetParam()}) {
       options_.mode = mode;
-      at::manual_seed(3);
+      module::SeedGenerators(3, DeviceUnderTest());
       results.push_back(scenario());
-      results.back().push_back(at::rand(4));  // The generator ends in the same state.
+      results.back().push_back(
+          at::rand(4, DeviceUnderTest()));  // The generator ends in the same state.
     }
     ASSERT_EQ(results[0].size(), results[1].size());
     for (size_t i = 0; i < results[0].size(); ++i) {
@@ -68,6 +74,29 @@ INSTANTIATE_TEST_SUITE_P(Modes, RecomputeTest, ::testing::Values(Mode::kSelectiv
                          [](const auto& info) { return std::string(ToString(info.param)); });
 
 Tensor Mlp(const Tensor& x, const Tensor& w) { return at::gelu(x.matmul(w)).matmul(w).tanh(); }
+
+// The first recomputation of a process installs an engine, so this needs a new process.
+TEST(RecomputeDeathTest, MayFollowAnOrdinaryBackwardPass) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto both = [] {
+    const Tensor x = Leaf({4, 4});
+    const Tensor plain = torch::autograd::grad({Mlp(x, x).sum()}, {x})[0];
+    const Tensor recomputed = torch::autograd::grad({Recompute(Mlp, x, x).sum()}, {x})[0];
+    std::_Exit(recomputed.equal(plain) ? 0 : 1);
+  };
+  EXPECT_EXIT(both(), ::testing::ExitedWithCode(0), "");
+}
+
+TEST_P(RecomputeTest, TheSecondPassAndHooksKnowTheScopesAroundBackward) {
+  const module::ProfilingScope profiling;
+  const module::StageScope stage(3);
+  int checks = 0;
+  const auto check = [&] { checks += module::IsProfiling() && module::PipelineStage() == 3; };
+  const Tensor y = Call([&](Tensor x) { return check(), x.sin(); }, Leaf({4}));
+  y.register_hook([&](const Tensor& /*gradient*/) { check(); });
+  y.sum().backward();
+  EXPECT_EQ(checks, 3);
+}
 
 TEST_P(RecomputeTest, TakesAnyArgumentsAndGivesSeveralOutputs) {
   ExpectSame([&] {
@@ -99,7 +128,7 @@ TEST_P(RecomputeTest, KeepsItsOwnCopyOfArgumentsAndCallable) {
           return (kind == "sin" ? x.sin() : x.cos()).pow(++power);
         },
         input, at::IntArrayRef(shape), std::string_view(kind), 1);
-    shape[0] = 3, shape[1] = 2, kind[0] = 'c', input = at::zeros(6);
+    shape[0] = 3, shape[1] = 2, kind[0] = 'c', input = at::zeros(6, DeviceUnderTest());
     y.sum().backward();
     return Tensors{x.grad()};
   });
@@ -116,7 +145,9 @@ TEST_P(RecomputeTest, TakesACallableThatCannotBeCopied) {
 TEST_P(RecomputeTest, ParametersGetGradientsWhenNoInputNeedsOne) {
   ExpectSame([&] {
     const Tensor w = Leaf({4, 4});
-    Call([w](Tensor x) { return Mlp(x, w); }, at::randn({3, 4})).sum().backward();
+    Call([w](Tensor x) { return Mlp(x, w); }, at::randn({3, 4}, DeviceUnderTest()))
+        .sum()
+        .backward();
     Call([w] { return Mlp(w, w); }).sum().backward();
     return Tensors{w.grad()};
   });
@@ -137,6 +168,18 @@ TEST_P(RecomputeTest, MayTakeAGradientInside) {
     const auto force = [w](Tensor x) {
       const Tensor energy = at::dropout(Mlp(x, w), 0.5, true).sum();
       return torch::autograd::grad({energy}, {x}, {}, true, true)[0].sin();
+    };
+    Call(force, x * 2).sum().backward();
+    return Tensors{x.grad(), w.grad()};
+  });
+}
+
+// Backward then recomputes on the CPU's thread, while the inner gradient is the device's work.
+TEST_P(RecomputeTest, MayTakeAGradientInsideAndEndOnTheCpu) {
+  ExpectSame([&] {
+    const Tensor x = Leaf({3, 4}), w = Leaf({4, 4});
+    const auto force = [w](Tensor x) {
+      return torch::autograd::grad({Mlp(x, w).sum()}, {x}, {}, true, true)[0].cpu().sin();
     };
     Call(force, x * 2).sum().backward();
     return Tensors{x.grad(), w.grad()};
@@ -183,7 +226,7 @@ TEST_P(RecomputeTest, OutputsMayGoBackwardApart) {
 TEST_P(RecomputeTest, NestsInEitherMode) {
   for (const Mode inner : {Mode::kSelective, Mode::kFull}) {
     ExpectSame([&] {
-      const Tensor x = Leaf({3, 4}), w = Leaf({4, 4}), calls = at::zeros(1);
+      const Tensor x = Leaf({3, 4}), w = Leaf({4, 4}), calls = at::zeros(1, DeviceUnderTest());
       const RecomputeOptions options = {.mode = options_.mode == Mode::kNone ? Mode::kNone : inner};
       const auto layer = [=](Tensor x) {
         return at::dropout(Mlp(x * calls.add_(1).clone(), w), 0.5, true);
@@ -244,10 +287,10 @@ TEST_P(RecomputeTest, DropoutDrawsTheSameMaskAndLeavesTheGenerator) {
     const Tensor x = Leaf({8, 8});
     const at::Generator own = at::detail::createCPUGenerator(5);
     const auto fn = [own](Tensor x) {
-      return at::dropout(x.mm(x), 0.5, true) * at::rand({8}, own);
+      return at::dropout(x.mm(x), 0.5, true) * at::rand({8}, own).to(x.device());
     };
     const Tensor y = Call(fn, Call(fn, x));
-    const Tensor between = at::rand(3);
+    const Tensor between = at::rand(3, DeviceUnderTest());
     y.sum().backward();
     return Tensors{x.grad(), between, at::rand(3, own)};
   });
@@ -272,8 +315,9 @@ TEST_P(RecomputeTest, AKeptRandomOpStillAdvancesTheGenerator) {
 TEST_P(RecomputeTest, BatchNormUpdatesItsStatisticsOnce) {
   ExpectSame([&] {
     const Tensor x = Leaf({5, 4, 3}), w = Leaf({4});
-    const Tensor mean = at::zeros(4), variance = at::ones(4), batches = at::zeros({}, at::kLong);
-    const Tensors own = {at::zeros(4), at::ones(4)};
+    const Tensor mean = at::zeros(4, DeviceUnderTest()), variance = at::ones(4, DeviceUnderTest()),
+                 batches = at::zeros({}, at::device(DeviceUnderTest()).dtype(at::kLong));
+    const Tensors own = {at::zeros(4, DeviceUnderTest()), at::ones(4, DeviceUnderTest())};
     const auto fn = [=](Tensor x) {
       batches.add_(1);
       x = at::batch_norm(x, w, {}, mean, variance, true, 0.1, 1e-5, false).sin();
@@ -289,7 +333,7 @@ TEST_P(RecomputeTest, BatchNormUpdatesItsStatisticsOnce) {
 
 TEST_P(RecomputeTest, ABufferThatAffectsTheOutputIsSeenAsItWas) {
   ExpectSame([&] {
-    const Tensor x = Leaf({4}), state = at::ones({2, 4});
+    const Tensor x = Leaf({4}), state = at::ones({2, 4}, DeviceUnderTest());
     const auto fn = [=](Tensor x) {
       state[0].mul_(0.5).add_(x.detach());
       return (x * state.sum(0)).sin();
@@ -314,7 +358,7 @@ TEST_P(RecomputeTest, AnInputChangedInsideGivesTheRightGradient) {
 }
 
 TEST_P(RecomputeTest, AnInputOrCaptureChangedAfterwardsIsAnError) {
-  const Tensor input = Leaf({4}) * 2, shift = at::ones(4);
+  const Tensor input = Leaf({4}) * 2, shift = at::ones(4, DeviceUnderTest());
   const auto fn = [shift](Tensor x) { return (x + shift).sin().sum(); };
   Tensor y = Call(fn, input);
   input[1].mul_(2);
@@ -325,7 +369,7 @@ TEST_P(RecomputeTest, AnInputOrCaptureChangedAfterwardsIsAnError) {
 }
 
 TEST_P(RecomputeTest, ACaptureThatBeginsToRequireAGradientIsAnError) {
-  const Tensor state = at::ones(4), frozen = at::ones(4);
+  const Tensor state = at::ones(4, DeviceUnderTest()), frozen = at::ones(4, DeviceUnderTest());
   Tensor y = Call([state](Tensor x) { return state.mul_(x.sigmoid()).sum(); }, Leaf({4}));
   EXPECT_THAT([&] { y.backward(); }, ThrowsWith("layer 'h.3'", "require a gradient"));
   y = Call([frozen](Tensor x) { return (frozen * x).sum(); }, Leaf({4}));
@@ -363,7 +407,7 @@ TEST_P(RecomputeTest, RestoresAutocast) {
     }
     EXPECT_EQ(y.scalar_type(), at::kBFloat16);
     y.sum().backward();
-    EXPECT_FALSE(at::autocast::is_autocast_enabled(at::kCPU));
+    EXPECT_FALSE(at::autocast::is_autocast_enabled(DeviceUnderTest().type()));
     y = Call(Mlp, x, w).sum();
     const auto autocast = Autocast();
     EXPECT_NO_THROW(Tensor(y).backward());
@@ -372,7 +416,7 @@ TEST_P(RecomputeTest, RestoresAutocast) {
 }
 
 TEST_P(RecomputeTest, ANoGradCallUnderAutocastLosesNoGradient) {
-  const Tensor x = at::randn({3, 4}), w = Leaf({4, 4});
+  const Tensor x = at::randn({3, 4}, DeviceUnderTest()), w = Leaf({4, 4});
   const auto gradient = [&](const Tensor& y) { return torch::autograd::grad({y.sum()}, {w})[0]; };
   const auto autocast = Autocast();
   const Tensor expected = gradient(Mlp(x, w));
@@ -407,7 +451,7 @@ TEST_P(RecomputeTest, OtherShapesOrCountsAreAnErrorThatNamesTheLayer) {
 }
 
 TEST_P(RecomputeTest, AFailureInEitherPassLeavesNothingBehind) {
-  const Tensor x = Leaf({4}), calls = at::zeros(1);
+  const Tensor x = Leaf({4}), calls = at::zeros(1, DeviceUnderTest());
   const auto fn = [calls](Tensor x, bool in_second) {
     calls.add_(1);
     TORCH_CHECK(module::IsRecomputing() != in_second, "broken");
@@ -424,7 +468,9 @@ TEST_P(RecomputeTest, AFailureInEitherPassLeavesNothingBehind) {
 TEST_P(RecomputeTest, WorksOnSparseAndEmptyTensors) {
   ExpectSame([&] {
     const Tensor w = Leaf({4, 4}), empty = Leaf({0, 4});
-    Call([w](Tensor a) { return at::mm(a, w).sin(); }, at::eye(4).to_sparse()).sum().backward();
+    Call([w](Tensor a) { return at::mm(a, w.cpu()).sin(); }, at::eye(4).to_sparse())
+        .sum()
+        .backward();
     Call(Mlp, empty, w).sum().backward();
     return Tensors{w.grad(), empty.grad()};
   });

@@ -3,10 +3,14 @@
 //   if (!module::IsRecomputing() && !module::IsProfiling()) tokens_seen_ += x.numel();
 //
 // Each answer belongs to the calling thread, and holds while the matching scope lives. Scopes nest.
+// Inside a profiling or stage scope a backward pass runs on the calling thread, on any device, so
+// that its hooks and recomputations get the same answers.
 #ifndef BATON_MODULE_CONTEXT_H_
 #define BATON_MODULE_CONTEXT_H_
 
 #include <optional>
+
+#include "baton/module/internal/backward_on_this_thread.h"
 
 namespace baton::module {
 
@@ -39,6 +43,7 @@ class ProfilingScope {
 
  private:
   bool before_;
+  internal::BackwardOnThisThread on_this_thread_;
 };
 
 class StageScope {
@@ -50,6 +55,7 @@ class StageScope {
 
  private:
   std::optional<int> before_;
+  internal::BackwardOnThisThread on_this_thread_;
 };
 
 }  // namespace baton::module

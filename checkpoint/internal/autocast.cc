@@ -7,7 +7,8 @@
 namespace baton::checkpoint::internal {
 
 AutocastState::AutocastState() : cache_(at::autocast::is_autocast_cache_enabled()) {
-  for (const c10::DeviceType device : {c10::kCPU, c10::kCUDA, c10::kXPU, c10::kMPS}) {
+  for (const c10::DeviceType device :
+       {c10::kCPU, c10::kCUDA, c10::kXPU, c10::kMPS, c10::kPrivateUse1}) {
     settings_.push_back({device, at::autocast::is_autocast_enabled(device),
                          at::autocast::get_autocast_dtype(device)});
   }

@@ -6,7 +6,9 @@
 namespace baton::checkpoint::internal {
 namespace {
 
+using ::torch::autograd::edge_list;
 using ::torch::autograd::Engine;
+using ::torch::autograd::variable_list;
 
 thread_local Saver* innermost = nullptr;
 
@@ -41,10 +43,19 @@ class Hooks : public torch::autograd::SavedVariableHooks {
   std::unique_ptr<Saved> saved_;
 };
 
+// Only supplies the hooks. LibTorch starts the devices' threads once in a process, for whichever
+// engine runs first, so all backward passes are left to its own.
 struct HookedEngine : Engine {
   static Engine& Get() {
-    static auto* engine = new HookedEngine;  // Its device threads may outlive static objects.
+    static auto* engine = new HookedEngine;  // A device's thread may outlive static objects.
     return *engine;
+  }
+
+  variable_list execute(const edge_list& roots, const variable_list& inputs, bool keep_graph,
+                        bool create_graph, bool accumulate_grad,
+                        const edge_list& outputs) override {
+    return get_base_engine().execute(roots, inputs, keep_graph, create_graph, accumulate_grad,
+                                     outputs);
   }
 
   std::unique_ptr<torch::autograd::SavedVariableHooks> get_default_saved_variable_hooks() override {

@@ -8,6 +8,8 @@
 #include <cstdint>
 #include <memory>
 
+#include "baton/module/internal/backward_on_this_thread.h"
+
 namespace baton::checkpoint::internal {
 
 // Tells whether a tensor has been changed in place, without keeping its data alive.
@@ -54,6 +56,8 @@ class Saver {
 
  private:
   Saver* outer_;
+  // A backward pass with `create_graph` saves tensors too, and this saver must see them.
+  module::internal::BackwardOnThisThread on_this_thread_;
 };
 
 // Holds `tensor` in `saver`, or, if that is null, as autograd would.

@@ -2,7 +2,7 @@
 
 load("//tools:cc.bzl", "baton_cc_library", "baton_cc_test")
 
-def baton_cc_portable_test(name, deps, **kwargs):
+def baton_cc_portable_test(name, deps, cpu_srcs = [], **kwargs):
     """A `baton_cc_test` on the CPU, and its cases as a library, NAME_cases.
 
     A test that links that library and `//tools/testing:device` runs the cases on the accelerator.
@@ -11,6 +11,7 @@ def baton_cc_portable_test(name, deps, **kwargs):
     Args:
       name: the target's name.
       deps: as for baton_cc_test.
+      cpu_srcs: further cases, which only the CPU runs.
       **kwargs: as for baton_cc_test.
     """
     baton_cc_library(
@@ -21,4 +22,4 @@ def baton_cc_portable_test(name, deps, **kwargs):
         deps = deps + ["//tools/testing:device_under_test", "@googletest//:gtest"],
         alwayslink = True,
     )
-    baton_cc_test(name = name, srcs = [], deps = [name + "_cases", "//third_party:libtorch"], **kwargs)
+    baton_cc_test(name = name, srcs = cpu_srcs, deps = deps + [name + "_cases"], **kwargs)

@@ -1,0 +1,26 @@
+// The host's copy of an integer tensor that is on a device. A kernel needs the values of targets
+// and positions to size its work, and reading them back would make the host wait for the device.
+//
+//   at::Tensor target = Upload(batch_target, device);
+//   ...
+//   const int64_t scored = HostCopy(target).ge(0).sum().item<int64_t>();  // Reads nothing.
+#ifndef BATON_MODULE_INTERNAL_HOST_COPY_H_
+#define BATON_MODULE_INTERNAL_HOST_COPY_H_
+
+#include <ATen/core/Tensor.h>
+
+namespace baton::module::internal {
+
+// `tensor.to(device)`, without waiting for the device if `tensor` is on the CPU. Of an int64 tensor
+// it keeps a copy for `HostCopy`, for as long as the result's memory lives.
+at::Tensor Upload(const at::Tensor& tensor, c10::Device device);
+
+// The values of `tensor` on the CPU, which the caller must not change. It reads the device only
+// for a tensor that is no view of an uploaded one, or that was changed in place, and then keeps
+// what it read. It reads an inference tensor every time, since that has no version to tell a change
+// by.
+at::Tensor HostCopy(const at::Tensor& tensor);
+
+}  // namespace baton::module::internal
+
+#endif  // BATON_MODULE_INTERNAL_HOST_COPY_H_
