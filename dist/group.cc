@@ -27,10 +27,8 @@ using Tensors = std::vector<at::Tensor>;
 struct Group::State {
   ~State() {
     // A backend's destructor waits for its operations, which after a failure may never end.
-    if (!session->verdict().ok()) {
-      host.release();
-      nccl.release();
-    }
+    if (!session->verdict().ok()) host.release();
+    if (nccl) session->retired.Add(name, size(), std::move(nccl));
   }
 
   std::string Describe(std::string_view operation, std::optional<int> peer) const {
@@ -85,7 +83,13 @@ absl::StatusOr<Group> Group::Create(std::shared_ptr<internal::Session> session, 
     ABSL_RETURN_IF_ERROR(state->session->Communicate(
         [&] { state->ConnectHost(); }, [&] { return state->Describe("connecting", {}); }));
   }
-  return Group(std::move(state));
+  Group group(std::move(state));
+  if (internal::Session& shared = *group.state_->session; shared.use_nccl && group.size() > 1) {
+    ABSL_ASSIGN_OR_RETURN(const auto offers, group.AllGatherBytes(shared.retired.Offer()));
+    ABSL_RETURN_IF_ERROR(shared.Communicate([&] { shared.retired.ShutDownAgreed(offers); },
+                                            [] { return "closing an NCCL communicator"; }));
+  }
+  return group;
 }
 
 int Group::rank() const { return state_->rank; }
@@ -137,8 +141,8 @@ Work Group::Start(const Operation& operation) const {
     return Work(absl::InvalidArgumentError(
         absl::StrCat(operation.name, " rank ", *operation.peer, ": the group has ", size())));
   }
-  const bool on_host = tensor.is_cpu() || !state_->session->use_nccl;
-  if (tensor.numel() == 0 || (size() == 1 && on_host)) return Work();
+  if (tensor.numel() == 0 || size() == 1) return Work();
+  const bool on_host = !tensor.is_cuda() || !state_->session->use_nccl;
   const auto carrier = backend(tensor.device());
   if (!carrier.ok()) return Work(carrier.status());
 

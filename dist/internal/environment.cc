@@ -57,7 +57,6 @@ absl::StatusOr<Environment> FromTorchrun(const Variables& variables) {
   }
   env.machine = variables("GROUP_RANK").value_or("");
   env.agent_store = variables("TORCHELASTIC_USE_AGENT_STORE") == "True";
-  env.attempt = variables("TORCHELASTIC_RESTART_COUNT").value_or("0");
   return env;
 }
 

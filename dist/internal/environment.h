@@ -22,8 +22,6 @@ struct Environment {
   std::string machine;
   // Whether torchrun's agent serves the store, and not rank 0.
   bool agent_store = false;
-  // Keeps apart the keys of each restart in a store that outlives them.
-  std::string attempt;
 };
 
 using Variables = std::function<std::optional<std::string>(const std::string& name)>;

@@ -74,6 +74,7 @@ void Monitor::Watch() {
       Send(hub_, {Notice::kAnswer, waiters_ > 0, ""});
     } else {
       (notice->kind == Notice::kReady ? ready_ : done_) = true;
+      dismissed_ = done_;
       changed_.notify_all();
     }
   }
@@ -93,6 +94,12 @@ absl::Status Monitor::AwaitReady() {
   changed_.wait(lock, [this] { return ready_ || done_ || !verdict_.ok(); });
   if (ready_) return absl::OkStatus();
   return verdict_.ok() ? absl::AbortedError("rank 0 left before the job had started") : verdict_;
+}
+
+bool Monitor::Settled(absl::Duration patience) {
+  std::unique_lock lock(mutex_);
+  return changed_.wait_for(lock, Finite(patience),
+                           [this] { return ready_ || done_ || !verdict_.ok(); });
 }
 
 absl::Status Monitor::Report(Notice::Kind kind, const absl::Status& error) {

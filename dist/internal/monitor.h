@@ -24,6 +24,8 @@ class Monitor {
 
   // Returns once every rank has joined, or the job has failed.
   absl::Status AwaitReady();
+  // Whether `AwaitReady` would return at once. Waits up to `patience` for that.
+  bool Settled(absl::Duration patience);
 
   // Tells the hub of `error`, and returns why the job failed, which may be another rank's error.
   absl::Status Report(Notice::Kind kind, const absl::Status& error);
@@ -33,6 +35,9 @@ class Monitor {
 
   // OK until the job has failed.
   absl::Status verdict() const;
+
+  // Whether the hub has said that the job is over.
+  bool dismissed() const { return dismissed_; }
 
   // The verdict is the same everywhere, so one rank on each machine prints it.
   bool speaks() const { return speaks_; }
@@ -53,6 +58,7 @@ class Monitor {
   const absl::Duration timeout_;
   const absl::Duration grace_;
   std::atomic<bool> speaks_;
+  std::atomic<bool> dismissed_ = false;
   std::atomic<int> waiters_ = 0;
   std::atomic<int> waiters_without_deadline_ = 0;
 

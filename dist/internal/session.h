@@ -13,6 +13,7 @@
 #include "baton/dist/internal/environment.h"
 #include "baton/dist/internal/hub.h"
 #include "baton/dist/internal/monitor.h"
+#include "baton/dist/internal/retired_backends.h"
 
 namespace baton::dist::internal {
 
@@ -35,6 +36,7 @@ struct Session {
   std::string address = kLoopback;  // At which the other ranks reach this one.
   bool use_nccl = false;
   c10::intrusive_ptr<c10d::Store> store;
+  RetiredBackends retired;
   std::unique_ptr<Hub> hub;          // On rank 0.
   std::unique_ptr<Monitor> monitor;  // Null in a job of one process.
 };

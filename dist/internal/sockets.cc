@@ -109,4 +109,18 @@ int LocalPort(const Descriptor& socket) { return LocalEnd(socket).second; }
 
 std::string LocalAddress(const Descriptor& socket) { return LocalEnd(socket).first; }
 
+absl::StatusOr<std::string> AddressTowards(const std::string& host) {
+  // Connecting a datagram socket only chooses its route, so any port will do.
+  ABSL_ASSIGN_OR_RETURN(const Addresses found, Resolve(host, /*port=*/1));
+  const Descriptor route(socket(found->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  if (connect(route.get(), found->ai_addr, found->ai_addrlen) != 0) {
+    return absl::ErrnoToStatus(errno, absl::StrCat("there is no route to ", host));
+  }
+  return LocalAddress(route);
+}
+
+bool IsLoopback(std::string_view address) {
+  return address.starts_with("127.") || address == "::1";
+}
+
 }  // namespace baton::dist::internal

@@ -3,6 +3,7 @@
 #define BATON_DIST_INTERNAL_SOCKETS_H_
 
 #include <string>
+#include <string_view>
 #include <utility>
 
 #include "absl/status/statusor.h"
@@ -43,6 +44,11 @@ void KeepAlive(const Descriptor& socket, absl::Duration timeout);
 
 int LocalPort(const Descriptor& socket);
 std::string LocalAddress(const Descriptor& socket);
+
+// The address of the interface through which this machine reaches `host`. Sends nothing.
+absl::StatusOr<std::string> AddressTowards(const std::string& host);
+
+bool IsLoopback(std::string_view address);
 
 }  // namespace baton::dist::internal
 

@@ -25,6 +25,16 @@ FLAGS = [
     "--valid_fraction=0",
 ]
 
+# A worker of torchrun that trains, and at its first start then runs a last command. Its arguments are
+# a file that receives the restart count of each start, that command, and the trainer's.
+WORKER = """
+starts=$1 afterwards=$2
+shift 2
+echo "$TORCHELASTIC_RESTART_COUNT" >>"$starts"
+if [[ $(wc -l <"$starts") -gt 1 ]]; then exec "$@"; fi
+"$@" --steps=2 && exec $afterwards
+"""
+
 
 def command(flags):
     out = Path(tempfile.mkdtemp(dir=os.environ["TEST_TMPDIR"]))
@@ -72,6 +82,23 @@ class LaunchersTest(unittest.TestCase):
         self.assertEqual(state["baton"], {"format_version": 1, "step": 4})
         self.assertEqual(state["optimizer"]["state"]["embed.tokens"]["step"], 4)
         torch.testing.assert_close(state, load(self.alone), rtol=1e-3, atol=1e-5)
+
+    def test_torchrun_agents_that_count_restarts_differently(self):
+        train, out = command("--pipeline=2 --timeout=60s")
+        folder = Path(tempfile.mkdtemp(dir=os.environ["TEST_TMPDIR"]))
+        torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--max-restarts=1"]
+        torchrun += ["--rdzv-backend=c10d", f"--rdzv-endpoint=127.0.0.1:{free_port()}"]
+        torchrun += ["--local-addr=127.0.0.1", "--no-python", "bash", "-c", WORKER, "worker"]
+        # One agent sees its worker fail. The other's is still busy, so it only sees a new member.
+        agents = [
+            subprocess.Popen([*torchrun, folder / name, afterwards, *train])
+            for name, afterwards in [("failing", "false"), ("busy", "sleep 600")]
+        ]
+        codes = [agent.wait() for agent in agents]
+        self.assertEqual((folder / "failing").read_text().split(), ["0", "1"])
+        self.assertEqual((folder / "busy").read_text().split()[:2], ["0", "0"])
+        self.assertEqual(codes, [0, 0])
+        self.assertEqual(len(losses(out)), 4)
 
     def test_slurm_variables(self):
         train, out = command("--pipeline=2")

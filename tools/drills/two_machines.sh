@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Trains across two network namespaces as two machines, and compares with one process. Then cuts the
-# link in mid-run, and checks that both ends give up. Needs root and iproute2.
+# link in mid-run, and checks that both ends give up. The master's name means a loopback address to
+# the master itself, as on Debian and Ubuntu. Needs root and iproute2.
 #
 # Usage: ./bazelw build //examples/gpt:train //dist:launch && sudo tools/drills/two_machines.sh
 set -euo pipefail
@@ -17,6 +18,8 @@ for i in 0 1; do
   ip -n "${hosts[i]}" link set wire up
   ip -n "${hosts[i]}" link set lo up
 done
+echo "127.0.1.1 master" >"$work/hosts-0"
+echo "192.0.2.1 master" >"$work/hosts-1"
 
 train=("$bin/examples/gpt/train" --layers=2 --width=32 --heads=2 --context=16 --batch=8
   --microbatch=3 --dropout=0.1 --sample=0 --valid_fraction=0)
@@ -27,8 +30,11 @@ start() {
   shift
   launchers=()
   for i in 0 1; do
-    ip netns exec "${hosts[i]}" "$bin/dist/launch" --nproc=2 --nnodes=2 --node_rank="$i" \
-      --master_addr=192.0.2.1 -- "${train[@]}" --pipeline=2 --data_parallel=2 \
+    # `ip netns exec` gives its command mounts of its own.
+    # shellcheck disable=SC2016  # The inner shell expands these.
+    ip netns exec "${hosts[i]}" sh -c 'mount --bind "$0" /etc/hosts && exec "$@"' "$work/hosts-$i" \
+      "$bin/dist/launch" --nproc=2 --nnodes=2 --node_rank="$i" \
+      --master_addr=master -- "${train[@]}" --pipeline=2 --data_parallel=2 \
       --out="$work/$name" "$@" 2>"$work/$name-$i.log" &
     launchers+=($!)
   done
