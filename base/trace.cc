@@ -1,14 +1,17 @@
 #include "baton/base/trace.h"
 
 #include <chrono>
+#include <memory>
 #include <mutex>
 #include <nlohmann/json.hpp>
 #include <optional>
+#include <thread>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "baton/base/files.h"
+#include "baton/base/internal/device_timeline.h"
 
 namespace baton::base {
 namespace internal {
@@ -25,6 +28,15 @@ struct Event {
   int thread;
   Clock::time_point begin;
   std::optional<Clock::time_point> end;
+  // On the device's timeline, if the event's thread has one.
+  std::optional<int64_t> begin_mark;
+  int64_t end_mark = 0;
+};
+
+struct Recording {
+  std::vector<Event> events;
+  std::unique_ptr<internal::DeviceTimeline> device;
+  std::thread::id device_thread;
 };
 
 class Recorder {
@@ -38,25 +50,37 @@ class Recorder {
   int64_t Begin(std::string_view name) {
     const std::lock_guard lock(mutex_);
     thread_local const int thread = ++threads_;
-    events_.push_back({std::string(name), thread, Clock::now(), std::nullopt});
-    return first_ + std::ssize(events_) - 1;
+    std::optional<int64_t> mark;
+    if (now_.device_thread == std::this_thread::get_id()) mark = now_.device->Mark();
+    now_.events.push_back({std::string(name), thread, Clock::now(), std::nullopt, mark});
+    return first_ + std::ssize(now_.events) - 1;
   }
 
-  void End(int64_t event) {
+  void End(int64_t number) {
     const std::lock_guard lock(mutex_);
-    if (event >= first_) events_[event - first_].end = Clock::now();
+    if (number < first_) return;
+    Event& event = now_.events[number - first_];
+    event.end = Clock::now();
+    if (event.begin_mark) event.end_mark = now_.device->Mark();
   }
 
-  std::vector<Event> Take() {
+  void Attach(const std::function<std::unique_ptr<internal::DeviceTimeline>()>& make) {
     const std::lock_guard lock(mutex_);
-    first_ += std::ssize(events_);
-    return std::exchange(events_, {});
+    if (now_.device != nullptr) return;
+    now_.device = make();
+    now_.device_thread = std::this_thread::get_id();
+  }
+
+  Recording Take() {
+    const std::lock_guard lock(mutex_);
+    first_ += std::ssize(now_.events);
+    return std::exchange(now_, {});
   }
 
  private:
   std::mutex mutex_;
-  std::vector<Event> events_;
-  int64_t first_ = 0;  // The number of `events_[0]`.
+  Recording now_;
+  int64_t first_ = 0;  // The number of the recording's first event.
   int threads_ = 0;
 };
 
@@ -65,6 +89,10 @@ class Recorder {
 void TraceScope::Begin(std::string_view name) { event_ = Recorder::Get().Begin(name); }
 
 void TraceScope::End() { Recorder::Get().End(event_); }
+
+void internal::TraceDevice(const std::function<std::unique_ptr<DeviceTimeline>()>& make) {
+  if (IsTracing()) Recorder::Get().Attach(make);
+}
 
 void StartTracing() {
   Recorder::Get().Take();
@@ -78,16 +106,33 @@ std::string StopTracing(int rank) {
                     {"name", "process_name"},
                     {"pid", rank},
                     {"args", {{"name", absl::StrCat("rank ", rank)}}}});
-  for (const Event& event : Recorder::Get().Take()) {
-    if (!event.end) continue;
-    // Perfetto takes thread numbers as the system's, which no two processes share.
-    constexpr int64_t kThreadsPerRank = 10'000;
+  // Perfetto takes thread numbers as the system's, which no two processes share.
+  constexpr int64_t kThreadsPerRank = 10'000;
+  const int64_t device_track = (rank + 1) * kThreadsPerRank;
+  const auto add = [&](const std::string& name, int64_t track, Clock::time_point begin,
+                       Clock::time_point end) {
     events.push_back({{"ph", "X"},
-                      {"name", event.name},
+                      {"name", name},
                       {"pid", rank},
-                      {"tid", (rank + 1) * kThreadsPerRank + event.thread},
-                      {"ts", Microseconds(event.begin.time_since_epoch()).count()},
-                      {"dur", Microseconds(*event.end - event.begin).count()}});
+                      {"tid", track},
+                      {"ts", Microseconds(begin.time_since_epoch()).count()},
+                      {"dur", Microseconds(end - begin).count()}});
+  };
+  const Recording recording = Recorder::Get().Take();
+  if (recording.device != nullptr) {
+    events.push_back({{"ph", "M"},
+                      {"name", "thread_name"},
+                      {"pid", rank},
+                      {"tid", device_track},
+                      {"args", {{"name", "device"}}}});
+  }
+  for (const Event& event : recording.events) {
+    if (!event.end) continue;
+    add(event.name, device_track + event.thread, event.begin, *event.end);
+    if (!event.begin_mark) continue;
+    const auto begin = recording.device->TimeOf(*event.begin_mark);
+    const auto end = recording.device->TimeOf(event.end_mark);
+    if (begin && end) add(event.name, device_track, *begin, *end);
   }
   return events.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "baton/base/files.h"
+#include "baton/base/internal/device_timeline.h"
 #include "baton/base/testing/testing.h"
 
 namespace baton::base {
@@ -68,6 +69,37 @@ TEST(TraceTest, AScopeMustBeginAndEndInOneTrace) {
   const TraceScope unfinished("unfinished");
   late.reset();
   EXPECT_TRUE(Written({first, StopTracing(1)}).empty());
+}
+
+// A device that reaches mark N at N seconds.
+class SteadyDevice final : public internal::DeviceTimeline {
+ public:
+  int64_t Mark() override { return ++marks_; }
+  std::optional<std::chrono::steady_clock::time_point> TimeOf(int64_t mark) override {
+    return std::chrono::steady_clock::time_point(std::chrono::seconds(mark));
+  }
+
+ private:
+  int64_t marks_ = 0;
+};
+
+TEST(TraceTest, ADeviceTimesTheScopesOfItsOwnThread) {
+  StartTracing();
+  internal::TraceDevice([] { return std::make_unique<SteadyDevice>(); });
+  {
+    const TraceScope outer("outer");
+    std::thread([] { const TraceScope other("other thread"); }).join();
+    const TraceScope inner("inner");
+  }
+  const auto events = nlohmann::json::parse(StopTracing(0));
+  ASSERT_EQ(events.at(1)["args"]["name"], "device");
+  std::map<std::string, std::pair<double, double>> spans;
+  for (const auto& event : events) {
+    if (event["ph"] != "X" || event["tid"] != events[1]["tid"]) continue;
+    spans[event["name"]] = {event["ts"], End(event)};
+  }
+  EXPECT_THAT(spans, ElementsAre(::testing::Pair("inner", std::pair(2e6, 3e6)),
+                                 ::testing::Pair("outer", std::pair(1e6, 4e6))));
 }
 
 TEST(TraceTest, NamesStayText) {

@@ -128,7 +128,8 @@ absl::Status ProfileLink(const Group& group, c10::Device device, partition::Prof
         return pair.rank() == 0 ? pair.Receive(tensor, 1) : pair.Send(tensor, 0);
       });
     };
-    const at::Tensor large = at::zeros(1 << 20, device);
+    // Between GPUs, 4 MiB would take little more than the latency.
+    const at::Tensor large = at::zeros(device.is_cuda() ? 1 << 24 : 1 << 20, device);
     const auto bytes = static_cast<double>(large.nbytes());
     // A message is an envelope and then its tensors, which take as long as there and back.
     ABSL_ASSIGN_OR_RETURN(const double latency, there_and_back(at::zeros(1, device)));

@@ -4,24 +4,15 @@
 
 #include <ATen/core/Tensor.h>
 
-#include <compare>
 #include <cstdint>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "baton/dist/pipeline/internal/address.h"
 #include "baton/module/values.h"
 
 namespace baton::dist::internal {
-
-// Who a message is for.
-struct Address {
-  bool is_gradient = false;
-  int stage = 0;
-  int microbatch = 0;
-
-  auto operator<=>(const Address&) const = default;
-};
 
 struct Envelope {
   struct Item {

@@ -5,12 +5,16 @@
 #include <c10/core/GradMode.h>
 
 #include <algorithm>
+#include <variant>
+#include <vector>
 
 #include "absl/status/status_macros.h"
 #include "baton/base/trace.h"
 #include "baton/dist/pipeline/internal/aliases.h"
 #include "baton/dist/pipeline/internal/batch_values.h"
 #include "baton/dist/pipeline/internal/forward.h"
+#include "baton/dist/pipeline/internal/stream_timeline.h"
+#include "baton/dist/pipeline/internal/transfer_order.h"
 #include "baton/module/context.h"
 #include "baton/module/seeds.h"
 
@@ -22,24 +26,34 @@ using partition::Pass;
 absl::Status Executor::Run() {
   const c10::AutoGradMode grad_mode(task_.gradients != nullptr);
   ExpectMessages();
-  std::map<int, int> weight_passes;
-  for (const Action& action : task_.schedule.actions[task_.rank]) {
-    const bool is_last_of_stage =
-        (action.pass == Pass::kBackward || action.pass == Pass::kWeight) &&
-        ++weight_passes[action.stage] == task_.schedule.microbatches;
-    const module::StageScope stage(action.stage);
-    if (is_last_of_stage) task_.gradients->Arm(action.stage);
-    if (action.pass == Pass::kForward) {
-      ABSL_RETURN_IF_ERROR(Forward(action.stage, action.microbatch));
-    } else if (action.pass == Pass::kWeight) {
-      const base::TraceScope trace([&] { return ToString(action); });
-      graphs_.extract({action.stage, action.microbatch}).mapped().BackwardWeights();
-    } else {
-      ABSL_RETURN_IF_ERROR(Backward(action));
-    }
-    if (is_last_of_stage) task_.gradients->Close(action.stage);
+  TraceStream(task_.stack.device());
+  const std::vector<Action>& actions = task_.schedule.actions[task_.rank];
+  std::vector<ScheduleStep> steps(actions.begin(), actions.end());
+  if (task_.mailbox.ordered()) {
+    ABSL_ASSIGN_OR_RETURN(steps, OrderTransfers(task_.schedule, task_.rank));
+  }
+  for (const ScheduleStep& step : steps) {
+    const Transfer* transfer = std::get_if<Transfer>(&step);
+    ABSL_RETURN_IF_ERROR(transfer ? task_.mailbox.Post(*transfer) : Act(std::get<Action>(step)));
   }
   return task_.mailbox.Drain();
+}
+
+absl::Status Executor::Act(const Action& action) {
+  const bool is_last_of_stage = (action.pass == Pass::kBackward || action.pass == Pass::kWeight) &&
+                                ++weight_passes_[action.stage] == task_.schedule.microbatches;
+  const module::StageScope stage(action.stage);
+  if (is_last_of_stage) task_.gradients->Arm(action.stage);
+  if (action.pass == Pass::kForward) {
+    ABSL_RETURN_IF_ERROR(Forward(action.stage, action.microbatch));
+  } else if (action.pass == Pass::kWeight) {
+    const base::TraceScope trace([&] { return ToString(action); });
+    graphs_.extract({action.stage, action.microbatch}).mapped().BackwardWeights();
+  } else {
+    ABSL_RETURN_IF_ERROR(Backward(action));
+  }
+  if (is_last_of_stage) task_.gradients->Close(action.stage);
+  return absl::OkStatus();
 }
 
 void Executor::ExpectMessages() {

@@ -41,6 +41,7 @@ class Executor {
 
  private:
   void ExpectMessages();
+  absl::Status Act(const partition::Action& action);
   absl::Status Forward(int stage, int microbatch);
   absl::Status Backward(const partition::Action& action);
   module::Values Microbatch(int stage, int microbatch);
@@ -50,6 +51,7 @@ class Executor {
 
   const Task task_;
   std::map<int, module::Values> microbatches_;  // Those that a stage here has still to see.
+  std::map<int, int> weight_passes_;            // By stage.
   std::map<std::pair<int, int>, StageGraph> graphs_;
   std::map<int, StageGraph::Tensors> loss_gradients_;
   module::Values outputs_;

@@ -69,17 +69,17 @@ absl::StatusOr<std::unique_ptr<Mailbox>> Mailbox::Create(const Group& group, c10
                                                          bool ordered, const std::set<int>& peers) {
   ABSL_ASSIGN_OR_RETURN(Group host, group.Duplicate());
   auto mailbox = std::make_unique<Mailbox>(std::move(host), device);
-  for (int direction = 0; ordered && direction < 2; ++direction) {
-    ABSL_ASSIGN_OR_RETURN(Group lane, group.Duplicate());
-    // NCCL connects a pair at its first transfer, which blocks both hosts. Every rank takes its
-    // peers in rising order, so no ring of ranks can wait on each other.
-    for (const int peer : peers) {
+  if (!ordered || group.size() == 1) return mailbox;
+  ABSL_ASSIGN_OR_RETURN(const Group lane, group.Duplicate());
+  // NCCL connects each direction of a pair at its first transfer, which blocks both hosts. Every
+  // rank takes its peers in rising order, so no ring of ranks can wait on each other.
+  for (const int peer : peers) {
+    for (const bool sends : {peer > group.rank(), peer < group.rank()}) {
       const at::Tensor token = at::zeros(1, device);
-      const bool sends = (peer > group.rank()) == (direction == 0);
       ABSL_RETURN_IF_ERROR(sends ? lane.Send(token, peer) : lane.Receive(token, peer));
     }
-    mailbox->lanes_.push_back(std::move(lane));
   }
+  mailbox->lane_ = lane;
   return mailbox;
 }
 
@@ -88,14 +88,10 @@ Mailbox::~Mailbox() {
   for (std::thread& receiver : receivers_) receiver.detach();
 }
 
-const Group* Mailbox::Lane(int from, int to) const {
-  return lanes_.empty() ? nullptr : &lanes_[LaneOf(from, to)];
-}
-
 void Mailbox::Expect(int peer, int count) {
   const auto inbox = inboxes_[peer] = std::make_shared<Inbox>();
   inbox->expected = count;
-  receivers_.emplace_back([=, host = host_, ordered = !lanes_.empty(), device = device_] {
+  receivers_.emplace_back([=, host = host_, ordered = ordered(), device = device_] {
     bool ok = true;
     for (int i = 0; ok && i < count; ++i) {
       auto letter = base::Catching([&] { return ReceiveLetter(host, peer, ordered, device); });
@@ -111,7 +107,7 @@ absl::Status Mailbox::Send(int peer, Address address, const module::Values& valu
   const Envelope envelope = Envelope::Describe(address, values);
   std::vector<at::Tensor> tensors = Contents(values);
   if (peer == host_.rank()) {
-    arrived_[address] = envelope.Assemble(std::move(tensors));
+    arrived_[address] = {envelope, std::move(tensors), {}};
     return absl::OkStatus();
   }
   for (; host_sends_.size() > kSendsKept; host_sends_.pop_front()) {
@@ -123,14 +119,13 @@ absl::Status Mailbox::Send(int peer, Address address, const module::Values& valu
   for (const at::Tensor& block : at::tensor(words).split(kBlockWords)) {
     host_sends_.push_back(host_.SendAsync(block, peer));
   }
-  const Group* lane = Lane(host_.rank(), peer);
   for (size_t i = 0; i < tensors.size(); ++i) {
     if (!tensors[i].defined()) continue;
     const Envelope::Item& item = envelope.items[i];
     at::Tensor dense = tensors[i].detach().to_dense();
     if (dense.strides() != item.strides) dense = item.Allocate(dense.device()).copy_(dense);
-    if (TakesLane(item, lane != nullptr, device_)) {
-      lane_sends_.push_back(lane->SendAsync(Flat(dense), peer));
+    if (TakesLane(item, ordered(), device_)) {
+      unposted_[address].push_back(Flat(dense));
     } else {
       host_sends_.push_back(host_.SendAsync(Flat(dense), peer));
     }
@@ -138,7 +133,28 @@ absl::Status Mailbox::Send(int peer, Address address, const module::Values& valu
   return absl::OkStatus();
 }
 
-absl::Status Mailbox::TakeNext(int peer) {
+absl::Status Mailbox::Post(const Transfer& transfer) {
+  // A peer's envelopes come in the order of its transfers.
+  return transfer.from == host_.rank() ? PostSend(transfer.to, transfer.address)
+                                       : ReceiveNext(transfer.from);
+}
+
+absl::Status Mailbox::PostSend(int peer, Address address) {
+  const auto message = unposted_.extract(address);
+  if (message.empty()) return absl::OkStatus();
+  // NCCL keeps a tensor's memory until it has left, and a wait would stall the compute stream. A
+  // send that failed has ended the job, so the next call reports it. Gloo's sends must be awaited.
+  const bool over_nccl = device_.is_cuda() && GroupAccess::session(host_).use_nccl;
+  for (Work& earlier : std::exchange(lane_sends_[peer], {})) {
+    ABSL_RETURN_IF_ERROR(over_nccl ? absl::OkStatus() : earlier.Wait());
+  }
+  for (const at::Tensor& tensor : message.mapped()) {
+    lane_sends_[peer].push_back(lane_->SendAsync(tensor, peer));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Mailbox::ReceiveNext(int peer) {
   const auto found = inboxes_.find(peer);
   if (found == inboxes_.end() || found->second->expected-- == 0) {
     return absl::FailedPreconditionError("the schedule needs a message that it never sends");
@@ -153,32 +169,39 @@ absl::Status Mailbox::TakeNext(int peer) {
   inbox.letters.pop_front();
   lock.unlock();
 
-  const Group* lane = Lane(peer, host_.rank());
+  std::vector<Work> receives;
   for (size_t i = 0; i < letter.tensors.size(); ++i) {
     const Envelope::Item& item = letter.envelope.items[i];
     at::Tensor& tensor = letter.tensors[i];
-    if (TakesLane(item, lane != nullptr, device_)) {
+    if (TakesLane(item, ordered(), device_)) {
       tensor = item.Allocate(device_);
-      ABSL_RETURN_IF_ERROR(lane->Receive(Flat(tensor), peer));
+      receives.push_back(lane_->ReceiveAsync(Flat(tensor), peer));
     } else if (!item.on_cpu) {
       tensor = tensor.to(device_);
     }
   }
-  arrived_[letter.envelope.address] = letter.envelope.Assemble(std::move(letter.tensors));
+  const Address address = letter.envelope.address;
+  arrived_[address] = {std::move(letter.envelope), std::move(letter.tensors), std::move(receives)};
   return absl::OkStatus();
 }
 
 absl::StatusOr<module::Values> Mailbox::Take(int peer, Address address) {
   while (!arrived_.contains(address)) {
-    ABSL_RETURN_IF_ERROR(TakeNext(peer));
+    ABSL_RETURN_IF_ERROR(ReceiveNext(peer));
   }
-  return std::move(arrived_.extract(address).mapped());
+  Arrival arrival = std::move(arrived_.extract(address).mapped());
+  for (Work& receive : arrival.receives) {
+    ABSL_RETURN_IF_ERROR(receive.Wait());
+  }
+  return arrival.envelope.Assemble(std::move(arrival.tensors));
 }
 
 absl::Status Mailbox::Drain() {
   absl::Status status;
   for (Work& send : std::exchange(host_sends_, {})) status.Update(send.Wait());
-  for (Work& send : std::exchange(lane_sends_, {})) status.Update(send.Wait());
+  for (auto& [peer, sends] : std::exchange(lane_sends_, {})) {
+    for (Work& send : sends) status.Update(send.Wait());
+  }
   for (std::thread& receiver : std::exchange(receivers_, {})) receiver.join();
   inboxes_.clear();
   return status;

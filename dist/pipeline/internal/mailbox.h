@@ -3,16 +3,16 @@
 // A thread for each peer receives envelopes over Gloo, and the tensors too if they travel through
 // host memory, so they have arrived before they are needed.
 //
-// NCCL ignores tags, and a transfer blocks its stream until the peer posts the other half. So
-// device tensors use one communicator for each direction, where sends never wait behind receives,
-// and the receiver posts them in the order of their envelopes, which is the order in which they
-// were sent.
+// NCCL ignores tags, and a transfer occupies the device until the peer posts the other half. So in
+// an ordered mailbox the device's tensors take a group of their own, the lane, and move only when
+// both ranks call `Post`, in the order that transfer_order.h gives.
 #ifndef BATON_DIST_PIPELINE_INTERNAL_MAILBOX_H_
 #define BATON_DIST_PIPELINE_INTERNAL_MAILBOX_H_
 
 #include <deque>
 #include <map>
 #include <memory>
+#include <optional>
 #include <set>
 #include <thread>
 #include <vector>
@@ -20,6 +20,7 @@
 #include "absl/status/statusor.h"
 #include "baton/dist/group.h"
 #include "baton/dist/pipeline/internal/envelope.h"
+#include "baton/dist/pipeline/internal/transfer_order.h"
 #include "baton/module/values.h"
 
 namespace baton::dist::internal {
@@ -39,29 +40,38 @@ class Mailbox {
   // `peer` may be this rank. Returns without waiting for the message to be taken.
   absl::Status Send(int peer, Address address, const module::Values& values);
 
+  bool ordered() const { return lane_.has_value(); }
+
+  // Starts this rank's half of a transfer of an ordered mailbox: after `Send` on one rank, and
+  // before `Take` on the other, which waits here for the envelope.
+  absl::Status Post(const Transfer& transfer);
+
   // The values have no history, and are leaves where the sender's required a gradient.
   absl::StatusOr<module::Values> Take(int peer, Address address);
 
   // Waits until all that was sent has left.
   absl::Status Drain();
 
-  // The communicator that carries ordered transfers between two ranks: 0 or 1.
-  static int LaneOf(int from, int to) { return from < to ? 0 : 1; }
-
  private:
   struct Inbox;
+  struct Arrival {
+    Envelope envelope;
+    std::vector<at::Tensor> tensors;
+    std::vector<Work> receives;  // Of those that take the lane.
+  };
 
-  const Group* Lane(int from, int to) const;
-  absl::Status TakeNext(int peer);
+  absl::Status PostSend(int peer, Address address);
+  absl::Status ReceiveNext(int peer);
 
   Group host_;
   c10::Device device_;
-  std::vector<Group> lanes_;  // If ordered: towards higher ranks, and towards lower.
+  std::optional<Group> lane_;
   std::map<int, std::shared_ptr<Inbox>> inboxes_;
   std::vector<std::thread> receivers_;
-  std::map<Address, module::Values> arrived_;
+  std::map<Address, Arrival> arrived_;
   std::deque<Work> host_sends_;
-  std::vector<Work> lane_sends_;
+  std::map<Address, std::vector<at::Tensor>> unposted_;
+  std::map<int, std::vector<Work>> lane_sends_;  // Of the last message to each peer.
 };
 
 // `root`'s `values`, on every rank of `group`.

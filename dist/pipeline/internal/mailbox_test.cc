@@ -1,17 +1,10 @@
 #include "baton/dist/pipeline/internal/mailbox.h"
 
-#include <algorithm>
-
-#include "absl/strings/str_cat.h"
 #include "baton/base/testing/testing.h"
 #include "baton/dist/testing/ranks.h"
-#include "baton/partition/schedule.h"
 
 namespace baton::dist::internal {
 namespace {
-
-using partition::Pass;
-using partition::ScheduleKind;
 
 class MailboxTest : public ::testing::TestWithParam<bool> {};
 INSTANTIATE_TEST_SUITE_P(Ordered, MailboxTest, ::testing::Bool());
@@ -29,8 +22,11 @@ TEST_P(MailboxTest, CrossingMessagesCanBeTakenInAnyOrder) {
     ASSERT_OK_AND_ASSIGN(const auto mailbox,
                          Mailbox::Create(world.group(), world.device(), GetParam(), {peer}));
     mailbox->Expect(peer, 12);
-    for (int i = 0; i < 12; ++i)
+    for (int i = 0; i < 12; ++i) {
       ASSERT_OK(mailbox->Send(peer, {false, 1, i}, letter(world.rank(), i)));
+      if (!mailbox->ordered()) continue;
+      for (const int from : {0, 1}) ASSERT_OK(mailbox->Post({{false, 1, i}, from, 1 - from}));
+    }
     for (int i = 11; i >= 0; --i) {
       ASSERT_OK_AND_ASSIGN(const auto got, mailbox->Take(peer, {false, 1, i}));
       EXPECT_TRUE(got.positional[0].equal(letter(peer, i).positional[0]));
@@ -43,89 +39,29 @@ TEST_P(MailboxTest, CrossingMessagesCanBeTakenInAnyOrder) {
   });
 }
 
-// NCCL's rules: a rank's transfers on one communicator and peer run in the order posted, each only
-// when the peer's next is its other half. The ranks post as the mailbox does: a send when its
-// action ends, and when a message is needed, the receives up to it in the order of the envelopes.
-bool RunsToTheEnd(const partition::Schedule& schedule, int lanes) {
-  struct Transfer {
-    Address address;
-    bool is_send;
-  };
-  std::map<std::tuple<int, int, int>, std::deque<Transfer>> streams;  // By rank, peer and lane.
-  std::map<std::pair<int, int>, std::deque<Address>> envelopes;
-  std::set<Address> posted;
-  std::set<Address> arrived;
-  const auto lane = [&](int from, int to) { return Mailbox::LaneOf(from, to) % lanes; };
-  std::vector<size_t> next(schedule.ranks());
-
-  const auto advance = [&](int rank) {
-    if (next[rank] == schedule.actions[rank].size()) return false;
-    const auto [pass, stage, microbatch] = schedule.actions[rank][next[rank]];
-    const bool back = pass != Pass::kForward;
-    const auto holder = [&](int other) {
-      const bool exists = pass != Pass::kWeight && other >= 0 && other < schedule.stages();
-      return exists ? schedule.stage_ranks[other] : rank;
-    };
-    const Address needed = {back, stage, microbatch};
-    if (const int from = holder(back ? stage + 1 : stage - 1); from != rank) {
-      auto& waiting = envelopes[{from, rank}];
-      if (!posted.contains(needed) && !waiting.empty()) {
-        streams[{rank, from, lane(from, rank)}].push_back({waiting.front(), false});
-        posted.insert(waiting.front());
-        waiting.pop_front();
-        return true;
+TEST(OrderedMailboxTest, OnlyTheLastMessageToAPeerIsHeld) {
+  testing::OnRanks(2, [](const World& world) {
+    constexpr int kMessages = 5;
+    ASSERT_OK_AND_ASSIGN(const auto mailbox, Mailbox::Create(world.group(), world.device(),
+                                                             /*ordered=*/true, {1 - world.rank()}));
+    if (world.rank() == 1) mailbox->Expect(0, kMessages);
+    std::vector<at::Tensor> sent;
+    for (int i = 0; i < kMessages; ++i) {
+      if (world.rank() == 0) {
+        sent.push_back(at::ones(100, world.device()));
+        ASSERT_OK(mailbox->Send(1, {false, 1, i}, {{sent.back()}, {}}));
       }
-      if (!arrived.contains(needed)) return false;
+      ASSERT_OK(mailbox->Post({{false, 1, i}, 0, 1}));
     }
-    const Address made = {back, back ? stage - 1 : stage + 1, microbatch};
-    if (const int to = holder(made.stage); to != rank) {
-      streams[{rank, to, lane(rank, to)}].push_back({made, true});
-      envelopes[{rank, to}].push_back(made);
-    }
-    ++next[rank];
-    return true;
-  };
-  for (bool moved = true; std::exchange(moved, false);) {
-    for (int rank = 0; rank < schedule.ranks(); ++rank) {
-      while (advance(rank)) moved = true;
-    }
-    for (auto& [key, own] : streams) {
-      auto& other = streams[{std::get<1>(key), std::get<0>(key), std::get<2>(key)}];
-      while (!own.empty() && !other.empty() && own[0].is_send != other[0].is_send) {
-        if (own[0].address != other[0].address) return false;
-        arrived.insert(own[0].address);
-        own.pop_front();
-        other.pop_front();
-        moved = true;
+    for (int i = 0; i < kMessages; ++i) {
+      if (world.rank() == 1) {
+        EXPECT_OK(mailbox->Take(0, {false, 1, i}));
+      } else if (!world.device().is_cuda()) {  // NCCL's watchdog lets go of a tensor when it likes.
+        EXPECT_EQ(sent[i].storage().use_count() > 1, i + 1 == kMessages) << i;
       }
     }
-  }
-  for (int rank = 0; rank < schedule.ranks(); ++rank) {
-    if (next[rank] < schedule.actions[rank].size()) return false;
-  }
-  return std::ranges::all_of(streams, [](const auto& stream) { return stream.second.empty(); });
-}
-
-TEST(OrderedTransfersTest, NoScheduleDeadlocksOrMismatches) {
-  for (const auto [kind, chunks] :
-       {std::pair(ScheduleKind::kGPipe, 1), std::pair(ScheduleKind::kOneFOneB, 1),
-        std::pair(ScheduleKind::kInterleaved, 2), std::pair(ScheduleKind::kInterleaved, 3),
-        std::pair(ScheduleKind::kZbH1, 1), std::pair(ScheduleKind::kZbH2, 1),
-        std::pair(ScheduleKind::kZbV, 2)}) {
-    for (int ranks = 2; ranks <= 8; ++ranks) {
-      for (int count = 1; count <= 20; ++count) {
-        SCOPED_TRACE(absl::StrCat(static_cast<int>(kind), " ", ranks, " ", count));
-        ASSERT_OK_AND_ASSIGN(const auto schedule,
-                             partition::MakeSchedule(kind, ranks, count, chunks));
-        ASSERT_TRUE(RunsToTheEnd(schedule, 2));
-        ASSERT_TRUE(RunsToTheEnd(partition::ForwardOnly(schedule.stage_ranks, count), 2));
-      }
-    }
-  }
-}
-
-TEST(OrderedTransfersTest, OneCommunicatorForBothDirectionsWouldDeadlock) {
-  EXPECT_FALSE(RunsToTheEnd(*partition::MakeSchedule(partition::ScheduleKind::kOneFOneB, 2, 4), 1));
+    EXPECT_OK(mailbox->Drain());
+  });
 }
 
 }  // namespace

@@ -172,9 +172,11 @@ Probe::Trial Probe::Measure(checkpoint::Mode mode, bool split) {
 
 double Probe::TimeStreaming(const at::Tensor& parameter) const {
   if (!parameter.grad().defined()) return 0;
+  // Waiting for a GPU takes longer than a small pass, so one wait is shared by many passes.
+  const int passes = stack_.device().is_cpu() ? 1 : 16;
   const double start = DeviceClock(stack_.device());
-  parameter.grad().add_(parameter.detach());
-  return DeviceClock(stack_.device()) - start;
+  for (int pass = 0; pass < passes; ++pass) parameter.grad().add_(parameter.detach());
+  return (DeviceClock(stack_.device()) - start) / passes;
 }
 
 }  // namespace baton::dist::internal
