@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
+#include "baton/kernels/internal/function.h"
 #include "baton/kernels/internal/parallel.h"
 #include "baton/kernels/internal/rows.h"
 
@@ -34,7 +35,7 @@ bool LaidOutAlike(const at::Tensor& parameter, const at::Tensor& other) {
 
 bool Fusable(const at::Tensor& parameter) {
   const at::ScalarType type = parameter.scalar_type();
-  return (parameter.is_cpu() || parameter.is_cuda()) && parameter.layout() == at::kStrided &&
+  return internal::IsServed(parameter.device()) && parameter.layout() == at::kStrided &&
          (type == at::kFloat || type == at::kDouble || type == at::kBFloat16 ||
           type == at::kHalf) &&
          parameter.is_non_overlapping_and_dense() && LaidOutAlike(parameter, parameter.grad());

@@ -1,6 +1,7 @@
 #include "baton/kernels/adamw.h"
 
 #include <ATen/Context.h>
+#include <ATen/ops/empty_strided.h>
 #include <ATen/ops/randn.h>
 #include <torch/serialize.h>
 
@@ -8,11 +9,13 @@
 #include <sstream>
 #include <vector>
 
+#include "baton/tools/testing/device_under_test.h"
 #include "gtest/gtest.h"
 
 namespace baton::kernels {
 namespace {
 
+using ::baton::testing::DeviceUnderTest;
 using torch::optim::AdamWOptions;
 using Tensors = std::vector<at::Tensor>;
 
@@ -27,7 +30,12 @@ Tensors Parameters() {
                         at::randn({9, 7}).narrow(1, 2, 3),
                         at::randn({5, 6}).t(),
                         at::randn({2, 3, 4, 5}).contiguous(at::MemoryFormat::ChannelsLast)};
-  for (at::Tensor& parameter : parameters) parameter = parameter.detach().requires_grad_();
+  for (at::Tensor& parameter : parameters) {
+    parameter = at::empty_strided(parameter.sizes(), parameter.strides(),
+                                  parameter.options().device(DeviceUnderTest()))
+                    .copy_(parameter)
+                    .requires_grad_();
+  }
   return parameters;
 }
 
@@ -46,7 +54,8 @@ std::vector<torch::optim::OptimizerParamGroup> Groups(const Tensors& parameters,
 void SetGradients(const Tensors& parameters, int step, double factor = 1) {
   at::manual_seed(100 + step);
   for (size_t i = 0; i < parameters.size(); ++i) {
-    at::Tensor gradient = at::randn(parameters[i].sizes(), parameters[i].options()) * factor;
+    at::Tensor gradient =
+        at::randn(parameters[i].sizes(), parameters[i].dtype()).to(DeviceUnderTest()) * factor;
     if (step % 2 == 0) gradient = parameters[i].detach().clone().copy_(gradient);
     parameters[i].mutable_grad() = (i + step) % 5 == 4 ? at::Tensor() : gradient;
   }
@@ -105,7 +114,7 @@ TEST(AdamW, SavedStateIsInterchangeable) {
 }
 
 TEST(AdamW, UpdatesOnlyTheRowsOfAView) {
-  const at::Tensor whole = at::randn({9, 7});
+  const at::Tensor whole = at::randn({9, 7}).to(DeviceUnderTest());
   const at::Tensor before = whole.clone();
   const at::Tensor rows = whole.narrow(0, 2, 5).detach().requires_grad_();
   AdamW optimizer(Tensors{rows}, AdamWOptions(0.5).weight_decay(0));

@@ -1,20 +1,27 @@
 #include "baton/kernels/attention.h"
 
+#include <ATen/Context.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/ones.h>
 #include <ATen/ops/rand.h>
 #include <ATen/ops/randn.h>
 #include <ATen/ops/zeros.h>
+#include <ATen/record_function.h>
+#include <torch/csrc/autograd/autograd.h>
 
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <memory>
+#include <string_view>
 #include <vector>
 
 #include "baton/kernels/cached_attention.h"
 #include "baton/kernels/grouped_attention.h"
+#include "baton/kernels/internal/device_features.h"
 #include "baton/kernels/internal/parity.h"
+#include "baton/tools/testing/device_under_test.h"
 #include "gtest/gtest.h"
 
 namespace baton::kernels {
@@ -23,6 +30,7 @@ namespace {
 using internal::ExpectParity;
 using internal::GroupedAttention;
 using internal::GroupedAttentionOptions;
+using internal::OnDevice;
 using internal::Tensors;
 
 at::Tensor Plain(const at::Tensor& qkv, int64_t heads) {
@@ -40,7 +48,8 @@ at::Tensor Plain(const at::Tensor& qkv, int64_t heads) {
 
 void ExpectMatch(const at::Tensor& qkv, int64_t heads) {
   ExpectParity([&](const Tensors& in) { return CausalAttention(in[0], heads); },
-               [&](const Tensors& in) { return Plain(in[0], heads); }, {qkv});
+               [&](const Tensors& in) { return Plain(in[0], heads); }, {qkv}, 1,
+               /*fused_by_aten=*/true);
 }
 
 TEST(CausalAttention, MatchesTheDefinition) {
@@ -48,6 +57,7 @@ TEST(CausalAttention, MatchesTheDefinition) {
   ExpectMatch(at::randn({2, 48, 3 * 2 * 16}), 2);
   ExpectMatch(at::randn({2, 101, 3 * 3 * 7}), 3);
   ExpectMatch(at::randn({1, 3 * 67, 401}).mT(), 1);
+  if (!testing::DeviceUnderTest().is_cpu()) return;  // The rest is for the CPU's blocks.
   ExpectMatch(at::randn({1, 1031, 3 * 2 * 5}), 2);
   ExpectMatch(at::randn({1, 2113, 3 * 9}), 1);
 }
@@ -114,8 +124,10 @@ void ExpectGrouped(const at::Tensor& qkv, const Documents& rows,
                    const GroupedAttentionOptions& options) {
   const bool packed = std::ranges::any_of(rows, [](const auto& row) { return row.size() > 1; });
   const at::Tensor positions = packed ? PositionsOf(rows).t().contiguous().t() : at::zeros({0});
-  ExpectParity([&](const Tensors& in) { return GroupedAttention(in[0], positions, options); },
-               [&](const Tensors& in) { return PlainRows(in[0], rows, options); }, {qkv});
+  ExpectParity(
+      [&](const Tensors& in) { return GroupedAttention(in[0], OnDevice(positions), options); },
+      [&](const Tensors& in) { return PlainRows(in[0], rows, options); }, {qkv}, 1,
+      /*fused_by_aten=*/true);
 }
 
 TEST(GroupedAttention, MatchesEachDocumentAlone) {
@@ -127,6 +139,58 @@ TEST(GroupedAttention, MatchesEachDocumentAlone) {
   ExpectGrouped(at::randn({2, 6 * 7, 151}).mT(), packed, {.heads = 2, .kv_heads = 2});
   ExpectGrouped(at::randn({2, 151, 8 * 5}), packed, {.heads = 4, .kv_heads = 2, .window = 50});
   ExpectGrouped(at::randn({1, 131, 3 * 6}), {{131}}, {1, 1, at::rand({3}), /*window=*/2});
+  // An accelerator's flash kernel takes heads whose size is a multiple of 8.
+  ExpectGrouped(at::randn({2, 8 * 8, 151}).mT(), packed, {.heads = 4, .kv_heads = 2, .window = 3});
+  ExpectGrouped(at::randn({3, 40, 4 * 8}), {{40}, {40}, {40}}, {2, 1, at::rand({4}), /*window=*/9});
+  ExpectGrouped(at::randn({2, 2, 4 * 8}), {{1, 1}, {1, 1}}, {2, 1, at::rand({4})});
+}
+
+bool UsesFlashKernel(const at::Tensor& qkv, const at::Tensor& positions) {
+  static bool used = false;
+  used = false;
+  const auto watch = [](const at::RecordFunction& call) -> std::unique_ptr<at::ObserverContext> {
+    used = used || std::string_view(call.name()) == "aten::_flash_attention_forward";
+    return nullptr;
+  };
+  const at::CallbackHandle handle = at::addThreadLocalCallback(at::RecordFunctionCallback(watch));
+  const at::Tensor y =
+      GroupedAttention(OnDevice(qkv), OnDevice(positions), {.heads = 2, .kv_heads = 1});
+  at::removeCallback(handle);
+  internal::ExpectClose(y, GroupedAttention(qkv, positions, {.heads = 2, .kv_heads = 1}), 2e-2);
+  return used;
+}
+
+TEST(GroupedAttention, AnAcceleratorUsesFlashAttentionWhereThatApplies) {
+  if (testing::DeviceUnderTest().is_cpu()) GTEST_SKIP() << "the CPU has a kernel of its own";
+  ASSERT_TRUE(internal::HasFlashAttention(testing::DeviceUnderTest()))
+      << "it needs Ampere or later";
+  const at::Tensor qkv = at::randn({2, 9, 4 * 8}, at::kBFloat16);
+  const at::Tensor positions = PositionsOf({{4, 5}, {1, 2, 6}});
+  EXPECT_TRUE(UsesFlashKernel(qkv, positions));
+  EXPECT_TRUE(UsesFlashKernel(qkv, at::zeros({0})));
+  EXPECT_TRUE(UsesFlashKernel(qkv, PositionsOf({{9}, {9}}).add(3)));
+  EXPECT_FALSE(UsesFlashKernel(qkv.to(at::kFloat), positions));
+  EXPECT_FALSE(UsesFlashKernel(qkv.slice(2, 0, 4 * 6), positions));
+  EXPECT_FALSE(UsesFlashKernel(qkv, positions.clamp_max(2)));
+  at::globalContext().setSDPUseFlash(false);
+  EXPECT_FALSE(UsesFlashKernel(qkv, positions));
+  at::globalContext().setSDPUseFlash(true);
+}
+
+// The result is linear in the values, so its sum is their product with their gradient, but only if
+// backward drops the weights that forward did.
+TEST(GroupedAttention, BackwardDropsWhatForwardDid) {
+  const at::Tensor qkv = OnDevice(at::rand({2, 9, 3 * 8})).requires_grad_();
+  const at::Tensor positions = OnDevice(PositionsOf({{4, 5}, {1, 2, 6}}));
+  const auto attend = [&](double dropout) {
+    return internal::Autocast([&](const Tensors& in) {
+      return GroupedAttention(in[0], positions, {.dropout = dropout});
+    })({qkv});
+  };
+  const at::Tensor y = attend(0.5).to(at::kFloat);
+  EXPECT_FALSE(y.allclose(attend(0).to(at::kFloat), 0.1, 0.1));
+  const at::Tensor gradient = torch::autograd::grad({y.sum()}, {qkv})[0];
+  internal::ExpectClose(gradient.mul(qkv).slice(2, 16).sum(1), y.sum(1), 2e-2);
 }
 
 TEST(GroupedAttention, ASpoiltQueryOrKeyReachesOnlyTheTokensThatUseIt) {

@@ -3,6 +3,7 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/cross_entropy_loss.h>
 #include <ATen/ops/empty.h>
+#include <ATen/ops/exp.h>
 #include <ATen/ops/full.h>
 #include <ATen/ops/linear.h>
 #include <ATen/ops/zeros.h>
@@ -22,6 +23,7 @@
 #include "baton/kernels/internal/parallel.h"
 #include "baton/kernels/internal/product.h"
 #include "baton/kernels/internal/rows.h"
+#include "baton/module/internal/host_copy.h"
 
 namespace baton::kernels {
 namespace {
@@ -32,6 +34,7 @@ using internal::AutogradContext;
 using internal::Multiply;
 using internal::ParameterGradient;
 using internal::variable_list;
+using module::internal::Upload;
 
 // Which of x, the weight and the bias will need a gradient.
 using Wanted = std::array<bool, 3>;
@@ -48,11 +51,10 @@ bool ShapesMatch(const at::Tensor& x, const at::Tensor& weight, const at::Tensor
                  const at::Tensor& target) {
   return weight.dim() == 2 && x.size(-1) == weight.size(1) &&
          (!bias.defined() || (bias.dim() == 1 && bias.size(0) == weight.size(0))) &&
-         target.device() == x.device() && target.scalar_type() == at::kLong &&
-         target.numel() == x.numel() / x.size(-1);
+         target.scalar_type() == at::kLong && target.numel() == x.numel() / x.size(-1);
 }
 
-// The tokens that are not ignored. Only they get logits.
+// The tokens that are not ignored. Only they get logits. The targets are on the CPU.
 class Scored {
  public:
   Scored(const at::Tensor& target, int64_t ignore_index)
@@ -62,12 +64,13 @@ class Scored {
 
   // Their rows, out of a row for each token.
   at::Tensor Gather(const at::Tensor& x) const {
-    return count() == all_ ? x : x.index_select(0, rows_);
+    return count() == all_ ? x : x.index_select(0, Upload(rows_, x.device()));
   }
 
   // The reverse, with zeros for the ignored tokens.
   at::Tensor Scatter(const at::Tensor& x) const {
-    return count() == all_ ? x : at::zeros({all_, x.size(1)}, x.options()).index_copy_(0, rows_, x);
+    if (count() == all_) return x;
+    return at::zeros({all_, x.size(1)}, x.options()).index_copy_(0, Upload(rows_, x.device()), x);
   }
 
  private:
@@ -77,13 +80,15 @@ class Scored {
 
 // Returns the summed loss of the logits, which it spoils. Unless `dlogits` is undefined it gets
 // their gradient. It may be the logits themselves, or of a narrower type.
-double Score(const at::Tensor& logits, const at::Tensor& target, const at::Tensor& dlogits) {
+at::Tensor Score(const at::Tensor& logits, const at::Tensor& target, at::Tensor dlogits) {
   if (!internal::HasFloatRows(logits) || (dlogits.defined() && !internal::HasFloatRows(dlogits))) {
     const at::Tensor logs = logits.log_softmax(1);
     const at::Tensor column = target.unsqueeze(1);
     const at::Tensor chosen = logs.gather(1, column);
-    if (dlogits.defined()) dlogits.copy_(logs.exp_().scatter_(1, column, chosen.expm1()));
-    return -chosen.sum().item<double>();
+    if (dlogits.defined()) {
+      at::exp_out(dlogits, logs).scatter_(1, column, chosen.expm1().to(dlogits.scalar_type()));
+    }
+    return chosen.sum().neg();
   }
   const int64_t classes = logits.size(1);
   const int64_t* targets = target.const_data_ptr<int64_t>();
@@ -100,22 +105,25 @@ double Score(const at::Tensor& logits, const at::Tensor& target, const at::Tenso
       if (gradient[i]) internal::CopyRow(&slope, gradient[i] + targets[i], 1);
     }
   });
-  return std::accumulate(losses.begin(), losses.end(), 0.0);
+  return at::full({}, std::accumulate(losses.begin(), losses.end(), 0.0), at::kDouble);
 }
 
 // Returns the summed loss, and its gradients for the logits, x, the weight and the bias. Either the
 // first of those is a matrix, or the wanted ones among the others have elements. The products are
-// in the type of x, as is the gradient of the logits. All else is in at least fp32.
+// in the type of x, as is the gradient of the logits. All else is in at least fp32. The
+// targets are on the CPU, wherever the rest is.
 std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor, at::Tensor> CrossEntropyOp(
-    const at::Tensor& input, const at::Tensor& weight, const std::optional<at::Tensor>& maybe_bias,
+    const at::Tensor& input, const at::Tensor& stored, const std::optional<at::Tensor>& maybe_bias,
     const at::Tensor& all_targets, int64_t ignore_index, int64_t chunk, Wanted wanted) {
   const at::Tensor bias = maybe_bias.value_or(at::Tensor());
-  TORCH_CHECK(internal::ArePlain({input, weight, bias}) &&
-                  ShapesMatch(input, weight, bias, all_targets) && chunk > 0,
+  TORCH_CHECK(internal::ArePlain({input, stored, bias}) && all_targets.is_cpu() &&
+                  ShapesMatch(input, stored, bias, all_targets) && chunk > 0,
               "baton::linear_cross_entropy needs floating-point tensors of matching shapes");
   const Scored scored(all_targets, ignore_index);
   const at::Tensor x = scored.Gather(AsMatrix(input));
-  const at::Tensor target = scored.Gather(all_targets.flatten()).contiguous();
+  // The CPU's products round the weight as they pack it.
+  const at::Tensor weight = x.is_cpu() ? stored : stored.to(x.scalar_type());
+  at::Tensor target = scored.Gather(all_targets.flatten()).contiguous();
   const int64_t tokens = scored.count();
   const int64_t classes = weight.size(0);
   if (tokens > 0) {
@@ -124,6 +132,7 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor, at::Tensor> CrossEntr
                         " is out of bounds for ", classes, " classes");
     }
   }
+  target = Upload(target, x.device());
 
   const at::TensorOptions wide = x.options().dtype(internal::SumType(x.scalar_type()));
   const auto widening = static_cast<int64_t>(wide.dtype().itemsize()) / x.element_size();
@@ -136,7 +145,7 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor, at::Tensor> CrossEntr
     return needed ? at::empty(sizes, wide) : at::empty({0}, wide);
   };
   // Long rows of an odd number of cache lines do not compete for a cache's sets.
-  const int64_t stride = classes < 2048 ? classes : ((classes + 31) / 32 | 1) * 32;
+  const int64_t stride = classes < 2048 || !x.is_cpu() ? classes : ((classes + 31) / 32 | 1) * 32;
   const auto padded = [&](int64_t rows, at::TensorOptions options) {
     return at::empty({rows, stride}, options).narrow(1, 0, classes);
   };
@@ -146,27 +155,38 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor, at::Tensor> CrossEntr
   const at::Tensor dx = allocate(wanted[0], x.sizes());
   const at::Tensor dweight = allocate(wanted[1], weight.sizes());
   const at::Tensor dbias = allocate(wanted[2], {classes}).zero_();
-  double loss = 0;
+  const at::Tensor loss = at::zeros({}, wide.dtype(at::kDouble));
   for (int64_t first = 0; first < tokens; first += chunk) {
     const int64_t count = std::min(chunk, tokens - first);
     const at::Tensor part = x.narrow(0, first, count);
     const at::Tensor scores = logits.narrow(0, 0, count);
     const at::Tensor slopes = trains ? dlogits.narrow(0, whole ? first : 0, count) : at::Tensor();
     Multiply(part, weight.t(), scores, {.bias = bias});
-    loss += Score(scores, target.narrow(0, first, count), slopes);
+    loss.add_(Score(scores, target.narrow(0, first, count), slopes));
     if (wanted[0]) Multiply(slopes, weight, dx.narrow(0, first, count));
     if (wanted[1]) Multiply(slopes.t(), part, dweight, {.accumulate = first > 0});
     if (wanted[2]) dbias.add_(internal::SumRows(slopes));
   }
-  return {at::full({}, loss, at::kDouble).to(wide), whole ? dlogits : allocate(false, {}), dx,
-          dweight, dbias};
+  return {loss.to(wide), whole ? dlogits : allocate(false, {}), dx, dweight, dbias};
 }
 
 TORCH_LIBRARY_FRAGMENT(baton, library) {
   library.def(
       "linear_cross_entropy(Tensor x, Tensor weight, Tensor? bias, Tensor target, "
       "int ignore_index, int chunk, bool[3] wanted) -> (Tensor, Tensor, Tensor, Tensor, Tensor)");
-  library.impl("linear_cross_entropy", c10::DispatchKey::CPU, &CrossEntropyOp);
+  library.impl("linear_cross_entropy", c10::DispatchKey::CompositeExplicitAutograd,
+               &CrossEntropyOp);
+}
+
+// `Multiply` with a scale of no dimensions, which is not read from an accelerator.
+void MultiplyScaled(const at::Tensor& a, const at::Tensor& b, const at::Tensor& scale,
+                    at::Tensor& result, bool overwrite) {
+  if (scale.is_cpu()) {
+    return Multiply(a, b, result, {.scale = scale.item<double>(), .accumulate = !overwrite});
+  }
+  const at::Tensor product = at::empty(result.sizes(), scale.options());
+  Multiply(a, b, product);
+  AddScaled(product, scale)(result, overwrite);
 }
 
 struct CrossEntropyFunction : torch::autograd::Function<CrossEntropyFunction> {
@@ -199,13 +219,14 @@ struct CrossEntropyFunction : torch::autograd::Function<CrossEntropyFunction> {
       return internal::DifferentiableGradients(
           {saved[0], weight, bias}, kArguments, incoming[0], [&](const variable_list& in) {
             const at::ScalarType type = in[0].scalar_type();
-            return Reference(in[0], in[1].to(type), bias.defined() ? in[2].to(type) : bias, target,
-                             ignore_index, mean);
+            return Reference(in[0], in[1].to(type), bias.defined() ? in[2].to(type) : bias,
+                             target.to(in[0].device()), ignore_index, mean);
           });
     }
     const Scored scored(target, ignore_index);
-    const double scale = internal::ResultGradient(incoming).item<double>() /
-                         static_cast<double>(mean ? std::max<int64_t>(1, scored.count()) : 1);
+    const at::Tensor dloss = internal::ResultGradient(incoming);
+    const at::Tensor scale = (dloss.is_cpu() ? dloss.to(at::kDouble) : dloss)
+                                 .div(mean ? std::max<int64_t>(1, scored.count()) : 1);
     variable_list gradients(kArguments);
     if (dlogits.dim() != 2) {
       if (context->needs_input_grad(0)) {
@@ -217,14 +238,14 @@ struct CrossEntropyFunction : torch::autograd::Function<CrossEntropyFunction> {
     }
     const at::Tensor x = scored.Gather(AsMatrix(saved[0]));
     if (context->needs_input_grad(0)) {
-      const at::Tensor dx = at::empty(x.sizes(), x.options());
-      Multiply(dlogits, weight, dx, {.scale = scale});
+      at::Tensor dx = at::empty(x.sizes(), x.options());
+      MultiplyScaled(dlogits, weight, scale, dx, /*overwrite=*/true);
       gradients[0] = scored.Scatter(dx).view(saved[0].sizes());
     }
-    gradients[1] = ParameterGradient(
-        context, 1, weight, [dlogits, x, scale](at::Tensor& gradient, bool overwrite) {
-          Multiply(dlogits.t(), x, gradient, {.scale = scale, .accumulate = !overwrite});
-        });
+    gradients[1] = ParameterGradient(context, 1, weight,
+                                     [dlogits, x, scale](at::Tensor& gradient, bool overwrite) {
+                                       MultiplyScaled(dlogits.t(), x, scale, gradient, overwrite);
+                                     });
     gradients[2] =
         ParameterGradient(context, 2, bias, [dlogits, scale](at::Tensor& gradient, bool overwrite) {
           AddScaled(internal::SumRows(dlogits), scale)(gradient, overwrite);
@@ -242,18 +263,22 @@ at::Tensor LinearCrossEntropy(const at::Tensor& x, const at::Tensor& weight,
               target.sizes());
   TORCH_CHECK(options.chunk >= 0, "the chunk of a cross-entropy cannot be ", options.chunk);
   const std::optional<at::ScalarType> type = internal::ProductType({x, weight, options.bias});
-  if (!type || !weight.defined() || !ShapesMatch(x, weight, options.bias, target)) {
+  if (!type || !weight.defined() || target.device() != x.device() ||
+      !ShapesMatch(x, weight, options.bias, target)) {
     return Reference(x, weight, options.bias, target, options.ignore_index, options.mean);
   }
-  constexpr int64_t kChunkLogits = 8 << 20;
+  // Each chunk reads and writes the weight's whole gradient, which a GPU's products hide only in
+  // large chunks.
+  const int64_t chunk_logits = (x.is_cpu() ? 8 : 128) << 20;
   constexpr int64_t kLeastChunk = 256;
   const int64_t chunk =
-      options.chunk > 0 ? options.chunk : std::max(kLeastChunk, kChunkLogits / weight.size(0));
+      options.chunk > 0 ? options.chunk : std::max(kLeastChunk, chunk_logits / weight.size(0));
   const auto wants = [](const at::Tensor& tensor) {
     return c10::GradMode::is_enabled() && tensor.defined() && tensor.requires_grad();
   };
-  return CrossEntropyFunction::apply(x.to(*type), weight, internal::IfDefined(options.bias), target,
-                                     options.ignore_index, options.mean, chunk,
+  return CrossEntropyFunction::apply(x.to(*type), weight, internal::IfDefined(options.bias),
+                                     module::internal::HostCopy(target), options.ignore_index,
+                                     options.mean, chunk,
                                      Wanted{wants(x), wants(weight), wants(options.bias)});
 }
 

@@ -6,7 +6,8 @@
 // Few tokens keep one array the size of their logits for backward, where ATen has three at its
 // peak. Many tokens go in chunks, and keep the finished gradients instead. No product is computed
 // twice either way. Ignored tokens get no logits. For bf16 and fp16 inputs too, the softmax and
-// the loss are in fp32. Other devices than the CPU are left to ATen.
+// the loss are in fp32. On a GPU the targets are needed on the CPU, to find the ignored tokens: a
+// pipeline keeps them there, and any others are read back once.
 #ifndef BATON_KERNELS_CROSS_ENTROPY_H_
 #define BATON_KERNELS_CROSS_ENTROPY_H_
 
@@ -24,7 +25,8 @@ struct CrossEntropyOptions {
   // Divides the sum by the number of tokens that are not ignored. Default: true.
   bool mean = true;
   // The tokens in a chunk. Chunks are used once they take less memory than whole logits, which is
-  // from `width + chunk` tokens in fp32. Default: 0, for 32 MiB of logits but at least 256 tokens.
+  // from `width + chunk` tokens in fp32. Default: 0, for 32 MiB of logits, or on a GPU
+  // 512 MiB, but at least 256 tokens.
   int64_t chunk = 0;
 };
 

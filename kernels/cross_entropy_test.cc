@@ -5,6 +5,7 @@
 #include <ATen/ops/linear.h>
 #include <ATen/ops/randint.h>
 #include <ATen/ops/randn.h>
+#include <torch/csrc/autograd/autograd.h>
 
 #include <cmath>
 
@@ -15,6 +16,7 @@ namespace baton::kernels {
 namespace {
 
 using internal::ExpectParity;
+using internal::OnDevice;
 using internal::Tensors;
 
 void ExpectMatch(const Tensors& inputs, const at::Tensor& target, CrossEntropyOptions options) {
@@ -22,7 +24,7 @@ void ExpectMatch(const Tensors& inputs, const at::Tensor& target, CrossEntropyOp
   ExpectParity(
       [&](const Tensors& in) {
         options.bias = bias(in);
-        return LinearCrossEntropy(in[0], in[1], target, options);
+        return LinearCrossEntropy(in[0], in[1], OnDevice(target), options);
       },
       [&](const Tensors& in) {
         return at::cross_entropy_loss(
@@ -62,10 +64,10 @@ TEST(LinearCrossEntropy, IgnoredTokensAreNeverRead) {
     target.narrow(0, 0, 40 - scored).fill_(-100);
     for (const int64_t chunk : {0, 4}) {
       ExpectMatch(inputs, target, {.chunk = chunk});
-      const at::Tensor x = inputs[0].clone();
+      const at::Tensor x = OnDevice(inputs[0].clone());
       x[0].fill_(NAN);
-      const at::Tensor weight = inputs[1].clone().requires_grad_();
-      LinearCrossEntropy(x.requires_grad_(), weight, target, {.chunk = chunk}).backward();
+      const at::Tensor weight = OnDevice(inputs[1].clone()).requires_grad_();
+      LinearCrossEntropy(x.requires_grad_(), weight, OnDevice(target), {.chunk = chunk}).backward();
       EXPECT_TRUE(weight.grad().isfinite().all().item<bool>());
       EXPECT_FALSE(x.grad()[0].any().item<bool>());
     }
@@ -78,19 +80,38 @@ TEST(LinearCrossEntropy, KeepsLogitsInFp32UnderAutocast) {
   const at::Tensor weight = at::randn({21, 8}, at::kBFloat16);
   const at::Tensor target = at::randint(21, {9}, at::kLong);
   const auto loss = [&](const Tensors& in) {
-    return LinearCrossEntropy(in[0], in[1], target, {.bias = at::full({21}, 1000.0)});
+    return LinearCrossEntropy(in[0], in[1], OnDevice(target),
+                              {.bias = OnDevice(at::full({21}, 1000.0))});
   };
   internal::ExpectClose(
-      internal::Autocast(loss)({x, weight}),
+      internal::Autocast(loss)({OnDevice(x), OnDevice(weight)}),
       at::cross_entropy_loss(at::linear(x.to(at::kDouble), weight.to(at::kDouble)), target), 1e-3);
+}
+
+// Log-probabilities near -8.3 that were rounded to bf16 would be up to 3% off as probabilities.
+TEST(LinearCrossEntropy, KeepsTheSoftmaxInFp32UnderAutocast) {
+  const at::Tensor x = at::randn({1, 8}, at::kBFloat16).repeat({2, 1});
+  const at::Tensor weight = at::randn({4096, 8}).mul(0.05).to(at::kBFloat16);
+  const at::Tensor target = at::full({2}, 0, at::kLong);
+  const at::Tensor exact = at::linear(x[0].to(at::kDouble), weight.to(at::kDouble)).softmax(0);
+  const auto loss = [&](const Tensors& in) {
+    return LinearCrossEntropy(in[0], in[1], OnDevice(target), {.bias = in[2]});
+  };
+  // With `create_graph` the gradient is that of the ATen expression.
+  for (const bool create_graph : {false, true}) {
+    const at::Tensor bias = OnDevice(at::full({4096}, 0.0)).requires_grad_();
+    const at::Tensor y = internal::Autocast(loss)({OnDevice(x), OnDevice(weight), bias});
+    const at::Tensor slopes = torch::autograd::grad({y}, {bias}, {}, true, create_graph)[0];
+    EXPECT_LT(slopes.cpu().div(exact).slice(0, 1).sub(1).abs().max().item<double>(), 0.015);
+  }
 }
 
 // In bf16 this sum could only be a multiple of 64.
 TEST(LinearCrossEntropy, SumsInFp32WithoutAutocast) {
   for (const at::ScalarType type : {at::kBFloat16, at::kHalf}) {
-    const at::Tensor loss =
-        LinearCrossEntropy(at::randn({4001, 8}, type), at::full({21, 8}, 0, type),
-                           at::randint(21, {4001}, at::kLong), {.mean = false});
+    const at::Tensor loss = LinearCrossEntropy(
+        OnDevice(at::randn({4001, 8}, type)), OnDevice(at::full({21, 8}, 0, type)),
+        OnDevice(at::randint(21, {4001}, at::kLong)), {.mean = false});
     EXPECT_EQ(loss.scalar_type(), at::kFloat);
     EXPECT_NEAR(loss.item<double>(), 4001 * std::log(21), 0.1);
   }
@@ -108,11 +129,11 @@ TEST(LinearCrossEntropy, SurvivesLargeLogits) {
 
 TEST(LinearCrossEntropy, TheMeanOfNothingIsNanWithZeroGradients) {
   const internal::TensorFunction function = [](const Tensors& in) {
-    return LinearCrossEntropy(in[0], in[1], at::full({9}, -100, at::kLong));
+    return LinearCrossEntropy(in[0], in[1], OnDevice(at::full({9}, -100, at::kLong)));
   };
   for (const auto& kernel : {function, internal::Autocast(function)}) {
-    const Tensors leaves = {at::randn({9, 8}).requires_grad_(),
-                            at::randn({21, 8}).requires_grad_()};
+    const Tensors leaves = {OnDevice(at::randn({9, 8})).requires_grad_(),
+                            OnDevice(at::randn({21, 8})).requires_grad_()};
     const at::Tensor loss = kernel(leaves);
     loss.backward();
     EXPECT_TRUE(std::isnan(loss.item<float>()));
@@ -123,7 +144,9 @@ TEST(LinearCrossEntropy, TheMeanOfNothingIsNanWithZeroGradients) {
 TEST(LinearCrossEntropy, RefusesBadTargets) {
   for (const at::Tensor& target : {at::full({9}, 21, at::kLong), at::full({9}, -1, at::kLong),
                                    at::full({8}, 0, at::kLong), at::full({9}, 0, at::kFloat)}) {
-    EXPECT_THROW(LinearCrossEntropy(at::randn({9, 8}), at::randn({21, 8}), target), c10::Error);
+    EXPECT_THROW(LinearCrossEntropy(OnDevice(at::randn({9, 8})), OnDevice(at::randn({21, 8})),
+                                    OnDevice(target)),
+                 c10::Error);
   }
 }
 

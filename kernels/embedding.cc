@@ -1,8 +1,11 @@
 #include "baton/kernels/embedding.h"
 
 #include <ATen/autocast_mode.h>
+#include <ATen/core/List.h>
 #include <ATen/ops/embedding.h>
 #include <c10/core/GradMode.h>
+
+#include <optional>
 
 #include "baton/kernels/internal/function.h"
 #include "baton/kernels/internal/product.h"
@@ -33,15 +36,22 @@ struct EmbeddingFunction : torch::autograd::Function<EmbeddingFunction> {
                           dy = internal::AsMatrix(internal::ResultGradient(incoming))](
                              at::Tensor& gradient, bool overwrite) {
       if (overwrite) gradient.zero_();
-      gradient.index_add_(
-          0, rows, padding_index < 0 ? dy : dy.masked_fill(rows.eq(padding_index).unsqueeze(1), 0));
+      const at::Tensor added =
+          padding_index < 0 ? dy : dy.masked_fill(rows.eq(padding_index).unsqueeze(1), 0);
+      // On a GPU `index_add_` sums a repeated row in any order, and `index_put_` always in one.
+      if (gradient.is_cpu()) {
+        gradient.index_add_(0, rows, added);
+      } else {
+        gradient.index_put_(c10::List<std::optional<at::Tensor>>({rows}), added,
+                            /*accumulate=*/true);
+      }
     };
     return {internal::ParameterGradient(context, 0, saved[0], scatter), at::Tensor(), at::Tensor()};
   }
 };
 
 at::Tensor LookUp(const at::Tensor& weight, const at::Tensor& indices, int64_t padding_index) {
-  if (internal::ArePlain({weight}) && indices.defined() && indices.is_cpu()) {
+  if (internal::ArePlain({weight}) && indices.defined() && indices.device() == weight.device()) {
     return EmbeddingFunction::apply(weight, indices, padding_index);
   }
   return at::embedding(weight, indices, padding_index);

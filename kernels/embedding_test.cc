@@ -12,12 +12,13 @@ namespace baton::kernels {
 namespace {
 
 using internal::ExpectParity;
+using internal::OnDevice;
 using internal::Tensors;
 
 TEST(Embedding, MatchesATen) {
   for (const at::Tensor& indices : {at::randint(11, {7, 5}, at::kLong).t(),
                                     at::randint(11, {40}, at::kInt), at::full({}, 3, at::kLong)}) {
-    ExpectParity([&](const Tensors& in) { return Embedding(in[0], indices); },
+    ExpectParity([&](const Tensors& in) { return Embedding(in[0], OnDevice(indices)); },
                  [&](const Tensors& in) { return at::embedding(in[0], indices); },
                  {at::randn({13, 19})}, /*first_parameter=*/0);
   }
@@ -25,9 +26,10 @@ TEST(Embedding, MatchesATen) {
 
 TEST(Embedding, ThePaddingRowGetsNoGradient) {
   const at::Tensor indices = at::randint(4, {40}, at::kLong);
-  ExpectParity([&](const Tensors& in) { return internal::PaddedEmbedding(in[0], indices, 2); },
-               [&](const Tensors& in) { return at::embedding(in[0], indices, 2); },
-               {at::randn({4, 19})}, /*first_parameter=*/0);
+  ExpectParity(
+      [&](const Tensors& in) { return internal::PaddedEmbedding(in[0], OnDevice(indices), 2); },
+      [&](const Tensors& in) { return at::embedding(in[0], indices, 2); }, {at::randn({4, 19})},
+      /*first_parameter=*/0);
 }
 
 TEST(Embedding, OnlyThePaddedFormWidensABf16TableUnderAutocast) {
@@ -43,9 +45,9 @@ TEST(Embedding, OnlyThePaddedFormWidensABf16TableUnderAutocast) {
 }
 
 TEST(Embedding, NoIndicesGiveZeroGradients) {
-  const at::Tensor weight = at::randn({13, 19}).requires_grad_();
-  Embedding(weight, at::full({0}, 0, at::kLong)).sum().backward();
-  EXPECT_TRUE(weight.grad().equal(at::full({13, 19}, 0.0)));
+  const at::Tensor weight = OnDevice(at::randn({13, 19})).requires_grad_();
+  Embedding(weight, OnDevice(at::full({0}, 0, at::kLong))).sum().backward();
+  EXPECT_TRUE(weight.grad().cpu().equal(at::full({13, 19}, 0.0)));
 }
 
 TEST(Embedding, RefusesAnIndexOutOfRange) {

@@ -15,9 +15,11 @@
 #include <vector>
 
 #include "baton/kernels/internal/attention_heads.h"
+#include "baton/kernels/internal/flash_attention.h"
 #include "baton/kernels/internal/float_rows.h"
 #include "baton/kernels/internal/function.h"
 #include "baton/kernels/internal/product.h"
+#include "baton/kernels/internal/rotation.h"
 
 namespace baton::kernels::internal {
 namespace {
@@ -95,6 +97,20 @@ void CheckArguments(const at::Tensor& qkv, const at::Tensor& positions, const Op
                   (frequencies.dim() == 1 && 2 * frequencies.size(0) == qkv.size(2) / all_heads),
               "RoPE takes a frequency for each pair of a head's ", qkv.size(2) / all_heads,
               " elements, but got ", frequencies.sizes());
+}
+
+// ATen's flash kernel where that applies, and otherwise its attention with a mask.
+at::Tensor OnAccelerator(const at::Tensor& qkv, const at::Tensor& positions, Options options) {
+  at::Tensor heads = qkv.unflatten(2, {options.heads + 2 * options.kv_heads, -1});
+  if (const at::Tensor frequencies = std::exchange(options.frequencies, {});
+      frequencies.defined()) {
+    heads = RotateFirstHeads(heads, options.heads + options.kv_heads,
+                             Angles(Places(qkv, positions), frequencies));
+  }
+  const std::optional<Documents> documents = FindDocuments(heads, positions, options.dropout);
+  if (!documents) return Reference(heads.flatten(2), positions, options);
+  return FlashAttention(heads, *documents,
+                        {options.heads, options.kv_heads, options.window, options.dropout});
 }
 
 bool Fits(const at::Tensor& qkv) { return ArePlain({qkv}) && HasFloatRows(qkv); }
@@ -183,6 +199,9 @@ at::Tensor GroupedAttention(const at::Tensor& qkv, const at::Tensor& positions,
   const std::optional<at::ScalarType> type = ProductType({qkv});
   const bool learns_frequencies =
       options.frequencies.defined() && options.frequencies.requires_grad();
+  if (type && !qkv.is_cpu() && !learns_frequencies) {
+    return OnAccelerator(qkv.to(*type), given, options);
+  }
   if (options.dropout != 0 || !Fits(qkv) || type == at::kHalf || learns_frequencies) {
     return Reference(qkv, given, options);
   }

@@ -13,7 +13,6 @@
 namespace baton::kernels {
 namespace {
 
-using internal::ExpectParity;
 using internal::Tensors;
 
 at::Tensor Bias(const Tensors& in) { return in.size() > 2 ? in[2] : at::Tensor(); }
@@ -24,10 +23,15 @@ at::Tensor Plain(const Tensors& in) {
   return at::layer_norm(in[0], in[1].sizes(), in[1], Bias(in), 1e-3);
 }
 
+void ExpectNorm(const internal::TensorFunction& kernel, const internal::TensorFunction& plain,
+                const Tensors& inputs, size_t first_parameter = 1) {
+  internal::ExpectParity(kernel, plain, inputs, first_parameter, /*fused_by_aten=*/true);
+}
+
 TEST(LayerNorm, MatchesATen) {
-  ExpectParity(Kernel, Plain, {at::randn({5}), at::randn({5}), at::randn({5})});
-  ExpectParity(Kernel, Plain, {at::randn({3, 111, 203}), at::randn({203}), at::randn({203})});
-  ExpectParity(Kernel, Plain, {at::randn({64, 9}).t(), at::randn({64})});
+  ExpectNorm(Kernel, Plain, {at::randn({5}), at::randn({5}), at::randn({5})});
+  ExpectNorm(Kernel, Plain, {at::randn({3, 111, 203}), at::randn({203}), at::randn({203})});
+  ExpectNorm(Kernel, Plain, {at::randn({64, 9}).t(), at::randn({64})});
 }
 
 TEST(LayerNorm, PassesOnInfinitiesAndNans) {
@@ -52,10 +56,10 @@ TEST(RmsNorm, MatchesATen) {
   const auto plain = [](const Tensors& in) {
     return at::rms_norm(in[0], in[1].sizes(), in[1], 1e-3);
   };
-  ExpectParity(kernel, plain, {at::randn({5}), at::randn({5})});
-  ExpectParity(kernel, plain, {at::randn({3, 111, 203}).add(1), at::randn({203})});
-  ExpectParity(kernel, plain, {at::randn({64, 9}).t(), at::randn({64})});
-  ExpectParity(kernel, plain, {at::randn({7, 5, 40}).narrow(1, 1, 3), at::randn({40})});
+  ExpectNorm(kernel, plain, {at::randn({5}), at::randn({5})});
+  ExpectNorm(kernel, plain, {at::randn({3, 111, 203}).add(1), at::randn({203})});
+  ExpectNorm(kernel, plain, {at::randn({64, 9}).t(), at::randn({64})});
+  ExpectNorm(kernel, plain, {at::randn({7, 5, 40}).narrow(1, 1, 3), at::randn({40})});
   internal::ExpectSameNonFinite(kernel, plain, {at::randn({3, 21}), at::randn({21})});
   const Tensors strided = {at::randn({3, 9}), at::randn({9, 2}).select(1, 0)};
   internal::ExpectClose(kernel(strided), plain(strided));
@@ -81,10 +85,9 @@ at::Tensor Block(const Tensors& in, bool fused) {
 TEST(AddAndNormalize, MatchesSeparateSumsAndNorms) {
   const auto kernel = [](const Tensors& in) { return Block(in, true); };
   const auto plain = [](const Tensors& in) { return Block(in, false); };
-  ExpectParity(kernel, plain, {at::randn({2, 67, 75}), at::randn({2, 67, 75}), at::randn({75})}, 2);
-  ExpectParity(kernel, plain,
-               {at::randn({33, 9}).t(), at::randn({33, 9}).t(), at::randn({33}), at::randn({33})},
-               2);
+  ExpectNorm(kernel, plain, {at::randn({2, 67, 75}), at::randn({2, 67, 75}), at::randn({75})}, 2);
+  ExpectNorm(kernel, plain,
+             {at::randn({33, 9}).t(), at::randn({33, 9}).t(), at::randn({33}), at::randn({33})}, 2);
   internal::ExpectSameNonFinite(kernel, plain,
                                 {at::randn({3, 21}), at::randn({3, 21}), at::randn({21})});
 }

@@ -150,7 +150,7 @@ TORCH_LIBRARY_FRAGMENT(baton, library) {
   library.def(
       "linear(Tensor x, Tensor?[] parameters, float[] lora_scales, int activation) -> "
       "(Tensor, Tensor)");
-  library.impl("linear", c10::DispatchKey::CPU, &LinearOp);
+  library.impl("linear", c10::DispatchKey::CompositeExplicitAutograd, &LinearOp);
 }
 
 struct Call {

@@ -11,21 +11,24 @@
 #include "baton/nn/embedding.h"
 #include "baton/nn/linear.h"
 #include "baton/nn/norm.h"
+#include "baton/tools/testing/device_under_test.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 
 namespace baton::nn {
 namespace {
 
+using ::baton::testing::DeviceUnderTest;
+
 TEST(Attention, TheCacheGivesWhatOnePassDoes) {
   for (const int64_t window : {0, 1, 4}) {
     Attention attention(
         {.heads = 6, .kv_heads = 2, .frequencies = at::rand({4}), .window = window});
-    const at::Tensor qkv = at::randn({1, 20, 80});
+    const at::Tensor qkv = at::randn({1, 20, 80}, DeviceUnderTest());
     const at::Tensor whole = attention.forward(qkv, at::empty({0}));
 
     attention.KeepCached(0);
-    attention.forward(at::randn({1, 3, 80}), {});
+    attention.forward(at::randn({1, 3, 80}, DeviceUnderTest()), {});
     attention.KeepCached(0);
     std::vector<at::Tensor> parts;
     for (const at::Tensor& part : qkv.split_with_sizes({2, 1, 6, 1, 1, 9}, 1)) {
@@ -41,7 +44,8 @@ TEST(Attention, TheCacheGivesWhatOnePassDoes) {
 
 TEST(Linear, LoraStartsAsNoChangeAndDropsOnlyItsOwnInput) {
   Linear linear(40, 3, {.bias = true, .deviation = 1});
-  const at::Tensor x = at::randn({4000, 80});
+  linear.to(DeviceUnderTest());
+  const at::Tensor x = at::randn({4000, 80}).to(DeviceUnderTest());
   const at::Tensor input = at::silu(x.slice(1, 0, 40)) * x.slice(1, 40);
   const at::Tensor base = linear.forward(x, Activation::kSwiGlu);
   linear.AddLora({.rank = 40, .scale = 3, .dropout = 0.25});

@@ -1,9 +1,9 @@
 #include "baton/kernels/internal/activation.h"
 
-#include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/gelu.h>
 #include <ATen/ops/gelu_backward.h>
+#include <ATen/ops/mul.h>
 #include <ATen/ops/silu.h>
 #include <ATen/ops/silu_backward.h>
 
@@ -16,11 +16,20 @@
 namespace baton::kernels::internal {
 namespace {
 
-at::Tensor ReferenceBackward(const at::Tensor& x, Activation activation, const at::Tensor& dy) {
-  if (activation == Activation::kNone) return dy;
-  if (activation == Activation::kGelu) return at::gelu_backward(dy, x, "tanh");
+at::Tensor ReferenceBackward(const at::Tensor& x, Activation activation, const at::Tensor& dy,
+                             at::Tensor* y) {
+  if (activation != Activation::kSwiGlu) {
+    if (y != nullptr) *y = Activate(x, activation);
+    return activation == Activation::kGelu ? at::gelu_backward(dy, x, "tanh") : dy;
+  }
+  at::Tensor dx = at::empty(x.sizes(), x.options());
   const std::vector<at::Tensor> halves = x.chunk(2, -1);
-  return at::cat({at::silu_backward(dy.mul(halves[1]), halves[0]), dy.mul(at::silu(halves[0]))}, 1);
+  std::vector<at::Tensor> gradients = dx.chunk(2, -1);
+  const at::Tensor gate = at::silu(halves[0]);
+  at::mul_out(gradients[1], dy, gate);
+  at::silu_backward_out(gradients[0], dy.mul_(halves[1]), halves[0]);
+  if (y != nullptr) *y = gate.mul_(halves[1]);
+  return dx;
 }
 
 }  // namespace
@@ -49,8 +58,7 @@ at::Tensor ActivateMatrix(const at::Tensor& x, Activation activation) {
 at::Tensor ActivateMatrixBackward(const at::Tensor& x, Activation activation, const at::Tensor& dy,
                                   at::Tensor* y) {
   if (activation == Activation::kNone || !HasFloatRows(x)) {
-    if (y != nullptr) *y = Activate(x, activation);
-    return ReferenceBackward(x, activation, dy);
+    return ReferenceBackward(x, activation, dy, y);
   }
   const bool gelu = activation == Activation::kGelu;
   const int64_t width = dy.size(1);

@@ -13,13 +13,15 @@
 namespace baton::kernels::internal {
 
 bool ArePlain(c10::ArrayRef<at::Tensor> tensors) {
-  const auto plain = [](const at::Tensor& x) {
-    return !x.defined() || (x.is_cpu() && x.is_floating_point() && x.element_size() > 1 &&
-                            x.layout() == at::kStrided && !x.is_nested() && !x.is_neg() &&
-                            !x._is_zerotensor() && !at::isTensorSubclassLike(x) && x.dim() > 0 &&
-                            x.numel() > 0 && !x._fw_grad(/*level=*/0).defined());
+  const at::Tensor& first = tensors.front();
+  if (!first.defined() || !IsServed(first.device())) return false;
+  const auto plain = [&](const at::Tensor& x) {
+    return !x.defined() || (x.device() == first.device() && x.is_floating_point() &&
+                            x.element_size() > 1 && x.layout() == at::kStrided && !x.is_nested() &&
+                            !x.is_neg() && !x._is_zerotensor() && !at::isTensorSubclassLike(x) &&
+                            x.dim() > 0 && x.numel() > 0 && !x._fw_grad(/*level=*/0).defined());
   };
-  return tensors.front().defined() && std::ranges::all_of(tensors, plain);
+  return std::ranges::all_of(tensors, plain);
 }
 
 std::optional<at::ScalarType> ProductType(c10::ArrayRef<at::Tensor> tensors) {
@@ -60,6 +62,18 @@ module::GradientWork AddScaled(at::Tensor value, double scale) {
       gradient.add_(value, scale);
     }
   };
+}
+
+module::GradientWork AddScaled(at::Tensor value, at::Tensor scale) {
+  if (scale.is_cpu()) return AddScaled(std::move(value), scale.item<double>());
+  return
+      [value = std::move(value), scale = std::move(scale)](at::Tensor& gradient, bool overwrite) {
+        if (overwrite) {
+          at::mul_out(gradient, value, scale);
+        } else {
+          gradient.addcmul_(value, scale);
+        }
+      };
 }
 
 variable_list DifferentiableGradients(

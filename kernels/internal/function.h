@@ -18,8 +18,13 @@ namespace baton::kernels::internal {
 using ::torch::autograd::AutogradContext;
 using ::torch::autograd::variable_list;
 
-// Whether the first is defined, and all that are defined are ordinary floating-point CPU tensors
-// with elements.
+// Whether the kernels run on this device, and do not leave it to ATen. PrivateUse1 is the tests'.
+inline bool IsServed(c10::Device device) {
+  return device.is_cpu() || device.is_cuda() || device.is_privateuseone();
+}
+
+// Whether the first is defined, and all that are defined are ordinary floating-point tensors with
+// elements, on one device that `IsServed`.
 bool ArePlain(c10::ArrayRef<at::Tensor> tensors);
 
 // The type in which ATen multiplies these tensors: autocast's, or else the one that they share.
@@ -43,6 +48,8 @@ at::Tensor ParameterGradient(AutogradContext* context, size_t input, const at::T
 
 // Work that adds `scale` times a gradient that is already computed.
 module::GradientWork AddScaled(at::Tensor value, double scale = 1);
+// The same with a scale of no dimensions, which is not read from an accelerator.
+module::GradientWork AddScaled(at::Tensor value, at::Tensor scale);
 
 // For backward under `create_graph`: differentiable gradients, by way of `reference`, which
 // computes the function's result from `inputs` in ATen. Those are its first arguments, of which

@@ -2,6 +2,7 @@
 
 #include <ATen/ops/empty.h>
 #include <ATen/ops/layer_norm.h>
+#include <ATen/ops/rms_norm.h>
 #include <ATen/ops/zeros.h>
 #include <c10/core/GradMode.h>
 
@@ -20,6 +21,15 @@ namespace {
 
 at::Tensor Reference(const at::Tensor& x, const NormParameters& norm) {
   const at::ScalarType type = x.scalar_type();
+  if (x.is_floating_point() && !x.is_cpu() && IsServed(x.device())) {
+    // CUDA's fused norms need all their arguments in one type.
+    const auto wide = [&](const at::Tensor& t) { return t.defined() ? t.to(SumType(type)) : t; };
+    const int64_t width = x.size(-1);
+    return (norm.centered
+                ? at::layer_norm(wide(x), width, wide(norm.weight), wide(norm.bias), norm.epsilon)
+                : at::rms_norm(wide(x), width, wide(norm.weight), norm.epsilon))
+        .to(type);
+  }
   if (norm.centered) {
     // ATen takes parameters that are wider than x, but not ones that are narrower.
     const auto widened = [&](const at::Tensor& p) {

@@ -2,6 +2,7 @@
 
 #include <ATen/Parallel.h>
 #include <ATen/autocast_mode.h>
+#include <ATen/ops/empty_strided.h>
 #include <ATen/ops/randn.h>
 #include <ATen/ops/zeros.h>
 #include <c10/core/InferenceMode.h>
@@ -16,15 +17,22 @@
 #include "baton/kernels/internal/bf16_gemm.h"
 #include "baton/kernels/internal/product.h"
 #include "baton/module/gradient_sink.h"
+#include "baton/tools/testing/device_under_test.h"
 #include "gtest/gtest.h"
 
 namespace baton::kernels::internal {
 namespace {
 
+using ::baton::testing::DeviceUnderTest;
 using ::torch::autograd::grad;
 
 Tensors Leaves(Tensors tensors, at::ScalarType type = at::kFloat) {
   for (at::Tensor& tensor : tensors) tensor = tensor.detach().to(type).requires_grad_();
+  return tensors;
+}
+
+Tensors AllOnDevice(Tensors tensors) {
+  for (at::Tensor& tensor : tensors) tensor = OnDevice(tensor);
   return tensors;
 }
 
@@ -84,22 +92,32 @@ void ExpectAutocastParity(const TensorFunction& kernel, const Tensors& inputs,
 
 }  // namespace
 
+at::Tensor OnDevice(const at::Tensor& tensor) {
+  if (tensor.device() == DeviceUnderTest()) return tensor;
+  const at::TensorOptions options = tensor.options().device(DeviceUnderTest());
+  return at::empty_strided(tensor.sizes(), tensor.strides(), options).copy_(tensor);
+}
+
 void ExpectClose(const at::Tensor& actual, const at::Tensor& expected, double tolerance) {
   ASSERT_TRUE(actual.defined());
   ASSERT_EQ(actual.sizes(), expected.sizes());
   if (expected.numel() == 0) return;
-  EXPECT_LE(actual.to(at::kDouble).sub(expected).abs().max().item<double>(),
+  EXPECT_LE(actual.cpu().to(at::kDouble).sub(expected.cpu()).abs().max().item<double>(),
             tolerance * expected.abs().max().item<double>() + 1e-6);
 }
 
-void ExpectParity(const TensorFunction& kernel, const TensorFunction& plain, const Tensors& inputs,
-                  size_t first_parameter) {
-  SCOPED_TRACE(::testing::Message() << "input " << inputs[0].sizes());
+void ExpectParity(const TensorFunction& kernel, const TensorFunction& plain, const Tensors& on_cpu,
+                  size_t first_parameter, bool fused_by_aten) {
+  SCOPED_TRACE(::testing::Message() << "input " << on_cpu[0].sizes());
   at::set_num_threads(1);
-  const Tensors exact = Leaves(inputs, at::kDouble);
+  const Tensors exact = Leaves(on_cpu, at::kDouble);
   const at::Tensor result = plain(exact);
-  const at::Tensor dy = at::randn(result.sizes());
-  const Tensors expected = grad({result}, exact, {dy.to(at::kDouble)});
+  const at::Tensor dy = OnDevice(at::randn(result.sizes()));
+  const Tensors expected = grad({result}, exact, {dy.cpu().to(at::kDouble)});
+  const Tensors inputs = AllOnDevice(on_cpu);
+  const Tensors doubles = Leaves(inputs, at::kDouble);
+  const bool own = DeviceUnderTest().is_cpu() || !fused_by_aten;
+  if (!own) first_parameter = inputs.size();
 
   const Tensors leaves = Leaves(inputs);
   const at::Tensor y = kernel(leaves);
@@ -109,7 +127,9 @@ void ExpectParity(const TensorFunction& kernel, const TensorFunction& plain, con
   ExpectAllClose(gradients, expected);
   for (size_t i = 0; i < leaves.size(); ++i) {
     SCOPED_TRACE(::testing::Message() << "only input " << i);
-    EXPECT_TRUE(grad({y}, {leaves[i]}, {dy}, /*retain_graph=*/true)[0].equal(gradients[i]));
+    const at::Tensor alone = grad({y}, {leaves[i]}, {dy}, /*retain_graph=*/true)[0];
+    ExpectClose(alone, expected[i]);
+    EXPECT_TRUE(!own || alone.equal(gradients[i]));
     Tensors others_frozen = inputs;
     others_frozen[i] = leaves[i];
     ExpectClose(grad({kernel(others_frozen)}, {leaves[i]}, {dy})[0], expected[i]);
@@ -121,7 +141,7 @@ void ExpectParity(const TensorFunction& kernel, const TensorFunction& plain, con
     SCOPED_TRACE("sinks");
     ExpectSinksAccumulate(kernel, inputs, first_parameter, dy, expected);
   }
-  {
+  if (own) {
     SCOPED_TRACE("changed in place, and create_graph");
     ExpectAllClose(grad({kernel(leaves).add_(1).sum()}, leaves), grad({plain(exact).sum()}, exact));
     ExpectAllClose(SecondDerivatives(kernel, leaves), SecondDerivatives(plain, exact), 1e-3);
@@ -130,10 +150,10 @@ void ExpectParity(const TensorFunction& kernel, const TensorFunction& plain, con
     SCOPED_TRACE("inference and doubles");
     const c10::InferenceMode inference;
     ExpectClose(kernel(leaves), result);
-    ExpectClose(kernel(exact), result, 1e-12);
+    ExpectClose(kernel(doubles), result, 1e-12);
   }
-  ExpectAllClose(grad({kernel(exact)}, exact, {dy.to(at::kDouble)}), expected, 1e-12);
-  EXPECT_EQ(Autocast(kernel)(inputs).scalar_type(), Autocast(plain)(inputs).scalar_type());
+  ExpectAllClose(grad({kernel(doubles)}, doubles, {dy.to(at::kDouble)}), expected, 1e-12);
+  EXPECT_EQ(Autocast(kernel)(inputs).scalar_type(), Autocast(plain)(on_cpu).scalar_type());
   ForEachBf16Route([&] {
     ExpectAutocastParity(Autocast(kernel), inputs, first_parameter, result, dy, expected);
   });
@@ -163,6 +183,7 @@ void ExpectSameNonFinite(const TensorFunction& kernel, const TensorFunction& pla
       spoilt[i] = inputs[i].clone(at::MemoryFormat::Contiguous);
       spoilt[i].view(-1)[-1].fill_(value);
       const Tensors expected = finite(plain, Leaves(spoilt, at::kDouble));
+      spoilt = AllOnDevice(spoilt);
       ExpectAllClose(finite(kernel, Leaves(spoilt)), expected);
       ExpectAllClose(finite(Autocast(kernel), Leaves(spoilt)), expected);
     }
@@ -170,6 +191,7 @@ void ExpectSameNonFinite(const TensorFunction& kernel, const TensorFunction& pla
 }
 
 void ForEachBf16Route(const std::function<void()>& test) {
+  if (!DeviceUnderTest().is_cpu()) return test();
   const auto restore = c10::make_scope_exit([usual = CpuBf16Route()] { CpuBf16Route() = usual; });
   for (const Bf16Route route : {Bf16Route::kAmx, Bf16Route::kAvx512, Bf16Route::kWidened}) {
     if (route == Bf16Route::kAmx && !CanRunAmxGemm()) continue;
@@ -182,9 +204,11 @@ void ForEachBf16Route(const std::function<void()>& test) {
 
 TensorFunction Autocast(TensorFunction function) {
   return [function = std::move(function)](const Tensors& inputs) {
-    at::autocast::set_autocast_enabled(at::kCPU, true);
-    const auto restore = c10::make_scope_exit([] {
-      at::autocast::set_autocast_enabled(at::kCPU, false);
+    const c10::DeviceType device = inputs[0].device().type();
+    at::autocast::set_autocast_dtype(device, at::kBFloat16);
+    at::autocast::set_autocast_enabled(device, true);
+    const auto restore = c10::make_scope_exit([device] {
+      at::autocast::set_autocast_enabled(device, false);
       at::autocast::clear_cache();
     });
     return function(inputs);

@@ -8,10 +8,12 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "baton/kernels/internal/amx_gemm.h"
 #include "baton/kernels/internal/bf16_gemm.h"
+#include "baton/kernels/internal/device_features.h"
 #include "baton/kernels/internal/float_rows.h"
 #include "baton/kernels/internal/parallel.h"
 #include "baton/kernels/internal/rows.h"
@@ -144,6 +146,16 @@ void MultiplyAlike(const Term& term, at::Tensor result, const ProductOptions& op
   }
 }
 
+// On an accelerator: adds products of bf16 matrices straight to an fp32 result.
+void MultiplyWidely(c10::ArrayRef<Term> terms, at::Tensor result, const ProductOptions& options) {
+  bool accumulate = options.accumulate;
+  for (const Term& term : terms) {
+    at::addmm_out(result, result, term.a, term.b.to(at::kBFloat16), at::kFloat,
+                  /*beta=*/std::exchange(accumulate, true) ? 1 : 0, options.scale);
+  }
+  if (options.bias.defined()) result.add_(options.bias);
+}
+
 // Rounds the operands to the type of a, and then multiplies them in `type`.
 void MultiplyCopies(c10::ArrayRef<Term> terms, at::ScalarType type, const at::Tensor& result,
                     ProductOptions options) {
@@ -171,12 +183,14 @@ void MultiplyAndSum(c10::ArrayRef<Term> terms, const at::Tensor& result,
   const int64_t n = result.size(1);
   bool tuned = HasFloatRows(result) && result.stride(1) == 1 && result.numel() > 0;
   bool one_row = m == 1;
+  bool empty = false;
   for (const auto& [a, b] : terms) {
     TORCH_CHECK(a.size(0) == m && a.size(1) == b.size(0) && b.size(1) == n &&
                     (!options.bias.defined() || options.bias.numel() == n),
                 "cannot multiply ", a.sizes(), " by ", b.sizes(), " into ", result.sizes());
     tuned = tuned && HasFloatRows(a) && HasFloatRows(b) && a.size(1) > 0;
     one_row = one_row && b.stride(0) == 1;
+    empty = empty || a.size(1) == 0;
   }
   if (tuned && one_row) return MultiplyRow(terms, result, options);
   at::ScalarType type = terms.front().a.scalar_type();
@@ -185,6 +199,11 @@ void MultiplyAndSum(c10::ArrayRef<Term> terms, const at::Tensor& result,
       return MultiplyByBf16Gemm(terms, result, options);
     }
     type = at::kFloat;
+  }
+  // LibTorch takes a result of one row or column for a bias, which that product cannot have.
+  if (type == at::kBFloat16 && result.scalar_type() == at::kFloat && std::min(m, n) > 1 && !empty &&
+      HasWideBf16Products(result.device())) {
+    return MultiplyWidely(terms, result, options);
   }
   MultiplyCopies(terms, type, result, options);
 }

@@ -1,5 +1,5 @@
 // Products and sums of matrices of any floating-point type, by the fastest route that this
-// processor has. Autograd and autocast do not see them.
+// processor or accelerator has. Autograd and autocast do not see them.
 #ifndef BATON_KERNELS_INTERNAL_PRODUCT_H_
 #define BATON_KERNELS_INTERNAL_PRODUCT_H_
 

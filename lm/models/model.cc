@@ -11,6 +11,7 @@
 #include "absl/strings/str_join.h"
 #include "baton/base/errors.h"
 #include "baton/lm/text/json_file.h"
+#include "baton/module/internal/host_copy.h"
 #include "baton/module/stack.h"
 #include "baton/module/state.h"
 #include "baton/nn/attention.h"
@@ -122,7 +123,8 @@ absl::StatusOr<Model> ReadModel(const fs::path& folder, const std::vector<Family
 }
 
 dist::Loss TokenLoss(const module::Values& outputs) {
-  return {outputs.positional[0], outputs.named.at("target").ge(0).sum().item<double>()};
+  const at::Tensor target = module::internal::HostCopy(outputs.named.at("target"));
+  return {outputs.positional[0], target.ge(0).sum().item<double>()};
 }
 
 }  // namespace baton::lm::internal

@@ -31,6 +31,7 @@ c10::Device ChooseAccelerator() {
   }
   simulated::RegisterRuntime();
   simulated::RegisterOperators();
+  simulated::RegisterGpuOperators();
   simulated::RegisterAutocast();
   dist::internal::GpuType() = simulated::kType;
   if (const char* limit = std::getenv("BATON_TEST_DEVICE_MEMORY")) {

@@ -50,12 +50,10 @@ class DeviceReads {
   uint64_t callback_;
 };
 
-// The simulated device throws c10::OutOfMemoryError where its tensors would take more than this.
-// BATON_TEST_DEVICE_MEMORY sets the limit for a whole program, in bytes.
+// The simulated device throws c10::OutOfMemoryError where its tensors would take more than this,
+// which is 64 GiB at first. BATON_TEST_DEVICE_MEMORY sets the limit for a whole program, in bytes,
+// and BATON_TEST_DEVICE_COUNT the number of simulated devices.
 void LimitSimulatedMemory(int64_t bytes);
-
-// The most bytes that the simulated device's tensors took since the last call.
-int64_t TakeSimulatedMemoryPeak();
 
 }  // namespace baton::testing
 

@@ -7,9 +7,9 @@
 #include <c10/core/StreamGuard.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
-#include <limits>
 #include <thread>
 
+#include "baton/module/internal/host_copy.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 
@@ -87,6 +87,24 @@ TEST(DeviceTest, CountsReads) {
   EXPECT_EQ(reads.count(), 3) << reads;
 }
 
+TEST(HostCopyTest, ReadsOnlyWhatWasNotUploadedOrHasChanged) {
+  using module::internal::HostCopy;
+  const at::Tensor values = at::arange(6).view({2, 3}), source = values.clone();
+  const DeviceReads reads;
+  const at::Tensor uploaded = module::internal::Upload(source, Accelerator());
+  source.zero_();
+  EXPECT_TRUE(HostCopy(uploaded).equal(values));
+  EXPECT_TRUE(HostCopy(uploaded.detach().t()[1]).equal(values.t()[1]));
+  EXPECT_EQ(reads.count() + reads.blocking_uploads(), 0) << reads;
+  uploaded[1].add_(1);
+  values[1].add_(1);
+  EXPECT_TRUE(HostCopy(uploaded).equal(values));
+  EXPECT_TRUE(HostCopy(uploaded).equal(values));
+  EXPECT_EQ(reads.count(), 1) << reads;
+  // A new tensor may get the memory of one that is gone.
+  for (int i = 0; i < 4; ++i) EXPECT_TRUE(HostCopy(uploaded.mul(i)).equal(values.mul(i)));
+}
+
 TEST(DeviceTest, CopiesToPinnedMemoryOnAnotherStream) {
   const at::Tensor x = at::ones(3, Accelerator());
   const c10::impl::VirtualGuardImpl device(Accelerator().type());
@@ -106,7 +124,7 @@ TEST(DeviceTest, RunsOutOfMemory) {
   const int64_t bytes = int64_t{1} << (AcceleratorIsSimulated() ? 21 : 42);
   EXPECT_THROW(at::empty(bytes / 4, Accelerator()), c10::OutOfMemoryError);
   for (int i = 0; i < 8; ++i) EXPECT_NO_THROW(at::empty(1 << 17, Accelerator()));
-  LimitSimulatedMemory(std::numeric_limits<int64_t>::max());
+  LimitSimulatedMemory(int64_t{64} << 30);
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "baton/base/errors.h"
+#include "baton/module/internal/host_copy.h"
 
 namespace baton::dist::internal {
 namespace {
@@ -46,7 +47,7 @@ Autocast::~Autocast() {
 
 module::Values AsInputs(module::Values values, c10::Device device) {
   const auto move = [device](at::Tensor& value) {
-    if (value.defined()) value = value.detach().to(device, /*non_blocking=*/device.is_cuda());
+    if (value.defined()) value = module::internal::Upload(value.detach(), device);
   };
   for (at::Tensor& value : values.positional) move(value);
   for (auto& [name, value] : values.named) move(value);

@@ -136,40 +136,9 @@ struct BelowAutograd {
   c10::impl::ExcludeDispatchKeyGuard autocast{c10::autocast_dispatch_keyset};
 };
 
-void RunOnTwins(const c10::OperatorHandle& op, std::vector<IValue>* stack) {
-  const c10::FunctionSchema& schema = op.schema();
-  Twins twins;
-  c10::OptionalDeviceGuard current;
-  const size_t first = stack->size() - schema.arguments().size();
-  for (size_t i = 0; i < schema.arguments().size(); ++i) {
-    const c10::Argument& declared = schema.arguments()[i];
-    IValue& argument = (*stack)[first + i];
-    if (argument.isDevice()) {
-      current.reset_device(argument.toDevice());
-      argument = c10::Device(c10::kCPU);
-    } else if (argument.isStorage()) {
-      argument = twins.OnHost(argument.toStorage());
-    } else if (TakesGenerator(declared)) {
-      argument = HostGenerator(argument.toOptional<at::Generator>());
-    } else {
-      argument = MapTensors(argument, [&](const at::Tensor& tensor) {
-        TORCH_CHECK(!tensor.is_cpu() || MayBeOnCpu(declared, argument, tensor),
-                    "Expected all tensors to be on the same device, but argument '",
-                    declared.name(), "' of ", schema.name(), " is on the CPU");
-        if (!tensor.is_cpu()) current.reset_device(tensor.device());
-        return twins.OnHost(tensor);
-      });
-    }
-  }
-  {
-    const BelowAutograd below;
-    op.redispatchBoxed(DispatchKeySet(DispatchKey::CPU), stack);
-  }
-  twins.CarryBackResizes();
-  for (size_t i = first; i < stack->size(); ++i) {
-    (*stack)[i] =
-        MapTensors((*stack)[i], [&](const at::Tensor& tensor) { return twins.OnDevice(tensor); });
-  }
+void RunCpuKernel(const c10::OperatorHandle& op, std::vector<IValue>* stack) {
+  RunOnHost(op.schema(), *stack,
+            [&] { op.redispatchBoxed(DispatchKeySet(DispatchKey::CPU), stack); });
 }
 
 // The CPU's kernel for a view touches no data, and keeps its argument's device.
@@ -198,14 +167,56 @@ std::tuple<at::Tensor, at::Tensor> Dropout(const at::Tensor& x, double p,
   return {x.mul(mask).mul_(p == 1 ? 0 : 1 / (1 - p)), mask};
 }
 
+// Lets `set_data`, and so `Module::to`, move a tensor between the CPU and the device.
+bool CanReplace(const at::Tensor& tensor, const at::Tensor& other) {
+  return tensor.layout() == at::kStrided && other.layout() == at::kStrided;
+}
+
 void RecordStream(at::Tensor& /*tensor*/, c10::Stream /*stream*/) {}
 
 }  // namespace
+
+void RunOnHost(const c10::FunctionSchema& schema, std::vector<IValue>& stack,
+               absl::FunctionRef<void()> kernel) {
+  Twins twins;
+  c10::OptionalDeviceGuard current;
+  const size_t first = stack.size() - schema.arguments().size();
+  for (size_t i = 0; i < schema.arguments().size(); ++i) {
+    const c10::Argument& declared = schema.arguments()[i];
+    IValue& argument = stack[first + i];
+    if (argument.isDevice()) {
+      current.reset_device(argument.toDevice());
+      argument = c10::Device(c10::kCPU);
+    } else if (argument.isStorage()) {
+      argument = twins.OnHost(argument.toStorage());
+    } else if (TakesGenerator(declared)) {
+      argument = HostGenerator(argument.toOptional<at::Generator>());
+    } else {
+      argument = MapTensors(argument, [&](const at::Tensor& tensor) {
+        TORCH_CHECK(!tensor.is_cpu() || MayBeOnCpu(declared, argument, tensor),
+                    "Expected all tensors to be on the same device, but argument '",
+                    declared.name(), "' of ", schema.name(), " is on the CPU");
+        if (!tensor.is_cpu()) current.reset_device(tensor.device());
+        return twins.OnHost(tensor);
+      });
+    }
+  }
+  {
+    const BelowAutograd below;
+    kernel();
+  }
+  twins.CarryBackResizes();
+  for (size_t i = first; i < stack.size(); ++i) {
+    stack[i] =
+        MapTensors(stack[i], [&](const at::Tensor& tensor) { return twins.OnDevice(tensor); });
+  }
+}
 
 void RegisterOperators() {
   static auto& library = *new torch::Library(torch::Library::IMPL, "aten", DispatchKey::PrivateUse1,
                                              __FILE__, __LINE__);
   library.impl("_copy_from", &CopyFrom);
+  library.impl("_has_compatible_shallow_copy_type", &CanReplace);
   library.impl("native_dropout", &Dropout);
   library.impl("record_stream", &RecordStream);
   c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
@@ -219,7 +230,7 @@ void RegisterOperators() {
     if (!wanted || op->hasKernelForDispatchKey(DispatchKey::PrivateUse1)) continue;
     library.impl(c10::toString(name).c_str(),
                  IsView(op->schema()) ? torch::CppFunction::makeFromBoxedFunction<&MakeView>()
-                                      : torch::CppFunction::makeFromBoxedFunction<&RunOnTwins>());
+                                      : torch::CppFunction::makeFromBoxedFunction<&RunCpuKernel>());
   }
 }
 

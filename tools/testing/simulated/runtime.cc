@@ -4,13 +4,13 @@
 #include <ATen/core/Tensor.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <c10/core/CPUAllocator.h>
+#include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 
 #include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <cstdlib>
-#include <limits>
 #include <utility>
 
 #include "absl/strings/numbers.h"
@@ -22,19 +22,34 @@ namespace simulated {
 namespace {
 
 std::atomic<int64_t> used_bytes = 0, peak_bytes = 0;
-std::atomic<int64_t> limit_bytes = std::numeric_limits<int64_t>::max();
+std::atomic<int64_t> limit_bytes = int64_t{64} << 30;
 
 struct Block {
   c10::DataPtr host;
   int64_t bytes;
 };
 
-struct Allocator : c10::Allocator {
+struct Allocator : c10::DeviceAllocator {
   c10::DataPtr allocate(size_t bytes) override {
     return Adopt(c10::GetDefaultCPUAllocator()->allocate(bytes), bytes);
   }
   void copy_data(void* to, const void* from, size_t bytes) const override {
     default_copy_data(to, from, bytes);
+  }
+  bool initialized() override { return true; }
+  void emptyCache(c10::MempoolId_t /*pool*/) override {}
+  void recordStream(const c10::DataPtr& /*data*/, c10::Stream /*stream*/) override {}
+  c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex /*index*/) override {
+    c10::CachingDeviceAllocator::DeviceStats stats;
+    stats.allocated_bytes[0].current = used_bytes;
+    stats.allocated_bytes[0].peak = peak_bytes;
+    stats.reserved_bytes = stats.allocated_bytes;
+    return stats;
+  }
+  void resetAccumulatedStats(c10::DeviceIndex /*index*/) override {}
+  void resetPeakStats(c10::DeviceIndex /*index*/) override { peak_bytes = used_bytes.load(); }
+  std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex /*index*/) override {
+    return {limit_bytes - used_bytes, limit_bytes};
   }
 };
 
@@ -191,7 +206,5 @@ at::Generator HostGenerator(const std::optional<at::Generator>& generator) {
 }  // namespace simulated
 
 void LimitSimulatedMemory(int64_t bytes) { simulated::limit_bytes = bytes; }
-
-int64_t TakeSimulatedMemoryPeak() { return simulated::peak_bytes.exchange(simulated::used_bytes); }
 
 }  // namespace baton::testing
