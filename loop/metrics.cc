@@ -7,8 +7,9 @@
 namespace baton::loop {
 namespace {
 
-absl::Status AddRatio(const std::string& name, std::array<double, 2> parts, Tracker& tracker,
-                      const Reduce& reduce) {
+absl::Status AddMean(const std::string& name, module::internal::WeightedSum& sum, Tracker& tracker,
+                     const Reduce& reduce) {
+  std::array<double, 2> parts = {sum.total.Read(), sum.weight.Read()};
   ABSL_RETURN_IF_ERROR(SumOverRanks(reduce, absl::MakeSpan(parts)));
   if (parts[1] != 0) tracker.Add(name, parts[0] / parts[1]);
   return absl::OkStatus();
@@ -17,7 +18,7 @@ absl::Status AddRatio(const std::string& name, std::array<double, 2> parts, Trac
 }  // namespace
 
 absl::Status Mean::EndEpoch(Tracker& tracker, const Reduce& reduce) {
-  return AddRatio(name_, {state().Read(), state().weight()}, tracker, reduce);
+  return AddMean(name_, state(), tracker, reduce);
 }
 
 void Accuracy::Add(const at::Tensor& scores, const at::Tensor& targets) {
@@ -28,12 +29,12 @@ void Accuracy::Add(const at::Tensor& scores, const at::Tensor& targets) {
   // In a narrow type, `ignore_index_` would wrap around to a real class.
   const at::Tensor wanted = targets.to(predicted.options());
   const at::Tensor counted = wanted.ne(ignore_index_);
-  state().right.Add(predicted.eq(wanted).logical_and_(counted).sum(), 1);
-  state().counted.Add(counted.sum(), 1);
+  state().total.Add(predicted.eq(wanted).logical_and_(counted).sum());
+  state().weight.Add(counted.sum());
 }
 
 absl::Status Accuracy::EndEpoch(Tracker& tracker, const Reduce& reduce) {
-  return AddRatio(name_, {state().right.Read(), state().counted.Read()}, tracker, reduce);
+  return AddMean(name_, state(), tracker, reduce);
 }
 
 }  // namespace baton::loop

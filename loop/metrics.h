@@ -15,9 +15,9 @@
 #include <utility>
 
 #include "absl/status/status.h"
-#include "baton/loop/internal/weighted_sum.h"
 #include "baton/loop/reduce.h"
 #include "baton/loop/tracker.h"
+#include "baton/module/internal/sums.h"
 
 namespace baton::loop {
 
@@ -54,7 +54,7 @@ class MetricWith : public Metric {
 };
 
 // A weighted mean over all ranks. An epoch with no weight gives no figure.
-class Mean : public MetricWith<internal::WeightedSum> {
+class Mean : public MetricWith<module::internal::WeightedSum> {
  public:
   explicit Mean(std::string name) : name_(std::move(name)) {}
 
@@ -68,15 +68,8 @@ class Mean : public MetricWith<internal::WeightedSum> {
   std::string name_;
 };
 
-namespace internal {
-struct Hits {
-  WeightedSum right;
-  WeightedSum counted;
-};
-}  // namespace internal
-
 // The share of targets, over all ranks, whose class has the highest score.
-class Accuracy : public MetricWith<internal::Hits> {
+class Accuracy : public MetricWith<module::internal::WeightedSum> {
  public:
   explicit Accuracy(std::string name = "accuracy", int64_t ignore_index = -100)
       : name_(std::move(name)), ignore_index_(ignore_index) {}

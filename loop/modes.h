@@ -9,6 +9,8 @@
 
 #include <optional>
 
+#include "baton/module/internal/backward_on_this_thread.h"
+
 namespace baton::loop {
 
 // The defaults are the modes outside any scope.
@@ -42,6 +44,8 @@ class ModeScope {
  private:
   const Modes earlier_;
   const bool earlier_gradients_;
+  // So that backward hooks see the modes on a GPU too.
+  const module::internal::BackwardOnThisThread on_this_thread_;
 };
 
 }  // namespace baton::loop

@@ -1,7 +1,5 @@
 #include "baton/loop/supervised.h"
 
-#include <ATen/ops/linalg_vector_norm.h>
-#include <ATen/ops/stack.h>
 #include <ATen/ops/zeros.h>
 #include <c10/core/GradMode.h>
 #include <c10/util/Type.h>
@@ -23,9 +21,14 @@
 #include "baton/base/errors.h"
 #include "baton/loop/histograms.h"
 #include "baton/loop/modes.h"
+#include "baton/module/internal/evaluation_mode.h"
+#include "baton/module/internal/gradient_norm.h"
 
 namespace baton::loop {
 namespace {
+
+using module::internal::Sum;
+using module::internal::SumOfSquares;
 
 // Unlike Python's, `parameters()` lists a shared weight once for each use.
 std::vector<at::Tensor> DistinctParameters(const torch::nn::Module& model) {
@@ -37,33 +40,6 @@ std::vector<at::Tensor> DistinctParameters(const torch::nn::Module& model) {
   return distinct;
 }
 
-// Evaluation mode, after which a part that the user had put in it is still in it.
-class Evaluating {
- public:
-  explicit Evaluating(torch::nn::Module& model)
-      : model_(model), was_training_(model.is_training()) {
-    for (const auto& part : model.modules(/*include_self=*/false)) {
-      parts_.emplace_back(part, part->is_training());
-    }
-    model.eval();
-  }
-  Evaluating(const Evaluating&) = delete;
-  Evaluating& operator=(const Evaluating&) = delete;
-
-  ~Evaluating() {
-    model_.train(was_training_);
-    // Parents come first, and `train` also sets their children.
-    for (const auto& [part, was_training] : parts_) {
-      if (part->is_training() != was_training) part->train(was_training);
-    }
-  }
-
- private:
-  torch::nn::Module& model_;
-  bool was_training_;
-  std::vector<std::pair<std::shared_ptr<torch::nn::Module>, bool>> parts_;
-};
-
 std::vector<at::Tensor> Gradients(const torch::optim::Optimizer& optimizer) {
   std::vector<at::Tensor> gradients;
   for (const auto& group : optimizer.param_groups()) {
@@ -72,13 +48,6 @@ std::vector<at::Tensor> Gradients(const torch::optim::Optimizer& optimizer) {
     }
   }
   return gradients;
-}
-
-at::Tensor NormOf(const at::Tensor& gradient) {
-  const at::Tensor values = gradient.is_sparse() ? gradient.coalesce().values() : gradient;
-  // A norm overflows float16 long before the elements do.
-  return at::linalg_vector_norm(values.element_size() < 4 ? values.to(at::kFloat) : values)
-      .to(at::kDouble);
 }
 
 absl::Status NotFinite(const std::string& what, int64_t step) {
@@ -145,7 +114,7 @@ TrainerOptions Supervised::Adapt(TrainerOptions options) {
   options.metrics.push_back(&epoch_loss_);
   if (options.sample) {
     options.sample = [this, sample = std::move(options.sample)] {
-      const Evaluating evaluating(model_);
+      const module::internal::EvaluationMode evaluating(model_);
       return sample();
     };
   }
@@ -162,7 +131,7 @@ absl::Status Supervised::Step(const at::Tensor& input, const at::Tensor& target,
       if (!model_.is_training()) model_.train();
       return Train(input, target, index);
     }
-    const Evaluating evaluating(model_);
+    const module::internal::EvaluationMode evaluating(model_);
     const bool due = options_.all_activations && index.is_interval(options_.activations_every);
     const ModeScope modes({.log_activations = CurrentModes().log_activations || due});
     const double labels = CountLabels(input, target);
@@ -200,7 +169,7 @@ double Supervised::Weight(int64_t samples, double labels) const {
 at::Tensor Supervised::Evaluate(const at::Tensor& input, const at::Tensor& target, double weight) {
   // Only a copy towards a GPU may be left running.
   const auto moved = [&](const at::Tensor& tensor) {
-    return tensor.defined() ? tensor.to(device(), /*non_blocking=*/device().is_cuda()) : tensor;
+    return tensor.defined() ? tensor.to(device(), /*non_blocking=*/!device().is_cpu()) : tensor;
   };
   const auto timed = Time("model");
   std::vector<at::Tensor> outputs;
@@ -230,10 +199,7 @@ absl::Status Supervised::Train(const at::Tensor& input, const at::Tensor& target
   const double labels = CountLabels(input, target);
   const double weight = Weight(samples, labels);
   const at::Tensor loss = Evaluate(input, target, weight);
-  if (options_.check_finite) {
-    const at::Tensor term = loss.detach().to(at::kDouble);
-    group_.loss_sum = group_.loss_sum.defined() ? group_.loss_sum.add(term) : term;
-  }
+  if (options_.check_finite) group_.loss_sum.Add(loss);
 
   if (CurrentModes().optimize) {
     const absl::StatusOr<double> all_weight = FinishGroup(loss, samples, labels);
@@ -298,27 +264,29 @@ absl::StatusOr<double> Supervised::FinishGroup(const at::Tensor& loss, int64_t s
 absl::Status Supervised::CheckAndClip() {
   const c10::AutoGradMode no_grad(false);
   if (group_.log_parameters) AddParameters(tracker_, model_.named_parameters());
-  if (options_.check_finite && !std::isfinite(group_.loss_sum.item<double>())) {
-    return NotFinite("the loss", tracker_.step());
-  }
   if (!options_.check_finite && options_.clip == 0) return absl::OkStatus();
   const std::vector<at::Tensor> gradients = Gradients(*optimizer_);
+  const at::Tensor norm = SumOfSquares(gradients).sqrt();
+  Sum checked_norm;
+  if (options_.check_finite) {
+    checked_norm.Add(norm);
+    Sum::Fetch({&group_.loss_sum, &checked_norm});
+    if (!std::isfinite(group_.loss_sum.Read())) return NotFinite("the loss", tracker_.step());
+  }
   if (gradients.empty()) return absl::OkStatus();
 
-  std::vector<at::Tensor> norms(gradients.size());
-  std::ranges::transform(gradients, norms.begin(), NormOf);
-  const at::Tensor norm = at::linalg_vector_norm(at::stack(norms));
   tracker_.Add("grad_norm", norm);
-  if (options_.check_finite && !std::isfinite(norm.item<double>())) {
+  if (!std::isfinite(checked_norm.Read())) {
     for (const auto& parameter : model_.named_parameters()) {
-      if (parameter->grad().defined() && !std::isfinite(NormOf(parameter->grad()).item<double>())) {
+      const at::Tensor& gradient = parameter->grad();
+      if (gradient.defined() && !std::isfinite(SumOfSquares({gradient}).item<double>())) {
         return NotFinite("the gradient of " + parameter.key(), tracker_.step());
       }
     }
     return NotFinite("the gradient", tracker_.step());
   }
   if (options_.clip > 0) {
-    const at::Tensor factor = norm.add(1e-6).reciprocal().mul(options_.clip).clamp_max(1);
+    const at::Tensor factor = module::internal::ClipFactor(norm, options_.clip);
     for (const at::Tensor& gradient : gradients) gradient.mul_(factor);
   }
   return absl::OkStatus();

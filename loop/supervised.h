@@ -31,6 +31,7 @@
 #include "baton/loop/tracker.h"
 #include "baton/loop/trainer.h"
 #include "baton/module/hooks.h"
+#include "baton/module/internal/sums.h"
 
 namespace baton::loop {
 
@@ -129,7 +130,7 @@ class Supervised {
     int64_t samples = 0;
     double labels = 0;
     double divisor = 0;
-    at::Tensor loss_sum;
+    module::internal::Sum loss_sum;
     bool log_parameters = false;
   };
 

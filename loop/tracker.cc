@@ -10,15 +10,14 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
 #include "baton/base/errors.h"
 #include "baton/base/file_lock.h"
 #include "baton/base/files.h"
 #include "baton/loop/internal/device_histogram.h"
-#include "baton/loop/internal/weighted_sum.h"
-#include "baton/loop/json_lines.h"
+#include "baton/loop/internal/metric_files.h"
 #include "baton/loop/tensorboard.h"
+#include "baton/module/internal/sums.h"
 #include "nlohmann/json.hpp"
 
 namespace baton::loop {
@@ -71,9 +70,8 @@ absl::Status CheckSparesAJob(const TrackerOptions& options) {
 
 struct Tracker::State {
   std::optional<base::FileLock> lock;
-  std::optional<JsonLines> lines;
-  std::optional<TensorBoard> board;
-  absl::flat_hash_map<std::string, internal::WeightedSum> scalars;
+  internal::MetricFiles files;
+  absl::flat_hash_map<std::string, module::internal::WeightedSum> scalars;
   std::map<std::pair<int64_t, std::string>, internal::DeviceHistogram> histograms;
   std::vector<Section*> bars;  // The sections that show one, outermost first.
   std::string full_name;       // Reused, so that adding a scalar allocates nothing.
@@ -97,16 +95,9 @@ absl::StatusOr<std::unique_ptr<Tracker>> Tracker::Create(const TrackerOptions& o
   ABSL_RETURN_IF_ERROR(lock.status());
   state.lock.emplace(*std::move(lock));
   ABSL_RETURN_IF_ERROR(CheckSparesAJob(options));
-  // A new run keeps nothing, not even what an earlier one wrote at step 0.
-  const int64_t last_kept = options.step > 0 ? options.step : -1;
-  if (options.json_lines) {
-    ABSL_ASSIGN_OR_RETURN(state.lines,
-                          JsonLines::Open(options.folder / "metrics.jsonl", last_kept));
-  }
-  if (options.tensorboard) {
-    ABSL_ASSIGN_OR_RETURN(state.board,
-                          TensorBoard::Open(options.folder / "tensorboard", last_kept + 1));
-  }
+  ABSL_ASSIGN_OR_RETURN(
+      state.files, internal::MetricFiles::Open(options.folder, options.step, options.json_lines,
+                                               options.tensorboard));
   return tracker;
 }
 
@@ -128,7 +119,7 @@ void Tracker::Add(std::string_view name, const at::Tensor& value, double weight)
 }
 
 void Tracker::AddHistogram(std::string_view name, const at::Tensor& values) {
-  if (!values.defined() || values.numel() == 0 || (!state_->lines && !state_->board)) return;
+  if (!values.defined() || values.numel() == 0 || state_->files.empty()) return;
   state_->histograms.insert_or_assign(
       {step_, FullName(name)}, internal::DeviceHistogram(values, options_.histogram_buckets));
 }
@@ -143,15 +134,19 @@ absl::Status Tracker::Write() {
 absl::Status Tracker::WritePending() {
   State& state = *state_;
   std::map<std::string, double> values;
-  for (const auto& [name, sum] : state.scalars) {
-    if (sum.weight() != 0) values[name] = sum.Read() / sum.weight();
+  std::vector<module::internal::Sum*> totals;
+  totals.reserve(state.scalars.size());
+  for (auto& [name, sum] : state.scalars) totals.push_back(&sum.total);
+  module::internal::Sum::Fetch(totals);
+  for (auto& [name, sum] : state.scalars) {
+    if (const std::optional<double> mean = sum.Mean()) values[name] = *mean;
   }
   std::string text;
   for (const auto& [name, value] : values) {
-    if (state.board) state.board->AddScalar(step_, name, value);
+    state.files.Plot(step_, name, value);
     // A progress bar shows its own time.
     if (!options_.console || (!state.bars.empty() && name.ends_with(kSeconds))) continue;
-    absl::StrAppendFormat(&text, "%s%s %.4g", text.empty() ? "" : "  ", name, value);
+    internal::AppendMetric(name, value, text);
   }
   if (!text.empty()) Show(std::move(text));
 
@@ -159,15 +154,10 @@ absl::Status Tracker::WritePending() {
     const auto& [step, name] = key;
     const Histogram histogram = pending.Read();
     Summarize(name, histogram, pending.elements(), values);
-    if (state.board && !histogram.counts.empty()) state.board->AddHistogram(step, name, histogram);
+    if (!histogram.counts.empty()) state.files.Plot(step, name, histogram);
   }
-  absl::Status status;
-  if (state.lines && !values.empty()) {
-    const std::vector<std::pair<std::string, double>> line(values.begin(), values.end());
-    status = state.lines->Write(step_, line);
-  }
-  if (state.board) status.Update(state.board->Flush());
-  return status;
+  return state.files.Write(
+      step_, std::vector<std::pair<std::string, double>>(values.begin(), values.end()));
 }
 
 void Tracker::Show(std::string text) {

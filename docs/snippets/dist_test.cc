@@ -10,7 +10,6 @@
 #include "baton/dist/data_parallel/data_parallel.h"
 #include "baton/dist/pipeline/pipeline.h"
 #include "baton/dist/testing/ranks.h"
-#include "baton/loop/job/job.h"
 
 namespace baton {
 namespace {
@@ -57,31 +56,14 @@ absl::Status TrainPipeline(const dist::World& world, const dist::Microbatches& l
   return absl::OkStatus();
 }
 
-absl::Status TrainJob(const dist::World& world, const std::filesystem::path& out) {
-  const auto make_optimizer = [](const module::NamedTensors& parameters) {
-    return std::make_unique<torch::optim::AdamW>(parameters.values());
-  };
-  const auto batches = [](int64_t /*step*/, int64_t begin, int64_t end) -> loop::Batch {
-    const at::Tensor x = at::arange(4 * begin, 4 * end).view({-1, 4}).sin();
-    return {{"input", x}, {"target", x.sum(1, /*keepdim=*/true)}};
-  };
-  const loop::JobOptions options = {.pipeline = 2, .steps = 20, .out = out, .save_every = 5};
-  ABSL_ASSIGN_OR_RETURN(
-      auto job, loop::Job::Create(world, MakeLayers(), SquaredError, make_optimizer, options));
-  return job.Run(batches);
-}
-
 TEST(DistDocsTest, TheExamplesRun) {
-  const auto out = testing::NewFolder();
   testing::OnRanks(2, [&](const dist::World& world) {
     EXPECT_OK(SumRanks(world));
     EXPECT_OK(TrainReplicas(world, torch::nn::Linear(4, 1)));
     EXPECT_OK(TrainPipeline(world, [](int /*index*/) {
       return module::Values{{at::ones({2, 4})}, {{"target", at::ones({2, 1})}}};
     }));
-    EXPECT_OK(TrainJob(world, out));
   });
-  EXPECT_TRUE(std::filesystem::exists(out / "checkpoints/step-20"));
 }
 
 }  // namespace

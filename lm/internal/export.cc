@@ -26,6 +26,7 @@ using ::nlohmann::json;
 using serialization::Value;
 
 constexpr char kStepKey[] = "baton_step";
+constexpr char kAveragedKey[] = "baton_averaged";
 constexpr char kModelWeights[] = "model.safetensors";
 
 // Whether `entry`, at any depth in `folder`, is a file or a folder that an export makes.
@@ -121,12 +122,14 @@ std::string Dump(const json& object) {
 }
 
 // The input's config in its own spelling, which an older `transformers` then reads as it did.
-json ConfigToExport(json config, at::ScalarType dtype, int64_t step) {
+json ConfigToExport(json config, at::ScalarType dtype, int64_t step, bool averaged) {
   config.erase("_name_or_path");
   config.erase("auto_map");  // It names code that is not copied.
   config["dtype"] = serialization::DtypeName(dtype);
   if (config.contains("torch_dtype")) config["torch_dtype"] = config["dtype"];
   config[kStepKey] = step;
+  config.erase(kAveragedKey);
+  if (averaged) config[kAveragedKey] = true;
   return config;
 }
 
@@ -180,7 +183,8 @@ bool IsExported(const loop::Job& job, const TrainerFlags& flags, const Start& st
     return fs::exists(model / file.first, absent);
   };
   const json config = ExportedConfig(job.folder());
-  return Field(config, kStepKey) == job.step() &&
+  return Field(config, kStepKey) == job.exported_step() &&
+         config.contains(kAveragedKey) == (job.options().ema_decay > 0) &&
          Field(config, "dtype") == serialization::DtypeName(flags.export_dtype) &&
          serialization::Open(model / kModelWeights).ok() &&
          std::ranges::all_of(start.files, is_there) &&
@@ -195,19 +199,18 @@ absl::Status Export(const loop::Job& job, const TrainerFlags& flags, const Start
         absl::StrCat("the model is not written, because that would replace ", foreign->string(),
                      ". Move it, and run again with --out=", out.string()));
   }
-  ABSL_ASSIGN_OR_RETURN(const Value checkpoint, serialization::Open(job.checkpoint()));
-  const Value* trained = checkpoint.Find("model");
-  if (trained == nullptr) return absl::DataLossError(job.checkpoint().string() + " holds no model");
+  ABSL_ASSIGN_OR_RETURN(const Value trained, job.OpenWeights());
 
-  json config = ConfigToExport(start.model.config, flags.export_dtype, job.step());
-  Value weights = *trained;
+  json config = ConfigToExport(start.model.config, flags.export_dtype, job.exported_step(),
+                               job.options().ema_decay > 0);
+  Value weights = trained;
   // The adapter goes first, so that the step in the model's config vouches for both.
   if (start.adapter) {
-    ABSL_ASSIGN_OR_RETURN(const Value adapter, start.adapter->ForFile(*trained));
+    ABSL_ASSIGN_OR_RETURN(const Value adapter, start.adapter->ForFile(trained));
     ABSL_RETURN_IF_ERROR(ReplaceFolder(out / "adapter", kAdapterWeights, adapter,
                                        {{kAdapterConfig, Dump(start.adapter->config)}}));
     ABSL_ASSIGN_OR_RETURN(config[kMergedAdapterKey], Checksum(adapter));
-    ABSL_ASSIGN_OR_RETURN(weights, start.adapter->Merged(start.pretrained->by_name, *trained));
+    ABSL_ASSIGN_OR_RETURN(weights, start.adapter->Merged(start.pretrained->by_name, trained));
   }
   ABSL_ASSIGN_OR_RETURN(weights, WeightsForFile(weights, start.model, flags.export_dtype));
   // What the user has added or edited stays.

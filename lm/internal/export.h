@@ -21,10 +21,10 @@ bool HasCheckpoint(const std::filesystem::path& out);
 absl::Status CheckExportFolders(const std::filesystem::path& out, const TrainerFlags& flags,
                                 const Start& start);
 
-// Whether the folders are whole, from the job's last step, and of the type that is asked for.
+// Whether the folders are whole, from the job's exported step, and of the type that is asked for.
 bool IsExported(const loop::Job& job, const TrainerFlags& flags, const Start& start);
 
-// Writes the folders from the job's newest checkpoint, with one tensor in memory at a time. Each
+// Writes the folders from the job's `OpenWeights`, with one tensor in memory at a time. Each
 // appears complete or not at all. Fails if something foreign has appeared since the check. One rank
 // calls this.
 absl::Status Export(const loop::Job& job, const TrainerFlags& flags, const Start& start);

@@ -10,7 +10,15 @@
 
 namespace baton::loop::internal {
 
-// OK to go on, or `base::StoppedBySignal` on every rank.
+// What this rank adds to a sum over all ranks. The sum stays below `kAboveStopVotes`, so multiples
+// of that can carry other votes.
+double StopVote(const StopSignals& signals);
+inline constexpr double kAboveStopVotes = 0x1p48;
+
+// From that sum: SIGINT if any rank had it, or else SIGTERM if any had that, or else 0.
+int VotedSignal(double votes);
+
+// A vote with a collective of its own. OK to go on, or `base::StoppedBySignal` on every rank.
 absl::Status VoteToStop(const StopSignals& signals, const Reduce& reduce, int64_t step);
 
 }  // namespace baton::loop::internal

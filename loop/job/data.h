@@ -1,7 +1,8 @@
 // A job's data: a function of position, so that every layout and every resume sees the same
 // samples.
 //
-//   const loop::Batches batches = loop::DatasetBatches(MyDataset(), /*shuffle_seed=*/7);
+//   const loop::Data training = loop::TensorData({{"input", x}, {"target", y}},
+//   /*shuffle_seed=*/7);
 #ifndef BATON_LOOP_JOB_DATA_H_
 #define BATON_LOOP_JOB_DATA_H_
 
@@ -27,6 +28,17 @@ using Batch = std::map<std::string, at::Tensor>;
 // from 0 over the whole run. Every rank of a pipeline asks, and must get the same. LibTorch's
 // generators are seeded for each call, so it may draw from them. May throw.
 using Batches = std::function<Batch(int64_t step, int64_t begin, int64_t end)>;
+
+// Batches that repeat after `size` samples: an epoch of training, or all that is evaluated.
+struct Data {
+  Batches batches;
+  // Default: 0, for training data that has no epochs.
+  int64_t size = 0;
+};
+
+// The rows of `tensors`, epoch after epoch. With a seed, each epoch has a new order. Throws unless
+// they all have the same first dimension.
+Data TensorData(Batch tensors, std::optional<uint64_t> shuffle_seed = std::nullopt);
 
 // The examples of a LibTorch dataset of known size, stacked as "input" and "target", pass after
 // pass. With a seed, each pass has a new order.
@@ -55,6 +67,19 @@ Batches DatasetBatches(Dataset dataset, std::optional<uint64_t> shuffle_seed = s
   };
 }
 
+// `DatasetBatches`, with the dataset's size.
+template <typename Dataset>
+Data DatasetData(Dataset dataset, std::optional<uint64_t> shuffle_seed = std::nullopt) {
+  const auto size = static_cast<int64_t>(dataset.size().value_or(0));
+  return {DatasetBatches(std::move(dataset), shuffle_seed), size};
+}
+
+namespace internal {
+
+// Throws unless the tensors all have the same first dimension.
+int64_t CountSamples(const Batch& batch);
+
+}  // namespace internal
 }  // namespace baton::loop
 
 #endif  // BATON_LOOP_JOB_DATA_H_

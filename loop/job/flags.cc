@@ -29,15 +29,29 @@ ABSL_FLAG(std::optional<int64_t>, microbatch, std::nullopt,
 ABSL_FLAG(std::optional<double>, lr, std::nullopt, "The peak learning rate.");
 ABSL_FLAG(std::optional<int64_t>, warmup, std::nullopt,
           "Steps over which the learning rate rises to its peak.");
-ABSL_FLAG(std::string, lr_schedule, "cosine", "cosine (down to a tenth of the peak) or constant.");
-ABSL_FLAG(double, weight_decay, 0.1, "AdamW's, on tensors of two or more dimensions.");
-ABSL_FLAG(double, clip, 1, "The largest global gradient norm, or 0 for no clipping.");
+ABSL_FLAG(std::optional<std::string>, lr_schedule, std::nullopt,
+          "cosine (down to a tenth of the peak; the usual default) or constant.");
+ABSL_FLAG(std::optional<double>, weight_decay, std::nullopt,
+          "AdamW's, on tensors of two or more dimensions. The usual default is 0.1.");
+ABSL_FLAG(std::optional<double>, clip, std::nullopt,
+          "The largest global gradient norm, or 0 for no clipping. The usual default is 1.");
 ABSL_FLAG(uint64_t, seed, 0, "For the weights, the order of the data, and every other draw.");
-ABSL_FLAG(int64_t, valid_every, 0, "Steps between validations, or 0 for one at the end.");
+ABSL_FLAG(int64_t, valid_every, 0,
+          "Steps between validations, besides the one at the end. With --keep_best, 0 is after "
+          "each epoch or 20 times in the run.");
+ABSL_FLAG(std::optional<std::string>, keep_best, std::nullopt,
+          "A metric, such as valid_loss. The checkpoint with its best value is kept and exported.");
+ABSL_FLAG(std::string, keep_best_mode, "auto",
+          "Which value is best: min, max, or auto by the metric's name.");
+ABSL_FLAG(int64_t, patience, 0,
+          "Ends the run after this many validations with no better --keep_best, or 0 for never.");
+ABSL_FLAG(double, ema_decay, 0,
+          "Validates and exports a moving average of the weights with this decay, such as 0.999.");
 
 ABSL_FLAG(std::optional<int>, pipeline, std::nullopt, "Ranks that share one copy of the model.");
 ABSL_FLAG(std::optional<int>, data_parallel, std::nullopt,
-          "Copies of the model: 1, or under a launcher as many as its ranks make.");
+          "Copies of the model. By default the program's choice, or under a launcher as many as "
+          "its ranks make.");
 ABSL_FLAG(int, threads, 0, "Threads for each rank, or 0 to share the cores evenly.");
 ABSL_FLAG(bool, shard_optimizer, false, "Whether the copies divide the optimizer's state.");
 ABSL_FLAG(std::string, schedule, "auto", "auto, gpipe, 1f1b, interleaved, zb_h1, zb_h2 or zb_v.");
@@ -52,8 +66,9 @@ ABSL_FLAG(std::string, device, "auto", "auto, cpu or cuda.");
 ABSL_FLAG(std::optional<std::string>, precision, std::nullopt, "fp32 or bf16.");
 ABSL_FLAG(std::string, timeout, "10m", "How long a rank waits for another, such as 90s or 1h.");
 
-ABSL_FLAG(std::string, out, "",
-          "The run's folder; the same one again resumes it. By default, a new one under runs/.");
+ABSL_FLAG(
+    std::optional<std::string>, out, std::nullopt,
+    "The run's folder; the same one again resumes it. The usual default is a new one under runs/.");
 ABSL_FLAG(int64_t, save_every, 0,
           "Steps between checkpoints, besides those by time, on a signal and at the end.");
 ABSL_FLAG(std::string, save_interval, "15m",
@@ -121,11 +136,14 @@ void ReadOptimizer(const JobFlagDefaults& defaults, FlagChecker& check, JobFlags
   const int64_t warmup =
       check.Given(FLAGS_warmup, 0, kMostSteps)
           .value_or(defaults.warmup.value_or(std::min<int64_t>(job.steps / 10, 100)));
-  const std::string schedule = check.Choice(FLAGS_lr_schedule, {"cosine", "constant"});
+  const std::string schedule = absl::GetFlag(FLAGS_lr_schedule).value_or(defaults.lr_schedule);
+  check.Require(schedule == "cosine" || schedule == "constant",
+                "--lr_schedule must be one of cosine, constant, not ", QuoteArgument(schedule));
   job.rate =
       schedule == "cosine" ? CosineRate(peak, warmup, job.steps) : ConstantRate(peak, warmup);
-  job.clip = check.Number(FLAGS_clip, 0, 1e30);
-  const double weight_decay = check.Number(FLAGS_weight_decay, 0, 1000);
+  job.clip = check.Given(FLAGS_clip, 0, 1e30).value_or(defaults.clip);
+  const double weight_decay =
+      check.Given(FLAGS_weight_decay, 0, 1000).value_or(defaults.weight_decay);
   flags.make_optimizer = AdamW(weight_decay);
   // The job cannot see these inside its functions.
   job.notes = {{"lr", absl::StrCat(peak)},
@@ -181,7 +199,11 @@ absl::StatusOr<JobFlags> ReadJobFlags(const JobFlagDefaults& defaults) {
   JobOptions& job = flags.job;
   job.seed = absl::GetFlag(FLAGS_seed);
   job.valid_every = check.Number(FLAGS_valid_every, 0, kMostSteps);
-  job.out = base::CallerPath(absl::GetFlag(FLAGS_out));
+  job.keep_best = absl::GetFlag(FLAGS_keep_best).value_or(defaults.keep_best);
+  job.keep_best_mode = check.Choice(FLAGS_keep_best_mode, {"auto", "min", "max"});
+  job.patience = check.Number(FLAGS_patience, 0, kMostSteps);
+  job.ema_decay = absl::GetFlag(FLAGS_ema_decay);
+  job.out = base::CallerPath(absl::GetFlag(FLAGS_out).value_or(defaults.out));
   job.save_every = check.Number(FLAGS_save_every, 0, kMostSteps);
   const std::string interval = absl::GetFlag(FLAGS_save_interval);
   job.save_interval = ParseTime(interval);

@@ -1,40 +1,28 @@
 #include "baton/loop/job/job.h"
 
-#include <algorithm>
 #include <cmath>
-#include <csignal>
-#include <iostream>
+#include <map>
+#include <type_traits>
 #include <utility>
+#include <vector>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "absl/time/clock.h"
-#include "baton/base/command_line.h"
 #include "baton/base/errors.h"
-#include "baton/base/trace.h"
 #include "baton/dist/coordination.h"
-#include "baton/loop/job/internal/initial_weights.h"
-#include "baton/loop/job/internal/learner.h"
+#include "baton/loop/job/internal/course.h"
+#include "baton/loop/job/internal/feed.h"
+#include "baton/loop/job/internal/metric_names.h"
+#include "baton/loop/job/internal/moving_average.h"
 #include "baton/loop/job/internal/planning.h"
-#include "baton/loop/job/internal/position.h"
-#include "baton/loop/job/internal/reporter.h"
-#include "baton/loop/job/internal/request.h"
-#include "baton/loop/job/internal/run_folder.h"
-#include "baton/loop/job/internal/saver.h"
-#include "baton/loop/signals.h"
-#include "baton/module/seeds.h"
 #include "baton/serialization/open.h"
+#include "baton/serialization/save.h"
 
 namespace baton::loop {
 namespace {
 
+using internal::Command;
 using serialization::Value;
-
-constexpr int kTracedSteps = 10;
-// Each rank adds this to the step's tally for SIGINT, and 1 for SIGTERM.
-constexpr double kInterruptVote = 1 << 24;
-// Rank 0 adds this when its clock says that a save is due.
-constexpr double kSaveVote = kInterruptVote * kInterruptVote;
 
 // What every rank must have been told alike, or some would wait for ever.
 std::map<std::string, std::string> SharedOptions(const JobOptions& o) {
@@ -53,285 +41,70 @@ std::map<std::string, std::string> SharedOptions(const JobOptions& o) {
        absl::StrCat(o.init.empty() ? "random" : "from a file", o.strict_init ? ", strict" : "",
                     o.partial_init ? ", partial" : "")},
       {"the validation", absl::StrCat(o.valid_samples, " samples every ", o.valid_every)},
+      {"the epochs", absl::StrCat(o.epochs)},
+      {"the best step", absl::StrCat("by '", o.keep_best, "', ", o.keep_best_mode,
+                                     ", with a patience of ", o.patience)},
+      {"the moving average's decay", absl::StrCat(o.ema_decay)},
+      {"compute_metrics", o.compute_metrics ? "set" : "not set"},
       {"the saving", absl::StrCat("every ", o.save_every, o.trace ? ", with a trace" : "",
                                   o.save_frozen ? "" : ", without what is frozen")},
   });
   return shared;
 }
 
+// When a method may be called.
+enum class When {
+  kTraining,  // From `Start` or `Restore` to `Finish`, but not from a callback.
+  kStarted,   // From `Start` on, but not from a callback.
+  kBuilt,     // From `Start` on.
+};
+
 }  // namespace
 
-class Job::Impl {
+class Job::Impl : public internal::Course {
  public:
-  absl::Status Run(const Batches& batches) {
-    if (pipeline != nullptr) return absl::FailedPreconditionError("a job runs only once");
-    const bool finished = position.step >= options.steps;
-    if (position.step > 0 && speaks()) {
-      std::cerr << absl::StrCat(
-          finished ? "This run has already finished, at step " : "Resuming after step ",
-          position.step, ".\n");
-    }
-    ABSL_RETURN_IF_ERROR(Build(batches));
-    if (finished) return options.valid_samples > 0 ? Evaluate() : absl::OkStatus();
-    ABSL_RETURN_IF_ERROR(TryValidation());
+  using Course::Course;
 
-    const StopSignals signals({.announce = speaks()});
-    ABSL_ASSIGN_OR_RETURN(dist::Group saving, world().Duplicate());
-    saver.emplace(std::move(saving), folder, options.keep);
-    const absl::StatusOr<int> signal = base::Catching([&] { return Train(batches, signals); });
-    // Whatever went wrong since, a checkpoint of an earlier step is worth finishing.
-    const absl::Status saved = saver->Wait();
-    ABSL_RETURN_IF_ERROR(signal.status());
-    ABSL_RETURN_IF_ERROR(saved);
-    if (position.step >= options.steps) return absl::OkStatus();
-    return base::StoppedBySignal(*signal, absl::StrCat("stopped after step ", position.step,
-                                                       ", and saved in ", folder.path().string()));
+  absl::Status Allows(const char* method, When when) {
+    ABSL_RETURN_IF_ERROR(failure);
+    const auto refuse = [&](const char* time) {
+      return absl::FailedPreconditionError(absl::StrCat("Job::", method, " was called ", time));
+    };
+    if (!built()) return refuse("before the model was built by Start or Run");
+    if (when != When::kBuilt && calling()) return refuse("from a callback");
+    return when == When::kTraining && ended ? refuse("after Finish") : absl::OkStatus();
   }
 
-  const dist::Mesh mesh;
-  const module::Layers layers;
-  const dist::LossFunction loss;
-  const OptimizerFactory make_optimizer;
-  const JobOptions options;
-  const internal::RunFolder folder;
-  internal::Position position;
-  std::unique_ptr<dist::Pipeline> pipeline = nullptr;
-  std::unique_ptr<internal::Learner> learner = nullptr;
-  std::optional<internal::Saver> saver = std::nullopt;
-  std::optional<double> valid_loss = std::nullopt;
-  absl::Time saved_at = absl::InfinitePast();
-  bool save_due = false;  // By `save_interval`, on every rank alike.
+  // Runs `fn` on behalf of `job`. Its failure is the job's last.
+  template <typename Fn>
+  std::invoke_result_t<Fn> Do(Job& job, const Fn& fn) {
+    set_job(job);
+    ++depth_;
+    auto result = base::Catching(fn);
+    --depth_;
+    if constexpr (std::is_same_v<decltype(result), absl::Status>) {
+      failure.Update(result);
+    } else {
+      failure.Update(result.status());
+    }
+    if (!failure.ok() && depth_ == 0) Close();
+    return result;
+  }
+
+  bool calling() const { return depth_ > 0; }
+
+  bool started = false;
+  bool ended = false;
+  absl::Status failure;
 
  private:
-  const dist::Group& world() const { return mesh.world().group(); }
-  bool speaks() const { return options.verbose && world().rank() == 0; }
-
-  int Count(int64_t samples) const {
-    return static_cast<int>((samples + options.microbatch - 1) / options.microbatch);
-  }
-
-  // The samples of the next step. A finished run still plans for a whole batch.
-  int64_t NextBatch() const {
-    const int64_t left = options.samples - position.samples;
-    return left > 0 ? std::min(left, options.batch) : options.batch;
-  }
-
-  // The microbatches of the next step, over `samples` from `first`.
-  dist::Microbatches Cut(const Batches& batches, int64_t step, int64_t first,
-                         int64_t samples) const {
-    return [=, this, &batches](int index) {
-      const int64_t begin = index * options.microbatch;
-      // Random augmentation is then the same on every rank and layout, and after a resume.
-      module::SeedGenerators(
-          module::DeriveSeed(module::DeriveSeed(options.seed, "batches"), first + begin),
-          mesh.world().device());
-      module::Values values;
-      values.named =
-          batches(step, first + begin, first + std::min(samples, begin + options.microbatch));
-      for (const std::string& name : options.inputs) {
-        TORCH_CHECK(values.named.contains(name), "the batch has no tensor named '", name, "'");
-        values.positional.push_back(values.named[name]);
-      }
-      return values;
-    };
-  }
-
-  absl::Status Build(const Batches& batches) {
-    ABSL_ASSIGN_OR_RETURN(
-        const internal::Layout layout,
-        internal::ChooseLayout({mesh, layers, loss, options, folder.path(), Count(options.batch),
-                                Cut(batches, position.step + 1, position.samples, NextBatch()),
-                                position.step > 0}));
-    ABSL_ASSIGN_OR_RETURN(const auto request, internal::Request::Parse(options));
-    dist::PipelineOptions how = layout.ToPipelineOptions(layers);
-    how.seed = options.seed;
-    how.autocast = request.autocast;
-    ABSL_ASSIGN_OR_RETURN(pipeline, dist::Pipeline::Create(mesh, layers, loss, std::move(how)));
-    if (speaks()) std::cerr << layout.Describe(mesh, layers, pipeline->stage_ranks());
-    // Reading may take longer on one rank than an operation is allowed to.
-    serialization::LoadReport initial;
-    ABSL_RETURN_IF_ERROR(dist::Rejoin(world(), base::Catching([&] { return Load(initial); })));
-    if (!options.init.empty() && position.step == 0) {
-      ABSL_RETURN_IF_ERROR(internal::CheckInitialWeights(world(), options, initial));
-    }
-    ABSL_RETURN_IF_ERROR(learner->Agree(world()));
-    position.optimizer = learner->kind();
-    return absl::OkStatus();
-  }
-
-  absl::Status Load(serialization::LoadReport& initial) {
-    learner = std::make_unique<internal::Learner>(*pipeline, make_optimizer,
-                                                  options.shard_optimizer, options.save_frozen);
-    // Frozen weights that a checkpoint leaves out are made again as they were at first.
-    const bool from_the_start = position.step == 0 || !options.save_frozen;
-    if (!options.init.empty() && from_the_start) {
-      ABSL_ASSIGN_OR_RETURN(const Value weights, serialization::Open(options.init));
-      ABSL_ASSIGN_OR_RETURN(const auto shared, internal::FindSharedKeys(weights, pipeline->stack(),
-                                                                        options.init_keys));
-      auto report = learner->Initialize(weights, shared.keys, options.partial_init);
-      ABSL_RETURN_IF_ERROR(base::Within(options.init.string(), report.status()));
-      initial = *std::move(report);
-      initial.loaded.insert(initial.loaded.end(), shared.copies.begin(), shared.copies.end());
-    }
-    if (options.after_init && from_the_start) {
-      ABSL_RETURN_IF_ERROR(options.after_init(learner->ModelState()));
-    }
-    if (position.step == 0) return absl::OkStatus();
-    const std::filesystem::path path = folder.Checkpoint(position.step);
-    const std::string context = absl::StrCat("cannot resume from ", path.string());
-    // Rank 0 has just checked all of it.
-    ABSL_ASSIGN_OR_RETURN(const Value checkpoint, serialization::Open(path, {.check_crc = false}));
-    ABSL_RETURN_IF_ERROR(base::Within(context, learner->Restore(checkpoint)));
-    for (const auto& [name, object] : options.state) {
-      const Value* saved = checkpoint.FindPath({"state", name});
-      ABSL_RETURN_IF_ERROR(base::Within(
-          absl::StrCat(context, ": the state '", name, "'"),
-          saved == nullptr ? absl::NotFoundError("it is not there") : object->LoadState(*saved)));
-    }
-    return absl::OkStatus();
-  }
-
-  // Returns the signal that stopped it, if any.
-  absl::StatusOr<int> Train(const Batches& batches, const StopSignals& signals) {
-    std::optional<internal::Reporter> reporter;
-    if (world().rank() == 0) {
-      ABSL_ASSIGN_OR_RETURN(auto opened, internal::Reporter::Open(folder.path(), position.step,
-                                                                  world().size(), options));
-      reporter.emplace(std::move(opened));
-    }
-    if (options.trace) base::StartTracing();
-    const int64_t last_traced = position.step + kTracedSteps;
-    saved_at = absl::Now();
-    for (int signal = 0;;) {
-      ABSL_ASSIGN_OR_RETURN(const StepReport report, Step(batches, signals, signal));
-      const bool last = signal != 0 || report.step == options.steps;
-      if (reporter) {
-        ABSL_RETURN_IF_ERROR(reporter->Add(report));
-      }
-      for (const auto& callback : options.callbacks) {
-        ABSL_RETURN_IF_ERROR(callback(report));
-      }
-      if (options.trace && (report.step == last_traced || (last && report.step < last_traced))) {
-        ABSL_RETURN_IF_ERROR(WriteTrace());
-      }
-      if (last || save_due || (options.save_every > 0 && report.step % options.save_every == 0)) {
-        ABSL_RETURN_IF_ERROR(Save(last));
-      }
-      if (last) return signal;
-    }
-  }
-
-  absl::StatusOr<StepReport> Step(const Batches& batches, const StopSignals& signals, int& signal) {
-    const absl::Time start = absl::Now();
-    const int64_t step = position.step + 1;
-    const int64_t first = position.samples;
-    const int64_t samples = NextBatch();
-    learner->FollowFreezing();
-    const auto result = pipeline->Step(
-        Count(samples), Cut(batches, step, first, samples),
-        {.seed = module::DeriveSeed(options.seed, step),
-         .clip = options.clip,
-         .apply_scale = !learner->scales(),
-         .tally = [&]() -> double {
-           const bool due = world().rank() == 0 && absl::Now() - saved_at >= options.save_interval;
-           const int requested = signals.requested();
-           return (due ? kSaveVote : 0) + (requested == SIGINT ? kInterruptVote : requested != 0);
-         }});
-    ABSL_RETURN_IF_ERROR(base::Within(absl::StrCat("step ", step), result.status()));
-    if (!std::isfinite(result->loss) || !std::isfinite(result->grad_norm)) {
-      return absl::InternalError(absl::StrCat(
-          "step ", step, " is not finite: its loss is ", result->loss, " and its gradient norm ",
-          result->grad_norm, ", so it was not applied or saved"));
-    }
-    save_due = result->tally >= kSaveVote;
-    const double stop_votes = std::fmod(result->tally, kSaveVote);
-    if (stop_votes > 0) signal = stop_votes >= kInterruptVote ? SIGINT : SIGTERM;
-    ABSL_RETURN_IF_ERROR(saver->AwaitCopy());
-    {
-      const base::TraceScope trace("update");
-      // A run that is measured in samples keeps its place in the schedule if the batch changes.
-      const int64_t place =
-          options.samples > 0 ? (first + samples + options.batch - 1) / options.batch : step;
-      const auto rate = options.rate ? std::optional(options.rate(place)) : std::nullopt;
-      // With nothing to learn from, momentum and weight decay would still move the weights.
-      if (result->weight > 0) {
-        ABSL_RETURN_IF_ERROR(learner->Update(learner->scales() ? result->scale : 1, rate));
-      }
-      position.lr = rate.value_or(learner->rate());
-    }
-    position.step = step;
-    position.samples += samples;
-
-    StepReport report = {step,        result->loss,   result->grad_norm,
-                         position.lr, result->weight, absl::ToDoubleSeconds(absl::Now() - start),
-                         std::nullopt};
-    if (options.count_input_tokens) {
-      report.input_tokens = options.count_input_tokens(first, position.samples);
-    }
-    if (options.valid_samples > 0 &&
-        (step == options.steps || (options.valid_every > 0 && step % options.valid_every == 0))) {
-      ABSL_RETURN_IF_ERROR(Evaluate());
-      report.valid_loss = valid_loss;
-    }
-    return report;
-  }
-
-  absl::Status Evaluate() {
-    const int64_t samples = options.valid_samples;
-    const auto result =
-        pipeline->Evaluate(Count(samples), Cut(options.valid_batches, position.step, 0, samples));
-    ABSL_RETURN_IF_ERROR(base::Within("validation", result.status()));
-    if (result->weight > 0) {
-      valid_loss = result->loss;
-    } else {
-      valid_loss.reset();
-      if (speaks()) std::cerr << "Warning: the validation data has no label that counts.\n";
-    }
-    return absl::OkStatus();
-  }
-
-  // Its first and last microbatches, so that a fault shows before there is training to lose.
-  absl::Status TryValidation() {
-    const int count = Count(options.valid_samples);
-    if (count == 0) {
-      if (options.valid_batches && speaks()) {
-        std::cerr << "Warning: valid_samples is 0, so valid_batches is never evaluated.\n";
-      }
-      return absl::OkStatus();
-    }
-    const auto load = Cut(options.valid_batches, position.step, 0, options.valid_samples);
-    const auto ends = [&](int index) { return load(index == 0 ? 0 : count - 1); };
-    return base::Within("validation", pipeline->Evaluate(std::min(count, 2), ends).status());
-  }
-
-  absl::Status Save(bool last) {
-    const base::TraceScope trace("start saving");
-    saved_at = absl::Now();
-    Value extra = Value::Dict();
-    for (const auto& [name, object] : options.state) {
-      if (world().rank() != 0) break;
-      ABSL_ASSIGN_OR_RETURN(const Value state, object->SaveState());
-      extra.Set(name, state.MapTensors([](const serialization::LazyTensor& tensor) {
-        return tensor.in_memory() != nullptr ? Value(tensor.in_memory()->detach().clone()) : tensor;
-      }));
-    }
-    learner->FollowFreezing();
-    ABSL_ASSIGN_OR_RETURN(auto share, learner->ShareToSave());
-    return saver->Start(position, std::move(share), std::move(extra), last);
-  }
-
-  absl::Status WriteTrace() const {
-    ABSL_ASSIGN_OR_RETURN(const auto ranks,
-                          world().AllGatherBytes(base::StopTracing(world().rank())));
-    return world().rank() == 0 ? base::WriteTrace(folder.path() / "trace.json", ranks)
-                               : absl::OkStatus();
-  }
+  int depth_ = 0;
 };
 
 absl::StatusOr<Job> Job::Create(const dist::World& world, module::Layers layers,
                                 dist::LossFunction loss, OptimizerFactory make_optimizer,
                                 JobOptions options) {
-  ABSL_RETURN_IF_ERROR(Validate(options));
+  ABSL_RETURN_IF_ERROR(loop::Validate(options));
   ABSL_RETURN_IF_ERROR(layers.Validate());
   if (!loss || !make_optimizer) {
     return absl::InvalidArgumentError("the loss function or the optimizer factory is null");
@@ -344,14 +117,9 @@ absl::StatusOr<Job> Job::Create(const dist::World& world, module::Layers layers,
   settings.emplace("seed", absl::StrCat(options.seed));
   ABSL_ASSIGN_OR_RETURN(auto position, internal::FindPosition(world.group(), folder, settings,
                                                               options.newer_settings));
-  if (options.samples > 0) {
-    // The batch size may have changed since the run began.
-    const int64_t left = std::max<int64_t>(options.samples - position.samples, 0);
-    options.steps = position.step + (left + options.batch - 1) / options.batch;
-  }
-  return Job(std::unique_ptr<Impl>(new Impl{std::move(mesh), std::move(layers), std::move(loss),
-                                            std::move(make_optimizer), std::move(options),
-                                            std::move(folder), std::move(position)}));
+  return Job(std::make_unique<Impl>(std::move(mesh), std::move(layers), std::move(loss),
+                                    std::move(make_optimizer), std::move(options),
+                                    std::move(folder), std::move(position)));
 }
 
 Job::Job(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
@@ -359,19 +127,179 @@ Job::Job(Job&&) noexcept = default;
 Job& Job::operator=(Job&&) noexcept = default;
 Job::~Job() = default;
 
-absl::Status Job::Run(const Batches& batches) {
-  return base::Catching([&] { return impl_->Run(batches); });
+absl::Status Job::AddCallback(std::string name, std::shared_ptr<Callback> callback) {
+  if (impl_->started) return absl::FailedPreconditionError("add callbacks before the job starts");
+  return impl_->callbacks().Add(std::move(name), std::move(callback));
 }
 
-dist::Pipeline* Job::pipeline() const { return impl_->pipeline.get(); }
-int64_t Job::step() const { return impl_->position.step; }
-std::optional<double> Job::valid_loss() const { return impl_->valid_loss; }
-const std::filesystem::path& Job::folder() const { return impl_->folder.path(); }
+absl::Status Job::Run(const Data& training, const Data& validation) {
+  ABSL_RETURN_IF_ERROR(Start(training, validation));
+  while (!done()) ABSL_RETURN_IF_ERROR(Step().status());
+  return Finish();
+}
+
+absl::Status Job::Run(const Batches& batches) { return Run(Data{.batches = batches}); }
+
+absl::Status Job::Start(const Data& training, const Data& validation) {
+  if (std::exchange(impl_->started, true)) {
+    return absl::FailedPreconditionError("a job runs only once");
+  }
+  return impl_->Do(*this, [&] { return impl_->Start(training, validation); });
+}
+
+absl::StatusOr<StepReport> Job::Step() {
+  ABSL_RETURN_IF_ERROR(impl_->Allows("Step", When::kTraining));
+  return impl_->Do(*this, [&] { return impl_->Step(nullptr); });
+}
+
+absl::StatusOr<StepReport> Job::Step(const Batch& batch) {
+  ABSL_RETURN_IF_ERROR(impl_->Allows("Step", When::kTraining));
+  ABSL_RETURN_IF_ERROR(base::Catching([&] {
+    internal::ToValues(batch, impl_->options());
+    TORCH_CHECK(internal::CountSamples(batch) > 0, "the batch has no samples");
+  }));
+  return impl_->Do(*this, [&] { return impl_->Step(&batch); });
+}
+
+bool Job::done() const { return impl_->ended || !impl_->failure.ok() || impl_->done(); }
+
+absl::StatusOr<Evaluation> Job::Validate() {
+  ABSL_RETURN_IF_ERROR(impl_->Allows("Validate", When::kStarted));
+  if (impl_->options().valid_samples == 0) {
+    return absl::FailedPreconditionError("the job has no validation data");
+  }
+  return impl_->Do(*this, [&] { return impl_->Validate(); });
+}
+
+absl::StatusOr<Evaluation> Job::Evaluate(const Data& data) {
+  ABSL_RETURN_IF_ERROR(impl_->Allows("Evaluate", When::kBuilt));
+  if (!data.batches || data.size < 1 || data.size >= int64_t{1} << 31) {
+    return absl::InvalidArgumentError("the data to evaluate must have a size from 1 to 2^31 - 1");
+  }
+  return impl_->Do(*this, [&] { return impl_->Evaluate(data); });
+}
+
+absl::StatusOr<module::Values> Job::Predict(const Batch& batch) {
+  ABSL_RETURN_IF_ERROR(impl_->Allows("Predict", When::kBuilt));
+  ABSL_RETURN_IF_ERROR(base::Catching([&] { internal::ToValues(batch, impl_->options()); }));
+  return impl_->Do(*this, [&] { return impl_->trainee()->Predict(batch); });
+}
+
+absl::Status Job::Save() {
+  ABSL_RETURN_IF_ERROR(impl_->Allows("Save", When::kTraining));
+  return impl_->Do(*this, [&] { return impl_->Save(); });
+}
+
+absl::Status Job::Restore(int64_t step) {
+  ABSL_RETURN_IF_ERROR(impl_->Allows("Restore", When::kStarted));
+  ABSL_RETURN_IF_ERROR(impl_->Do(*this, [&] { return impl_->CompleteSaves(); }));
+  ABSL_ASSIGN_OR_RETURN(
+      const auto position,
+      internal::ReadPosition(impl_->world(), impl_->folder(), step, impl_->position().settings));
+  impl_->ended = false;
+  return impl_->Do(*this, [&] { return impl_->Restore(position); });
+}
+
+absl::Status Job::Finish() {
+  ABSL_RETURN_IF_ERROR(impl_->Allows("Finish", When::kTraining));
+  impl_->ended = true;
+  ABSL_RETURN_IF_ERROR(impl_->Do(*this, [&] { return impl_->Finish(); }));
+  return impl_->TakeInterruption();
+}
+
+void Job::Stop() { impl_->Steer({Command::Kind::kStop}); }
+void Job::RequestSave() { impl_->Steer({Command::Kind::kSave}); }
+
+absl::Status Job::Log(const std::string& name, double value) {
+  if (name.empty() || internal::IsLoggedByTheJob(name)) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("cannot log '", name, "': the name is empty, or the job logs it itself"));
+  }
+  impl_->Steer({Command::Kind::kLog, name, value});
+  return absl::OkStatus();
+}
+
+absl::Status Job::SetLearningRateScale(double scale) {
+  if (!std::isfinite(scale) || scale < 0) {
+    return absl::InvalidArgumentError(absl::StrCat("cannot scale the learning rate by ", scale));
+  }
+  impl_->Steer({Command::Kind::kScale, "", scale});
+  return absl::OkStatus();
+}
+
+absl::Status Job::SetTrainable(const std::string& name, bool trainable) {
+  ABSL_RETURN_IF_ERROR(impl_->Allows("SetTrainable", When::kBuilt));
+  if (!impl_->trainee()->HasParameters(name)) {
+    return absl::NotFoundError(absl::StrCat("the model has no parameter in '", name, "'"));
+  }
+  impl_->Steer({Command::Kind::kTrainable, name, trainable ? 1.0 : 0.0});
+  return absl::OkStatus();
+}
+
+absl::StatusOr<module::NamedTensors> Job::ParameterState(
+    const std::string& name, const std::function<at::Tensor(const at::Tensor&)>& make) {
+  ABSL_RETURN_IF_ERROR(impl_->Allows("ParameterState", When::kBuilt));
+  if (name.empty() || (name == internal::kMovingAverage && impl_->options().ema_decay == 0)) {
+    return absl::InvalidArgumentError(
+        "a parameter state needs a name, and 'ema' is kept for that of ema_decay");
+  }
+  return base::Catching([&]() -> absl::StatusOr<module::NamedTensors> {
+    return impl_->trainee()->states().Get(
+        name, [&](const at::Tensor& parameter) { return make ? make(parameter) : at::Tensor(); });
+  });
+}
+
+absl::StatusOr<Value> Job::OpenWeights() const {
+  return base::Catching([&]() -> absl::StatusOr<Value> {
+    const std::filesystem::path path = impl_->folder().Checkpoint(exported_step());
+    if (!exists(path)) {
+      return absl::FailedPreconditionError(
+          absl::StrCat("step ", exported_step(), " has no checkpoint to take the weights from"));
+    }
+    ABSL_ASSIGN_OR_RETURN(const Value checkpoint, serialization::Open(path));
+    const Value* model = checkpoint.Find("model");
+    if (model == nullptr) return absl::DataLossError(path.string() + " holds no model");
+    return impl_->options().ema_decay > 0 ? internal::WithAverages(*model, checkpoint) : *model;
+  });
+}
+
+absl::Status Job::Export(const std::filesystem::path& path) const {
+  return dist::RankZeroFirst(impl_->world(), [&]() -> absl::Status {
+    if (impl_->world().rank() != 0) return absl::OkStatus();
+    ABSL_ASSIGN_OR_RETURN(Value weights, OpenWeights());
+    for (const auto& tie : impl_->layers().ties()) {
+      if (weights.Find(tie.front()) == nullptr) continue;
+      for (const std::string& name : tie) weights.Set(name, *weights.Find(tie.front()));
+    }
+    return serialization::Save(weights, path);
+  });
+}
+
+int64_t Job::exported_step() const { return impl_->exported_step(); }
+
+std::optional<double> Job::best_value() const {
+  const internal::Best& best = impl_->position().best;
+  if (impl_->options().keep_best.empty() || best.step == 0) return std::nullopt;
+  return best.value;
+}
+
+dist::Pipeline* Job::pipeline() const {
+  return impl_->trainee() == nullptr ? nullptr : impl_->trainee()->pipeline();
+}
+
+int64_t Job::step() const { return impl_->position().step; }
+int64_t Job::samples() const { return impl_->position().samples; }
+const Metrics& Job::metrics() const { return impl_->metrics(); }
+std::optional<double> Job::valid_loss() const { return impl_->valid_loss(); }
+double Job::learning_rate() const { return impl_->built() ? impl_->learning_rate() : 0; }
+double Job::learning_rate_scale() const { return impl_->position().lr_scale; }
+const JobOptions& Job::options() const { return impl_->options(); }
+const std::filesystem::path& Job::folder() const { return impl_->folder().path(); }
 
 std::filesystem::path Job::checkpoint() const {
   const auto steps =
-      base::Catching([&] { return absl::StatusOr<std::vector<int64_t>>(impl_->folder.Steps()); });
-  return steps.ok() && !steps->empty() ? impl_->folder.Checkpoint(steps->front()) : "";
+      base::Catching([&] { return absl::StatusOr<std::vector<int64_t>>(impl_->folder().Steps()); });
+  return steps.ok() && !steps->empty() ? impl_->folder().Checkpoint(steps->front()) : "";
 }
 
 }  // namespace baton::loop

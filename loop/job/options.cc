@@ -21,6 +21,7 @@ absl::Status Validate(const JobOptions& options) {
            {"valid_every", options.valid_every, 0},
            {"save_every", options.save_every, 0},
            {"keep", options.keep, 1},
+           {"patience", options.patience, 0},
        }) {
     if (value < least || value >= kMost) {
       return base::UsageError(
@@ -33,6 +34,18 @@ absl::Status Validate(const JobOptions& options) {
   if (options.samples < 0 || options.samples / options.batch >= kMost) {
     return base::UsageError(absl::StrCat("samples is ", options.samples,
                                          ", but must make from 0 to ", kMost - 1, " steps"));
+  }
+  if (!(options.epochs >= 0) || (options.epochs > 0 && options.samples > 0)) {
+    return base::UsageError("epochs must be a number, not negative, and not given with samples");
+  }
+  if (options.patience > 0 && options.keep_best.empty()) {
+    return base::UsageError("patience needs a metric in keep_best, such as valid_loss");
+  }
+  if (const auto& mode = options.keep_best_mode; mode != "auto" && mode != "min" && mode != "max") {
+    return base::UsageError("keep_best_mode must be auto, min or max");
+  }
+  if (!(options.ema_decay >= 0 && options.ema_decay < 1)) {
+    return base::UsageError("ema_decay must be at least 0 and below 1");
   }
   if (options.save_interval <= absl::ZeroDuration()) {
     return base::UsageError("save_interval must be above 0");

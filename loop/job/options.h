@@ -32,6 +32,8 @@ namespace baton::loop {
 using OptimizerFactory =
     std::function<std::unique_ptr<torch::optim::Optimizer>(const module::NamedTensors& parameters)>;
 
+using Metrics = std::map<std::string, double>;
+
 // The same on every rank, but for `seconds`.
 struct StepReport {
   int64_t step = 0;
@@ -42,6 +44,19 @@ struct StepReport {
   double seconds = 0;
   std::optional<double> valid_loss;
   std::optional<int64_t> input_tokens = std::nullopt;  // From `JobOptions::count_input_tokens`.
+  // The loss's metrics, before the update, and those of this step's validation if it had one.
+  Metrics metrics = {};
+  Metrics valid_metrics = {};
+};
+
+// The same on every rank.
+struct Evaluation {
+  std::optional<double> loss;  // None if the weight is 0.
+  double weight = 0;
+  // The loss's metrics, and those of `JobOptions::compute_metrics`.
+  Metrics metrics;
+  // The loss's predictions, on the CPU, in the order of the samples.
+  Batch predictions;
 };
 
 struct JobOptions {
@@ -79,8 +94,9 @@ struct JobOptions {
   std::filesystem::path init;
   serialization::KeyMap init_keys;
 
-  // Its first `valid_samples` are evaluated after the last step, and every `valid_every`
-  // steps.
+  // Its first `valid_samples` are evaluated after the last step, and every `valid_every` steps.
+  // If that is 0, they are after each epoch of training data that has a size. Failing that, they
+  // are 20 times in a run with `keep_best`.
   Batches valid_batches;
   int64_t valid_samples = 0;
   int64_t valid_every = 0;
@@ -101,7 +117,8 @@ struct JobOptions {
   // Saved from rank 0, and restored on every rank. They must outlive the job.
   std::map<std::string, serialization::Stateful*> state;
 
-  // Called on every rank after each step's update, before it is saved. An error ends the job.
+  // Called on every rank after each step's update and validation, before it is saved. An error ends
+  // the job. `Job::AddCallback` offers more.
   std::vector<std::function<absl::Status(const StepReport&)>> callbacks;
   // What the loss's weight counts, for the progress bar.
   std::string unit = "tokens";
@@ -133,6 +150,23 @@ struct JobOptions {
   // The names in `settings` that earlier versions of the program did not record. A checkpoint that
   // lacks one still resumes, with a warning.
   std::set<std::string> newer_settings;
+
+  // Sets `samples` to this many times the size of the training data. Default: 0, for no such end.
+  double epochs = 0;
+  // A metric, such as "valid_accuracy". The checkpoint of the validation with its best value is
+  // never pruned, and is the one exported. Default: none.
+  std::string keep_best = {};
+  // Ends the run, as finished, after this many validations in a row with no better value.
+  // Default: 0, for never.
+  int64_t patience = 0;
+  // Which value is best: "min", "max", or "auto" to tell from a word such as "loss" or "accuracy".
+  std::string keep_best_mode = "auto";
+  // Metrics that are no mean, such as F1, from all of the loss's predictions in an evaluation. It
+  // runs on rank 0, and may throw.
+  std::function<Metrics(const Batch& predictions)> compute_metrics = {};
+  // Keeps an exponential moving average of the parameters that train, which evaluation, prediction
+  // and export then use. Each update keeps this share of it. Default: 0, for none.
+  double ema_decay = 0;
 };
 
 // What can be checked without a model or ranks. Errors are usage errors.

@@ -205,10 +205,10 @@ TEST(JobTest, ACheckpointThatCannotBeReadIsNotSetAside) {
 TEST(JobTest, ACheckpointOfALaterFormatIsLeftAlone) {
   const Scenario setup;
   ASSERT_RUNS(setup.Run());
-  const Value later = Value::Dict({{"baton", Value::Dict({{"format_version", 2}})}});
+  const Value later = Value::Dict({{"baton", Value::Dict({{"format_version", 3}})}});
   ASSERT_OK(serialization::Save(later, setup.options.out / "checkpoints/step-11",
                                 {.format = serialization::Format::kDcp}));
-  ExpectFails(setup.Run(), "has format version 2, and needs a newer release");
+  ExpectFails(setup.Run(), "has format version 3, and needs a newer release");
   EXPECT_THAT(setup.Checkpoints(), ElementsAre("step-10", "step-11"));
 }
 

@@ -37,6 +37,8 @@ class Learner {
 
   // The current learning rate of the parameter group that started with the highest on any rank.
   double rate() const;
+  // That group's at the start.
+  double top_rate() const { return top_rate_; }
 
   // `scale` must be 1 unless it `scales()`.
   absl::Status Update(double scale, std::optional<double> rate);
@@ -45,7 +47,8 @@ class Learner {
   struct Share {
     // Views of the tensors that only `Update` changes.
     std::vector<serialization::Shard> trained;
-    // Views too, but they need not be finite: a mask may be among them.
+    // Views too, but they need not be finite: frozen parameters, such as a mask, and parameter
+    // states.
     std::vector<serialization::Shard> frozen;
     // Copies of the buffers, and which parameters were frozen or unfrozen during the run.
     std::vector<serialization::Shard> buffers;

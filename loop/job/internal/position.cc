@@ -1,11 +1,12 @@
 #include "baton/loop/job/internal/position.h"
 
-#include <ATen/ops/tensor.h>
-
 #include <iostream>
+#include <nlohmann/json.hpp>
+#include <tuple>
 #include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
@@ -22,7 +23,7 @@ namespace {
 using serialization::Value;
 using Settings = std::map<std::string, std::string>;
 
-constexpr int kFormatVersion = 1;
+constexpr int kFormatVersion = 2;
 
 // Python's strings must be valid Unicode, which users' text need not be.
 Settings Escaped(const Settings& settings) {
@@ -44,7 +45,18 @@ absl::StatusOr<Position> Read(const std::filesystem::path& checkpoint) {
                                                       ", and needs a newer release of Baton"));
   }
   ABSL_RETURN_IF_ERROR(serialization::Verify(checkpoint));
-  Position position{.step = field("step").as_int(), .samples = field("samples").as_int()};
+  Position position{.step = field("step").as_int(),
+                    .samples = field("samples").as_int(),
+                    .lr = field("lr").as_float()};
+  if (field("format_version").as_int() >= 2) {
+    position.lr_scale = field("lr_scale").as_float();
+    position.stopped_within = field("stopped_within").as_int();
+    position.best = {.higher = field("best_mode").as_string() == "max",
+                     .step = field("best_step").as_int(),
+                     .value = field("best_value").as_float(),
+                     .misses = field("best_misses").as_int()};
+    absl::CUnescape(field("best_metric").as_string(), &position.best.metric);
+  }
   const Value settings = field("settings");
   for (const auto& [name, value] : settings.entries()) {
     position.settings[name.as_string()] = value.as_string();
@@ -113,30 +125,77 @@ absl::StatusOr<Position> Search(const RunFolder& folder, const Settings& setting
                       damaged.front().second);
 }
 
+// The best checkpoint may have been deleted, or set aside as damaged.
+void ForgetLostBest(const RunFolder& folder, Best& best) {
+  if (best.step == 0 || exists(folder.Checkpoint(best.step))) return;
+  std::cerr << absl::StrCat("Warning: the best checkpoint, of step ", best.step,
+                            ", is gone, so the search for the best starts again.\n");
+  best = {};
+}
+
+// Gives every rank what `find` returns on rank 0.
+absl::StatusOr<Position> FromRankZero(const dist::Group& world, const RunFolder& folder,
+                                      const Settings& settings,
+                                      absl::FunctionRef<absl::StatusOr<Position>()> find) {
+  Position p;
+  ABSL_RETURN_IF_ERROR(dist::RankZeroFirst(world, [&]() -> absl::Status {
+    if (world.rank() != 0) return absl::OkStatus();
+    ABSL_ASSIGN_OR_RETURN(p, find());
+    ForgetLostBest(folder, p.best);
+    return absl::OkStatus();
+  }));
+  auto fields = std::tie(p.step, p.samples, p.lr, p.lr_scale, p.stopped_within, p.best.metric,
+                         p.best.higher, p.best.step, p.best.value, p.best.misses);
+  std::string bytes;
+  nlohmann::json::to_cbor(fields, bytes);
+  ABSL_ASSIGN_OR_RETURN(bytes, world.BroadcastBytes(bytes, 0));
+  const nlohmann::json values = nlohmann::json::from_cbor(bytes);
+  std::apply([value = values.begin()](auto&... field) mutable { (value++->get_to(field), ...); },
+             fields);
+  p.settings = settings;
+  return p;
+}
+
 }  // namespace
 
 Value Position::ToValue() const {
   Value saved = Value::Dict();
   for (const auto& [name, value] : Escaped(settings)) saved.Set(name, value);
-  return Value::Dict({{"format_version", kFormatVersion},
-                      {"step", step},
-                      {"samples", samples},
-                      {"lr", lr},
-                      {"optimizer", optimizer},
-                      {"settings", saved}});
+  Value entry = Value::Dict({{"format_version", 1},
+                             {"step", step},
+                             {"samples", samples},
+                             {"lr", lr},
+                             {"optimizer", optimizer},
+                             {"settings", saved}});
+  // An earlier release can still resume a run that uses none of the rest.
+  if (!has_extras && lr_scale == 1 && stopped_within == 0 && best.metric.empty()) return entry;
+  entry.Set("format_version", 2);
+  entry.Set("lr_scale", lr_scale);
+  entry.Set("stopped_within", stopped_within);
+  entry.Set("best_metric", absl::CEscape(best.metric));
+  entry.Set("best_mode", best.higher ? "max" : "min");
+  entry.Set("best_step", best.step);
+  entry.Set("best_value", best.value);
+  entry.Set("best_misses", best.misses);
+  return entry;
 }
 
 absl::StatusOr<Position> FindPosition(const dist::Group& world, const RunFolder& folder,
                                       const Settings& settings,
                                       const std::set<std::string>& newer) {
-  absl::StatusOr<Position> found = Position();
-  if (world.rank() == 0) found = base::Catching([&] { return Search(folder, settings, newer); });
-  ABSL_RETURN_IF_ERROR(dist::Rejoin(world, found.status()));
-  const at::Tensor counts = at::tensor(std::vector<int64_t>{found->step, found->samples});
-  ABSL_RETURN_IF_ERROR(world.Broadcast(counts, 0));
-  return Position{.step = counts[0].item<int64_t>(),
-                  .samples = counts[1].item<int64_t>(),
-                  .settings = settings};
+  return FromRankZero(world, folder, settings, [&] { return Search(folder, settings, newer); });
+}
+
+absl::StatusOr<Position> ReadPosition(const dist::Group& world, const RunFolder& folder,
+                                      int64_t step, const Settings& settings) {
+  return FromRankZero(world, folder, settings, [&]() -> absl::StatusOr<Position> {
+    if (!exists(folder.Checkpoint(step))) {
+      return absl::NotFoundError(absl::StrCat("there is no checkpoint of step ", step,
+                                              ", only of [", absl::StrJoin(folder.Steps(), ", "),
+                                              "]"));
+    }
+    return Read(folder.Checkpoint(step));
+  });
 }
 
 }  // namespace baton::loop::internal

@@ -9,6 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "baton/dist/group.h"
+#include "baton/loop/job/internal/best.h"
 #include "baton/loop/job/internal/run_folder.h"
 #include "baton/serialization/value.h"
 
@@ -25,6 +26,14 @@ struct Position {
   double lr = 0;          // The last step's, for readers; a resume computes its own.
   std::string optimizer;  // Its kind. `Learner::Restore` reads it.
   std::map<std::string, std::string> settings;
+
+  // These need format version 2, unless they have their defaults.
+  double lr_scale = 1;
+  Best best;
+  // After `Job::Stop`, the length that the run had: in samples if it was measured in them, or else
+  // in steps.
+  int64_t stopped_within = 0;
+  bool has_extras = false;  // Whether there are callbacks or parameter states. It is not saved.
 };
 
 // That of the folder's newest sound checkpoint, or step 0 if it has no checkpoint. Newer, damaged
@@ -33,6 +42,11 @@ struct Position {
 absl::StatusOr<Position> FindPosition(const dist::Group& world, const RunFolder& folder,
                                       const std::map<std::string, std::string>& settings,
                                       const std::set<std::string>& newer);
+
+// That of the checkpoint of `step`, which must be there and sound.
+absl::StatusOr<Position> ReadPosition(const dist::Group& world, const RunFolder& folder,
+                                      int64_t step,
+                                      const std::map<std::string, std::string>& settings);
 
 }  // namespace baton::loop::internal
 

@@ -1,5 +1,6 @@
 #include "baton/loop/job/internal/reporter.h"
 
+#include <algorithm>
 #include <iostream>
 #include <nlohmann/json.hpp>
 #include <utility>
@@ -10,9 +11,11 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
 #include "absl/time/clock.h"
 #include "baton/base/files.h"
 #include "baton/base/units.h"
+#include "baton/loop/job/internal/metric_names.h"
 
 namespace baton::loop::internal {
 namespace {
@@ -41,6 +44,10 @@ std::string Describe(const JobOptions& options, int ranks) {
       {"save_every", options.save_every},
       {"save_interval", absl::FormatDuration(options.save_interval)},
       {"keep", options.keep},
+      {"keep_best", options.keep_best},
+      {"keep_best_mode", options.keep_best_mode},
+      {"patience", options.patience},
+      {"ema_decay", options.ema_decay},
       {"trace", options.trace},
       {"settings", options.settings},
       {"notes", options.notes},
@@ -80,42 +87,51 @@ absl::StatusOr<Reporter> Reporter::Open(const std::filesystem::path& folder, int
     }
   }
   ABSL_RETURN_IF_ERROR(base::WriteFile(folder / "options.json", described));
-  ABSL_ASSIGN_OR_RETURN(auto lines, JsonLines::Open(folder / "metrics.jsonl", done));
-  ABSL_ASSIGN_OR_RETURN(auto board, TensorBoard::Open(folder / "tensorboard", done + 1));
-  Reporter reporter(std::move(lines), std::move(board));
+  ABSL_ASSIGN_OR_RETURN(auto files, MetricFiles::Open(folder, done));
+  Reporter reporter(std::move(files));
   if (options.verbose) reporter.bar_ = std::make_unique<ProgressBar>(options.steps, done);
   reporter.unit_ = options.unit;
   reporter.last_step_ = options.steps;
   return reporter;
 }
 
-absl::Status Reporter::Add(const StepReport& report) {
-  std::vector<std::pair<std::string, double>> values = {
-      {"loss", report.loss}, {"grad_norm", report.grad_norm}, {"lr", report.lr}};
-  for (const auto& [name, value] : values) board_.AddScalar(report.step, "train/" + name, value);
-  values.insert(values.end(), {{"tokens", report.weight},
-                               {"seconds", report.seconds},
-                               {"time", absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch())}});
-  if (report.input_tokens) values.emplace_back("input_tokens", *report.input_tokens);
-  if (report.valid_loss) {
-    values.emplace_back("valid_loss", *report.valid_loss);
-    board_.AddScalar(report.step, "valid/loss", *report.valid_loss);
+absl::Status Reporter::Add(int64_t step, const Metrics& metrics) {
+  std::vector<std::pair<std::string, double>> line(metrics.begin(), metrics.end());
+  std::ranges::stable_partition(line, [](const auto& entry) { return entry.first == "loss"; });
+  for (const auto& [name, value] : line) {
+    if (IsBookkeeping(name)) continue;
+    const char* phase = name.starts_with(kValidPrefix) ? "valid/" : "train/";
+    files_.Plot(step, absl::StrCat(phase, absl::StripPrefix(name, kValidPrefix)), value);
   }
-  ABSL_RETURN_IF_ERROR(lines_.Write(report.step, values));
-  ABSL_RETURN_IF_ERROR(board_.Flush());
-  if (bar_ == nullptr) return absl::OkStatus();
-
-  recent_weight_ =
-      0.9 * recent_weight_ +
-      (report.input_tokens ? static_cast<double>(*report.input_tokens) : report.weight);
-  recent_seconds_ = 0.9 * recent_seconds_ + report.seconds;
-  const auto speed = static_cast<int64_t>(recent_weight_ / recent_seconds_);
-  bar_->Update(report.step,
-               absl::StrFormat("loss %.3f  %s %s/s", report.loss, base::FormatCount(speed), unit_));
-  if (report.valid_loss && report.step < last_step_) {
-    bar_->Print(absl::StrFormat("step %d: validation loss %.3f", report.step, *report.valid_loss));
-  }
+  line.emplace_back("time", absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch()));
+  ABSL_RETURN_IF_ERROR(files_.Write(step, line));
+  if (bar_ != nullptr) Show(step, metrics);
   return absl::OkStatus();
+}
+
+void Reporter::Show(int64_t step, const Metrics& metrics) {
+  std::string training;
+  std::string validation;
+  for (const auto& [name, value] : metrics) {
+    if (IsLoggedByTheJob(name)) continue;
+    AppendMetric(absl::StripPrefix(name, kValidPrefix), value,
+                 name.starts_with(kValidPrefix) ? validation : training);
+  }
+  if (metrics.contains("loss")) {
+    recent_weight_ = 0.9 * recent_weight_ +
+                     metrics.at(metrics.contains("input_tokens") ? "input_tokens" : "tokens");
+    recent_seconds_ = 0.9 * recent_seconds_ + metrics.at("seconds");
+    const auto speed = static_cast<int64_t>(recent_weight_ / recent_seconds_);
+    bar_->Update(step,
+                 absl::StrFormat("loss %.3f  %s%s%s %s/s", metrics.at("loss"), training,
+                                 training.empty() ? "" : "  ", base::FormatCount(speed), unit_));
+  }
+  // The last validation's loss alone is left for the program to print.
+  if (metrics.contains("valid_loss") && (step < last_step_ || !validation.empty())) {
+    validation = absl::StrFormat("loss %.3f%s%s", metrics.at("valid_loss"),
+                                 validation.empty() ? "" : "  ", validation);
+  }
+  if (!validation.empty()) bar_->Print(absl::StrCat("step ", step, ": validation ", validation));
 }
 
 }  // namespace baton::loop::internal

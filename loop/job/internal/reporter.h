@@ -8,10 +8,9 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "baton/loop/internal/metric_files.h"
 #include "baton/loop/job/options.h"
-#include "baton/loop/json_lines.h"
 #include "baton/loop/progress.h"
-#include "baton/loop/tensorboard.h"
 
 namespace baton::loop::internal {
 
@@ -21,14 +20,18 @@ class Reporter {
   static absl::StatusOr<Reporter> Open(const std::filesystem::path& folder, int64_t done, int ranks,
                                        const JobOptions& options);
 
-  absl::Status Add(const StepReport& report);
+  // Logs a line. A step's first has its "loss", and what is logged after that gets a second.
+  absl::Status Add(int64_t step, const Metrics& metrics);
+
+  // Leaves the progress bar standing, so that others can print.
+  void EndProgress() { bar_.reset(); }
 
  private:
-  Reporter(JsonLines lines, TensorBoard board)
-      : lines_(std::move(lines)), board_(std::move(board)) {}
+  explicit Reporter(MetricFiles files) : files_(std::move(files)) {}
 
-  JsonLines lines_;
-  TensorBoard board_;
+  void Show(int64_t step, const Metrics& metrics);
+
+  MetricFiles files_;
   std::unique_ptr<ProgressBar> bar_;
   std::string unit_;
   int64_t last_step_ = 0;

@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "absl/status/status_macros.h"
-#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
@@ -23,6 +22,8 @@ namespace fs = std::filesystem;
 
 constexpr char kCheckpoints[] = "checkpoints";
 constexpr char kPartialPrefix[] = ".partial-";
+// An earlier save of a step has this before its name while a later one takes its place.
+constexpr char kReplacedPrefix[] = ".replaced-";
 
 absl::StatusOr<fs::path> NewRun() {
   const fs::path runs = base::CallerPath("runs");
@@ -87,8 +88,15 @@ absl::Status RunFolder::Take() {
       absl::SleepFor(absl::Milliseconds(100));
     }
   }
-  for (const auto& entry : fs::directory_iterator(path_ / kCheckpoints)) {
-    if (absl::StartsWith(entry.path().filename().string(), kPartialPrefix)) fs::remove_all(entry);
+  for (const auto& entry :
+       std::vector<fs::path>(fs::directory_iterator(path_ / kCheckpoints), {})) {
+    const std::string name = entry.filename();
+    const fs::path original = entry.parent_path() / absl::StripPrefix(name, kReplacedPrefix);
+    if (!fs::exists(original) && name.starts_with(kReplacedPrefix)) {
+      ABSL_RETURN_IF_ERROR(base::RenameDurably(entry, original));
+    } else if (name.starts_with(kPartialPrefix) || name.starts_with(kReplacedPrefix)) {
+      fs::remove_all(entry);
+    }
   }
   return absl::OkStatus();
 }
@@ -114,14 +122,33 @@ std::vector<int64_t> RunFolder::Steps() const {
   return steps;
 }
 
-absl::Status RunFolder::Publish(int64_t step, int keep) const {
+absl::Status RunFolder::Publish(int64_t step, int keep, int64_t best) const {
+  const fs::path replaced = path_ / kCheckpoints / absl::StrCat(kReplacedPrefix, "step-", step);
+  if (fs::exists(Checkpoint(step))) {
+    ABSL_RETURN_IF_ERROR(base::RenameDurably(Checkpoint(step), replaced));
+  }
   ABSL_RETURN_IF_ERROR(base::RenameDurably(Partial(step), Checkpoint(step)));
+  fs::remove_all(replaced);
   const std::vector<int64_t> steps = Steps();
   for (size_t i = keep; i < steps.size(); ++i) {
-    // It loses its name before its files, so that no folder of that name is ever incomplete.
-    ABSL_RETURN_IF_ERROR(base::RenameDurably(Checkpoint(steps[i]), Partial(steps[i])));
-    fs::remove_all(Partial(steps[i]));
+    if (steps[i] == best) continue;
+    ABSL_RETURN_IF_ERROR(Remove(steps[i]));
   }
+  return absl::OkStatus();
+}
+
+absl::Status RunFolder::RemoveAfter(int64_t step) const {
+  for (const int64_t later : Steps()) {
+    if (later <= step) break;
+    ABSL_RETURN_IF_ERROR(Remove(later));
+  }
+  return absl::OkStatus();
+}
+
+// A checkpoint loses its name before its files, so that no folder of that name is ever incomplete.
+absl::Status RunFolder::Remove(int64_t step) const {
+  ABSL_RETURN_IF_ERROR(base::RenameDurably(Checkpoint(step), Partial(step)));
+  fs::remove_all(Partial(step));
   return absl::OkStatus();
 }
 

@@ -30,14 +30,19 @@ class RunFolder {
   // Those of the checkpoints, newest first.
   std::vector<int64_t> Steps() const;
 
-  // Gives the checkpoint its name, durably, and only then removes all but the newest `keep`.
-  absl::Status Publish(int64_t step, int keep) const;
+  // Gives the checkpoint its name, durably, in place of an earlier save of the same step. Only then
+  // does it remove all but the newest `keep` and that of step `best`.
+  absl::Status Publish(int64_t step, int keep, int64_t best) const;
+
+  // Removes the checkpoints of later steps, the newest first.
+  absl::Status RemoveAfter(int64_t step) const;
 
   // Keeps a damaged checkpoint under a name that is never read, and returns it.
   absl::StatusOr<std::filesystem::path> SetAside(int64_t step) const;
 
  private:
   absl::Status Take();
+  absl::Status Remove(int64_t step) const;
 
   std::filesystem::path path_;
   std::optional<base::FileLock> lock_;

@@ -14,6 +14,7 @@
 #include "baton/base/files.h"
 #include "baton/base/trace.h"
 #include "baton/dist/coordination.h"
+#include "baton/loop/job/internal/host_copier.h"
 #include "baton/serialization/save.h"
 
 namespace baton::loop::internal {
@@ -45,7 +46,7 @@ absl::StatusOr<std::string> Write(const std::filesystem::path& folder, int rank,
   if (rank != 0) return serialization::WriteShards(folder, rank, share.trained, Value());
   // As Lightning Fabric does, because the sharded format would turn integer keys into strings.
   if (extra.size() > 0) {
-    ABSL_RETURN_IF_ERROR(serialization::Save(Value::Dict({{"state", extra}}), folder / "meta.pt"));
+    ABSL_RETURN_IF_ERROR(serialization::Save(extra, folder / "meta.pt"));
   }
   return serialization::WriteShards(folder, rank, share.trained,
                                     Value::Dict({{Position::kEntry, position.ToValue()}}));
@@ -53,53 +54,58 @@ absl::StatusOr<std::string> Write(const std::filesystem::path& folder, int rank,
 
 }  // namespace
 
-absl::Status Saver::Start(const Position& position, Learner::Share share, Value extra, bool last) {
+absl::Status Saver::Start(const Position& position, Learner::Share share, Value extra,
+                          bool waited_for) {
   ABSL_RETURN_IF_ERROR(Wait());
   std::promise<void> copied;
   copied_ = copied.get_future();
-  saved_ = std::async(
-      std::launch::async, [this, position, last, share = std::move(share), extra = std::move(extra),
-                           copied = std::move(copied)]() mutable {
-        const base::TraceScope trace("save");
-        const absl::Status copy = base::Catching([&] {
-          for (auto* views : {&share.trained, &share.frozen}) {
-            for (Shard& shard : *views) {
-              shard.data = shard.data.detach().to(at::kCPU, false, /*copy=*/!last);
-            }
-          }
-        });
-        copied.set_value();
-        const auto receipt = base::Catching([&]() -> absl::StatusOr<std::string> {
-          ABSL_RETURN_IF_ERROR(copy);
-          return Write(folder_.Partial(position.step), group_.rank(), position, std::move(share),
-                       extra);
-        });
-        const absl::Status status = Commit(position.step, receipt);
-        if (!status.ok() && group_.rank() == 0) {
-          std::error_code ignored;
-          std::filesystem::remove_all(folder_.Partial(position.step), ignored);
+  saved_ = std::async(std::launch::async, [this, position, waited_for, copier = HostCopier(device_),
+                                           share = std::move(share), extra = std::move(extra),
+                                           copied = std::move(copied)]() mutable {
+    const base::TraceScope trace("save");
+    const absl::Status copy = base::Catching([&] {
+      for (auto* views : {&share.trained, &share.frozen}) {
+        for (Shard& shard : *views) {
+          if (!waited_for || !shard.data.is_cpu()) shard.data = copier.Copy(shard.data);
         }
-        return base::Within(absl::StrCat("cannot save step ", position.step), status);
-      });
+      }
+      copier.Wait();
+    });
+    copied.set_value();
+    const auto receipt = base::Catching([&]() -> absl::StatusOr<std::string> {
+      ABSL_RETURN_IF_ERROR(copy);
+      return Write(folder_.Partial(position.step), group_.rank(), position, std::move(share),
+                   extra);
+    });
+    const absl::Status status = Commit(position, receipt);
+    if (!status.ok() && group_.rank() == 0) {
+      std::error_code ignored;
+      std::filesystem::remove_all(folder_.Partial(position.step), ignored);
+    }
+    return base::Within(absl::StrCat("cannot save step ", position.step), status);
+  });
   return absl::OkStatus();
 }
 
-absl::Status Saver::Commit(int64_t step, const absl::StatusOr<std::string>& receipt) const {
+absl::Status Saver::Commit(const Position& position,
+                           const absl::StatusOr<std::string>& receipt) const {
   ABSL_RETURN_IF_ERROR(dist::Rejoin(group_, receipt.status()));
   ABSL_ASSIGN_OR_RETURN(const auto receipts, group_.AllGatherBytes(*receipt));
   return dist::RankZeroFirst(group_, [&]() -> absl::Status {
     if (group_.rank() != 0) return absl::OkStatus();
-    ABSL_RETURN_IF_ERROR(serialization::CommitShards(folder_.Partial(step), receipts));
-    return folder_.Publish(step, keep_);
+    ABSL_RETURN_IF_ERROR(serialization::CommitShards(folder_.Partial(position.step), receipts));
+    return folder_.Publish(position.step, keep_, position.best.step);
   });
 }
 
 absl::Status Saver::AwaitCopy() {
   const base::TraceScope trace("wait for the copy");
   if (copied_.valid()) copied_.get();
-  const bool ended =
-      saved_.valid() && saved_.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
-  return ended ? Wait() : absl::OkStatus();
+  return ended() ? Wait() : absl::OkStatus();
+}
+
+bool Saver::ended() const {
+  return !saved_.valid() || saved_.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
 }
 
 absl::Status Saver::Wait() { return saved_.valid() ? saved_.get() : absl::OkStatus(); }

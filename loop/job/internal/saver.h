@@ -20,24 +20,29 @@ namespace baton::loop::internal {
 class Saver {
  public:
   // `group` has every rank, and is used for nothing else.
-  Saver(dist::Group group, const RunFolder& folder, int keep)
-      : group_(std::move(group)), folder_(folder), keep_(keep) {}
+  Saver(dist::Group group, c10::Device device, const RunFolder& folder, int keep)
+      : group_(std::move(group)), device_(device), folder_(folder), keep_(keep) {}
 
-  // Waits for the previous checkpoint, and begins this one. Rank 0's `extra` state goes with it.
-  // The `last` one is written without a copy, so nothing may be updated before `Wait`.
+  // Waits for the previous checkpoint, and begins this one. Rank 0's dict of `extra` entries goes
+  // with it. One that is `waited_for` is written without a copy, so nothing may be updated before
+  // `Wait`.
   absl::Status Start(const Position& position, Learner::Share share, serialization::Value extra,
-                     bool last);
+                     bool waited_for);
 
   // Returns once the model may be updated, with the error of a save that has failed by now.
   absl::Status AwaitCopy();
+
+  // Whether `Wait` would return at once.
+  bool ended() const;
 
   // Returns once the checkpoint is durable.
   absl::Status Wait();
 
  private:
-  absl::Status Commit(int64_t step, const absl::StatusOr<std::string>& receipt) const;
+  absl::Status Commit(const Position& position, const absl::StatusOr<std::string>& receipt) const;
 
   const dist::Group group_;
+  const c10::Device device_;
   const RunFolder& folder_;
   const int keep_;
   std::future<void> copied_;

@@ -1,0 +1,139 @@
+// A job's course from its start to its finish: when it steps, validates, logs, saves and stops.
+//
+// A step's logs and its save are left open until the next step or the finish begins, so that what a
+// callback or the user's loop adds in between is part of them. Every decision is made from numbers
+// that all ranks have alike: a signal, rank 0's clock and the end of a background save reach the
+// others as votes in the step's own all-reduce.
+#ifndef BATON_LOOP_JOB_INTERNAL_COURSE_H_
+#define BATON_LOOP_JOB_INTERNAL_COURSE_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "baton/loop/job/internal/callbacks.h"
+#include "baton/loop/job/internal/position.h"
+#include "baton/loop/job/internal/reporter.h"
+#include "baton/loop/job/internal/run_folder.h"
+#include "baton/loop/job/internal/saver.h"
+#include "baton/loop/job/internal/trainee.h"
+#include "baton/loop/signals.h"
+
+namespace baton::loop::internal {
+
+// The methods are those of `Job`, which checks that they are called at the right time and catches
+// what they throw.
+class Course {
+ public:
+  Course(dist::Mesh mesh, module::Layers layers, dist::LossFunction loss,
+         OptimizerFactory make_optimizer, JobOptions options, RunFolder folder, Position position);
+  Course(const Course&) = delete;
+  Course& operator=(const Course&) = delete;
+  ~Course() { Close(); }
+
+  // What the callbacks are given. Set it before each call.
+  void set_job(Job& job) { job_ = &job; }
+
+  absl::Status Start(const Data& training, const Data& validation);
+  // On the training data if `batch` is null.
+  absl::StatusOr<StepReport> Step(const Batch* batch);
+  absl::StatusOr<Evaluation> Validate();
+  absl::StatusOr<Evaluation> Evaluate(const Data& data);
+  absl::Status Save();
+  absl::Status Restore(const Position& position);
+  absl::Status Finish();
+  // After `Finish`: a cancelled status if a signal cut the run short.
+  absl::Status TakeInterruption();
+  // Makes a save that is due, and returns once none is running.
+  absl::Status CompleteSaves();
+  void Steer(const Command& command);
+
+  // After an error: finishes a save that has begun, writes the logs, and lets go of the signals.
+  void Close();
+
+  bool done() const { return signal_ != 0 || finished(); }
+  bool built() const { return trainee_ && trainee_->built(); }
+  double learning_rate() const;
+  int64_t exported_step() const;
+
+  const dist::Group& world() const { return mesh_.world().group(); }
+  const module::Layers& layers() const { return layers_; }
+  const JobOptions& options() const { return options_; }
+  const RunFolder& folder() const { return folder_; }
+  const Position& position() const { return position_; }
+  const Metrics& metrics() const { return metrics_; }
+  std::optional<double> valid_loss() const { return valid_loss_; }
+  Callbacks& callbacks() { return callbacks_; }
+  // Null before `Start`.
+  Trainee* trainee() { return trainee_ ? &*trainee_ : nullptr; }
+
+ private:
+  bool speaks() const { return options_.verbose && world().rank() == 0; }
+  bool at_end() const;
+  bool out_of_patience() const;
+  bool finished() const;
+  // What `Stop` records, so that a longer run can tell that it is one.
+  int64_t length() const { return options_.samples > 0 ? options_.samples : options_.steps; }
+  int64_t NextBatch() const;
+  Feed Cut(const Batches& batches, int64_t step, int64_t first, int64_t samples) const;
+  std::optional<double> RateFor(int64_t samples) const;
+
+  absl::Status TakeData(const Data& training, const Data& validation);
+  absl::Status Build();
+  absl::Status BeginRecording();
+  absl::StatusOr<StepReport> Learn(const Feed& feed);
+  double Vote() const;
+  bool ValidationIsDue(bool epoch_ended, bool run_ended) const;
+  absl::Status Judge();
+  absl::Status EndStep();
+  absl::Status StartSaving(bool waited_for);
+  absl::Status AwaitSave();
+  absl::Status WriteLogs();
+  absl::Status WriteTrace();
+  void Log(const std::string& name, double value);
+  void CarryOut(const Command& command);
+  absl::Status Call(const char* event, bool patient,
+                    absl::FunctionRef<absl::Status(Callback&)> call);
+  void Conclude() const;
+
+  const dist::Mesh mesh_;
+  const module::Layers layers_;
+  const dist::LossFunction loss_;
+  const OptimizerFactory make_optimizer_;
+  JobOptions options_;
+  const RunFolder folder_;
+  Position position_;
+  Callbacks callbacks_;
+  Job* job_ = nullptr;
+  Data training_;
+  std::optional<Trainee> trainee_;
+  std::optional<StopSignals> signals_;
+  std::optional<Reporter> reporter_;  // On rank 0, while `recording_`.
+  std::optional<Saver> saver_;
+
+  // False for a run that had finished, and after `Restore`, until a step is taken.
+  bool recording_ = false;
+  bool rewound_ = false;
+  // While a resume validates the step that it resumes from. That is not logged, and goes to the
+  // callbacks only if `keep_best` needs a metric of theirs.
+  bool revalidating_ = false;
+  Metrics metrics_;
+  Metrics unwritten_;  // Those that the logs still lack.
+  std::optional<double> valid_loss_;
+  bool validated_ = true;  // Whether this step needs no more validation.
+  bool unsaved_ = false;
+  bool save_due_ = false;
+  int64_t saving_ = 0;  // The step of a save that the callbacks have not been told of, or 0.
+  bool saving_ended_ = false;
+  absl::Time saved_at_;
+  bool rate_scaled_ = false;
+  int signal_ = 0;
+  int64_t last_traced_ = 0;  // 0 unless a trace is being taken.
+};
+
+}  // namespace baton::loop::internal
+
+#endif  // BATON_LOOP_JOB_INTERNAL_COURSE_H_

@@ -1,0 +1,35 @@
+#include "baton/loop/job/internal/host_copier.h"
+
+#include <ATen/ops/empty_like.h>
+#include <c10/core/Event.h>
+#include <c10/core/StreamGuard.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
+
+namespace baton::loop::internal {
+
+HostCopier::HostCopier(c10::Device device) {
+  if (device.is_cpu()) return;
+  const c10::impl::VirtualGuardImpl backend(device.type());
+  c10::Event written(device.type());
+  written.record(backend.getStream(device));
+  // The pool's ordinary streams go round, and NCCL takes its own from them.
+  stream_ = backend.getStreamFromGlobalPool(device, /*isHighPriority=*/true);
+  written.block(*stream_);
+}
+
+at::Tensor HostCopier::Copy(const at::Tensor& tensor) const {
+  const at::Tensor source = tensor.detach();
+  if (!stream_ || source.device() != stream_->device()) {
+    return source.to(at::kCPU, false, /*copy=*/true);
+  }
+  const c10::StreamGuard guard(*stream_);
+  const at::Tensor copy =
+      at::empty_like(source, source.options().device(at::kCPU).pinned_memory(true));
+  return copy.copy_(source, /*non_blocking=*/true);
+}
+
+void HostCopier::Wait() const {
+  if (stream_) stream_->synchronize();
+}
+
+}  // namespace baton::loop::internal

@@ -1,0 +1,184 @@
+#include "baton/loop/job/internal/trainee.h"
+
+#include <algorithm>
+#include <iostream>
+#include <nlohmann/json.hpp>
+#include <string_view>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "baton/base/errors.h"
+#include "baton/dist/coordination.h"
+#include "baton/loop/job/internal/initial_weights.h"
+#include "baton/loop/job/internal/metric_names.h"
+#include "baton/loop/job/internal/moving_average.h"
+#include "baton/loop/job/internal/request.h"
+#include "baton/serialization/open.h"
+
+namespace baton::loop::internal {
+namespace {
+
+using serialization::Value;
+
+bool IsWithin(std::string_view parameter, std::string_view module) {
+  return module.empty() || parameter == module ||
+         (parameter.starts_with(module) && parameter[module.size()] == '.');
+}
+
+absl::Status CheckResult(const JobOptions& options, const dist::StepResult& result) {
+  if (options.compute_metrics && result.predictions.empty() && result.weight > 0) {
+    return absl::InvalidArgumentError(
+        "there is a compute_metrics, but the loss has no predictions");
+  }
+  return CheckMetricNames(result.metrics);
+}
+
+}  // namespace
+
+absl::Status Trainee::Build(const std::filesystem::path& checkpoint,
+                            absl::FunctionRef<absl::Status(const Value&)> load_rest) {
+  const JobOptions& options = recipe_.options;
+  const bool first = pipeline_ == nullptr;
+  built_ = false;
+  states_.reset();
+  learner_.reset();
+  pipeline_.reset();
+  ABSL_ASSIGN_OR_RETURN(const auto request, Request::Parse(options));
+  dist::PipelineOptions how = layout_.ToPipelineOptions(recipe_.layers);
+  how.seed = options.seed;
+  how.autocast = request.autocast;
+  ABSL_ASSIGN_OR_RETURN(pipeline_, dist::Pipeline::Create(recipe_.mesh, recipe_.layers,
+                                                          recipe_.loss, std::move(how)));
+  if (first && options.verbose && world().rank() == 0) {
+    std::cerr << layout_.Describe(recipe_.mesh, recipe_.layers, pipeline_->stage_ranks());
+  }
+  for (const auto& item : pipeline_->stack().parameters()) {
+    if (!item->defined()) continue;
+    const bool trains =
+        trainable_at_first_.emplace(item.key(), item->requires_grad()).first->second;
+    if (trains != item->requires_grad()) item->requires_grad_(trains);
+  }
+  // Reading may take longer on one rank than an operation is allowed to.
+  serialization::LoadReport initial;
+  ABSL_RETURN_IF_ERROR(
+      dist::Rejoin(world(), base::Catching([&] { return Load(checkpoint, load_rest, initial); })));
+  if (!options.init.empty() && checkpoint.empty()) {
+    ABSL_RETURN_IF_ERROR(CheckInitialWeights(world(), options, initial));
+  }
+  ABSL_RETURN_IF_ERROR(learner_->Agree(world()));
+  built_ = true;
+  return first ? GatherNames() : absl::OkStatus();
+}
+
+absl::Status Trainee::Load(const std::filesystem::path& checkpoint,
+                           absl::FunctionRef<absl::Status(const Value&)> load_rest,
+                           serialization::LoadReport& initial) {
+  const JobOptions& options = recipe_.options;
+  learner_ = std::make_unique<Learner>(*pipeline_, recipe_.make_optimizer, options.shard_optimizer,
+                                       options.save_frozen);
+  states_ = std::make_unique<ParameterStates>(*pipeline_);
+  // Frozen weights that a checkpoint leaves out are made again as they were at first.
+  const bool from_the_start = checkpoint.empty() || !options.save_frozen;
+  if (!options.init.empty() && from_the_start) {
+    ABSL_ASSIGN_OR_RETURN(const Value weights, serialization::Open(options.init));
+    ABSL_ASSIGN_OR_RETURN(const auto shared,
+                          FindSharedKeys(weights, pipeline_->stack(), options.init_keys));
+    auto report = learner_->Initialize(weights, shared.keys, options.partial_init);
+    ABSL_RETURN_IF_ERROR(base::Within(options.init.string(), report.status()));
+    initial = *std::move(report);
+    initial.loaded.insert(initial.loaded.end(), shared.copies.begin(), shared.copies.end());
+  }
+  if (options.after_init && from_the_start) {
+    ABSL_RETURN_IF_ERROR(options.after_init(learner_->ModelState()));
+  }
+  if (checkpoint.empty()) return absl::OkStatus();
+  // Rank 0 has checked all of it.
+  ABSL_ASSIGN_OR_RETURN(const Value saved, serialization::Open(checkpoint, {.check_crc = false}));
+  const std::string context = absl::StrCat("cannot resume from ", checkpoint.string());
+  ABSL_RETURN_IF_ERROR(base::Within(context, learner_->Restore(saved)));
+  ABSL_RETURN_IF_ERROR(base::Within(context, states_->Restore(saved)));
+  if (options.ema_decay == 0) states_->Remove(kMovingAverage);
+  return base::Within(context, load_rest(saved));
+}
+
+absl::Status Trainee::GatherNames() {
+  std::string own;
+  for (const auto& item : pipeline_->stack().parameters()) own += item.key() + '\0';
+  ABSL_ASSIGN_OR_RETURN(const auto ranks, recipe_.mesh.pipeline().AllGatherBytes(own));
+  for (const std::string& list : ranks) {
+    for (const auto name : absl::StrSplit(list, '\0', absl::SkipEmpty()))
+      names_.emplace(name, name);
+  }
+  for (const auto& tie : recipe_.layers.ties()) {
+    for (const std::string& name : tie) names_[name] = tie.front();
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Evaluation> Trainee::Evaluate(const Feed& feed) {
+  const AveragedWeights averaged(*states_, pipeline_->stack().parameters());
+  ABSL_ASSIGN_OR_RETURN(dist::StepResult result, pipeline_->Evaluate(feed.count(), feed));
+  ABSL_RETURN_IF_ERROR(CheckResult(recipe_.options, result));
+  Evaluation evaluation = {.loss = result.weight > 0 ? std::optional(result.loss) : std::nullopt,
+                           .weight = result.weight,
+                           .metrics = std::move(result.metrics),
+                           .predictions = std::move(result.predictions)};
+  if (recipe_.options.compute_metrics && !evaluation.predictions.empty()) {
+    ABSL_RETURN_IF_ERROR(AddComputedMetrics(evaluation));
+  }
+  return evaluation;
+}
+
+// On rank 0 alone, since ranks whose results differed by a rounding could stop at different steps.
+absl::Status Trainee::AddComputedMetrics(Evaluation& evaluation) const {
+  std::string bytes;
+  const auto compute = [&]() -> absl::Status {
+    if (world().rank() != 0) return absl::OkStatus();
+    const Metrics computed = recipe_.options.compute_metrics(evaluation.predictions);
+    nlohmann::json::to_cbor(computed, bytes);
+    return CheckMetricNames(computed);
+  };
+  ABSL_RETURN_IF_ERROR(
+      dist::Rejoin(world(), base::Within("compute_metrics", base::Catching(compute))));
+  ABSL_ASSIGN_OR_RETURN(bytes, world().BroadcastBytes(bytes, 0));
+  for (const auto& [name, value] : nlohmann::json::from_cbor(bytes).get<Metrics>()) {
+    if (evaluation.metrics.emplace(name, value).second) continue;
+    return absl::InvalidArgumentError(
+        absl::StrCat("both the loss and compute_metrics have a metric '", name, "'"));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Trainee::TryEvaluation(const Feed& feed) {
+  const auto ends = [&](int index) { return feed(index == 0 ? 0 : feed.count() - 1); };
+  ABSL_ASSIGN_OR_RETURN(const auto result, pipeline_->Evaluate(std::min(feed.count(), 2), ends));
+  return CheckResult(recipe_.options, result);
+}
+
+absl::StatusOr<module::Values> Trainee::Predict(const Batch& batch) {
+  const AveragedWeights averaged(*states_, pipeline_->stack().parameters());
+  return pipeline_->Predict(ToValues(batch, recipe_.options));
+}
+
+void Trainee::AdoptAverages() {
+  CopyAverages(*states_, pipeline_->stack().parameters());
+  states_->Remove(kMovingAverage);
+}
+
+bool Trainee::HasParameters(const std::string& name) const {
+  return std::ranges::any_of(names_, [&](const auto& it) { return IsWithin(it.first, name); });
+}
+
+void Trainee::SetTrainable(const std::string& name, bool trainable) {
+  for (const auto& [alias, key] : names_) {
+    const at::Tensor* parameter = pipeline_->stack().parameters().find(key);
+    if (!IsWithin(alias, name) || parameter == nullptr || !parameter->defined()) continue;
+    if (!parameter->is_floating_point() && !parameter->is_complex()) continue;
+    parameter->requires_grad_(trainable);
+    // Frozen just before an update, it must not take part in that one.
+    if (!trainable) parameter->mutable_grad().reset();
+  }
+}
+
+}  // namespace baton::loop::internal

@@ -1,0 +1,83 @@
+// The model that a job trains, as one rank holds it: its layers, optimizer and parameter states.
+#ifndef BATON_LOOP_JOB_INTERNAL_TRAINEE_H_
+#define BATON_LOOP_JOB_INTERNAL_TRAINEE_H_
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "baton/loop/job/internal/feed.h"
+#include "baton/loop/job/internal/layout.h"
+#include "baton/loop/job/internal/learner.h"
+#include "baton/loop/job/internal/parameter_states.h"
+
+namespace baton::loop::internal {
+
+// Every rank makes the same calls. Methods may throw what LibTorch or the user's functions throw.
+class Trainee {
+ public:
+  // These must outlive the trainee.
+  struct Recipe {
+    const dist::Mesh& mesh;
+    const module::Layers& layers;
+    const dist::LossFunction& loss;
+    const OptimizerFactory& make_optimizer;
+    const JobOptions& options;
+  };
+
+  Trainee(const Recipe& recipe, Layout layout) : recipe_(recipe), layout_(std::move(layout)) {}
+
+  // Builds the model, in place of any earlier one, as `checkpoint` has it, or as a new run begins
+  // if that is empty. `load_rest` is given the opened checkpoint.
+  absl::Status Build(const std::filesystem::path& checkpoint,
+                     absl::FunctionRef<absl::Status(const serialization::Value&)> load_rest);
+
+  bool built() const { return built_; }
+  // Null until `Build` has made it.
+  dist::Pipeline* pipeline() const { return pipeline_.get(); }
+  Learner& learner() const { return *learner_; }
+  ParameterStates& states() const { return *states_; }
+
+  // These use the moving average, if there is one.
+  absl::StatusOr<Evaluation> Evaluate(const Feed& feed);
+  absl::StatusOr<module::Values> Predict(const Batch& batch);
+
+  // Evaluates the first and last microbatches, so that a fault shows before there is training to
+  // lose.
+  absl::Status TryEvaluation(const Feed& feed);
+
+  // For the end of training: the moving average replaces the weights.
+  void AdoptAverages();
+
+  // Whether any rank has a parameter that `Job::SetTrainable` would find under `name`.
+  bool HasParameters(const std::string& name) const;
+  void SetTrainable(const std::string& name, bool trainable);
+
+ private:
+  absl::Status Load(const std::filesystem::path& checkpoint,
+                    absl::FunctionRef<absl::Status(const serialization::Value&)> load_rest,
+                    serialization::LoadReport& initial);
+  absl::Status GatherNames();
+  absl::Status AddComputedMetrics(Evaluation& evaluation) const;
+
+  const dist::Group& world() const { return recipe_.mesh.world().group(); }
+
+  const Recipe recipe_;
+  const Layout layout_;
+  bool built_ = false;
+  std::unique_ptr<dist::Pipeline> pipeline_;
+  std::unique_ptr<Learner> learner_;
+  std::unique_ptr<ParameterStates> states_;
+  // Every name of every rank's parameters, with the name that the parameter stands under.
+  std::map<std::string, std::string> names_;
+  // As the first build found them, because a factory may return the same module each time.
+  std::map<std::string, bool> trainable_at_first_;
+};
+
+}  // namespace baton::loop::internal
+
+#endif  // BATON_LOOP_JOB_INTERNAL_TRAINEE_H_
