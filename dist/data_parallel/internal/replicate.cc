@@ -8,15 +8,43 @@
 namespace baton::dist::internal {
 namespace {
 
-constexpr size_t kSmallBytes = 1 << 18;
-constexpr size_t kParcelBytes = 1 << 22;
+// Tensors below this size share a parcel. On a GPU a copy costs little beside a collective's
+// launch.
+size_t SmallBytes(const at::Tensor& tensor) { return tensor.is_cpu() ? 1 << 18 : 1 << 25; }
+size_t ParcelBytes(const at::Tensor& tensor) { return tensor.is_cpu() ? 1 << 22 : 1 << 26; }
+// A parcel of several tensors is a copy of them, so only this much may be in flight.
+constexpr size_t kMostCopiedBytes = 1 << 28;
 
 // Tensors that travel as one.
 struct Parcel {
   int owner;
   std::vector<at::Tensor> tensors;
   size_t bytes = 0;
+  at::Tensor wire = {};
+  Work work = Work();
+
+  size_t copied_bytes() const { return tensors.size() > 1 ? bytes : 0; }
 };
+
+void Launch(const Group& group, Parcel& parcel) {
+  std::vector<at::Tensor> flat = parcel.tensors;
+  if (flat.size() > 1) {
+    for (at::Tensor& tensor : flat) tensor = tensor.reshape(-1);
+  }
+  parcel.wire = flat.size() == 1 ? flat[0] : at::cat(flat);
+  parcel.work = group.BroadcastAsync(parcel.wire, parcel.owner);
+}
+
+absl::Status Unpack(const Group& group, Parcel& parcel) {
+  absl::Status status = parcel.work.Wait();
+  if (!status.ok() || parcel.tensors.size() == 1 || parcel.owner == group.rank()) return status;
+  int64_t offset = 0;
+  for (const at::Tensor& tensor : parcel.tensors) {
+    tensor.copy_(parcel.wire.narrow(0, offset, tensor.numel()).view(tensor.sizes()));
+    offset += tensor.numel();
+  }
+  return status;
+}
 
 }  // namespace
 
@@ -37,9 +65,10 @@ absl::Status Replicate(const Group& group, const std::vector<std::vector<at::Ten
       if (!given.defined() || given.layout() != at::kStrided) continue;
       const at::Tensor tensor = Unexpanded(given);
       Parcel* alone = nullptr;
-      Parcel*& parcel =
-          tensor.nbytes() < kSmallBytes ? open[{tensor.scalar_type(), tensor.is_cpu()}] : alone;
-      if (parcel == nullptr || parcel->bytes > kParcelBytes) {
+      Parcel*& parcel = tensor.nbytes() < SmallBytes(tensor)
+                            ? open[{tensor.scalar_type(), tensor.is_cpu()}]
+                            : alone;
+      if (parcel == nullptr || parcel->bytes > ParcelBytes(tensor)) {
         parcels.push_back({owner, {}});
         parcel = &parcels.back();
       }
@@ -48,26 +77,16 @@ absl::Status Replicate(const Group& group, const std::vector<std::vector<at::Ten
     }
   }
 
-  std::vector<std::pair<at::Tensor, Work>> flights;
-  for (const Parcel& parcel : parcels) {
-    std::vector<at::Tensor> flat = parcel.tensors;
-    if (flat.size() > 1) {
-      for (at::Tensor& tensor : flat) tensor = tensor.reshape(-1);
-    }
-    const at::Tensor wire = flat.size() == 1 ? flat[0] : at::cat(flat);
-    flights.emplace_back(wire, group.BroadcastAsync(wire, parcel.owner));
-  }
   absl::Status status;
-  for (size_t i = 0; i < parcels.size(); ++i) {
-    auto& [wire, work] = flights[i];
-    status.Update(work.Wait());
-    if (!status.ok() || parcels[i].tensors.size() == 1 || parcels[i].owner == group.rank())
-      continue;
-    int64_t offset = 0;
-    for (const at::Tensor& tensor : parcels[i].tensors) {
-      tensor.copy_(wire.narrow(0, offset, tensor.numel()).view(tensor.sizes()));
-      offset += tensor.numel();
+  size_t launched = 0;
+  size_t copied = 0;
+  for (; !parcels.empty(); parcels.pop_front(), --launched) {
+    for (; launched < parcels.size() && copied < kMostCopiedBytes; ++launched) {
+      Launch(group, parcels[launched]);
+      copied += parcels[launched].copied_bytes();
     }
+    status.Update(Unpack(group, parcels.front()));
+    copied -= parcels.front().copied_bytes();
   }
   return status;
 }
