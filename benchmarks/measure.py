@@ -13,9 +13,11 @@ import signal
 import statistics
 import subprocess
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 _POLL_SECONDS = 0.025
+# Reading a GPU's memory starts a program and calls the driver, so it is done less often.
+_DEVICE_POLL_SECONDS = 0.5
 
 
 class JobError(Exception):
@@ -38,6 +40,8 @@ class Measurement:
     peak_mib: float | None
     first_step_seconds: float
     last_loss: float
+    # The most that `device_memory` gave between the first step and the last. None if never read.
+    device_mib: float | None = None
 
 
 def _living_descendants(roots: Sequence[int]) -> list[int]:
@@ -83,13 +87,18 @@ def _stop(processes: Sequence[subprocess.Popen[bytes]]) -> None:
 
 
 def measure(
-    commands: Sequence[Command], metrics: pathlib.Path, steps: int, timeout: float
+    commands: Sequence[Command],
+    metrics: pathlib.Path,
+    steps: int,
+    timeout: float,
+    device_memory: Callable[[], float] | None = None,
 ) -> Measurement:
     """Runs `commands` together until `metrics` has `steps` lines, then kills them."""
     log_path = metrics.parent.with_suffix(".log")
     processes: list[subprocess.Popen[bytes]] = []
     ranks: list[int] = []
     peak_kib = 0
+    device_mib = next_device_poll = 0.0
     start = time.time()
     try:
         with log_path.open("wb") as log:
@@ -105,14 +114,19 @@ def measure(
                     )
                 )
         while True:
-            # Both are read before the metrics, so they date from before the last step's end
+            # All are read before the metrics, so they date from before the last step's end
             # whenever that line is still missing.
             statuses = [process.poll() for process in processes]
             sample = max(map(_peak_kib, ranks), default=0)
+            device_sample = 0.0
+            if device_memory and ranks and time.monotonic() >= next_device_poll:
+                device_sample = device_memory()
+                next_device_poll = time.monotonic() + _DEVICE_POLL_SECONDS
             lines = _complete_lines(metrics)
             if len(lines) >= steps:
                 break
             peak_kib = max(peak_kib, sample)
+            device_mib = max(device_mib, device_sample)
             ended = any(statuses) or None not in statuses
             if ended or time.time() - start > timeout:
                 why = f"exit status {statuses}" if ended else f"no result in {timeout:g} s"
@@ -133,4 +147,5 @@ def measure(
         peak_mib=peak_kib / 1024 or None,
         first_step_seconds=records[0]["time"] - start,
         last_loss=records[-1]["loss"],
+        device_mib=device_mib or None,
     )

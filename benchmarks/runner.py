@@ -9,6 +9,7 @@ import struct
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from typing import Any
 
 from benchmarks import measure
@@ -58,6 +59,7 @@ class Runner:
     precision: str
     timeout: float
     scratch: pathlib.Path  # For the weights that both sides start from.
+    device_memory: Callable[[], float] | None = None  # Gives the MiB in use.
 
     def matmul_flops(self) -> dict[str, float]:
         """FLOP/s by library, on all the cores together."""
@@ -84,16 +86,18 @@ class Runner:
             flags += [f"--threads={self.cores // contender.ranks}", f"--device={self.device}"]
             flags.append(f"--precision={self.precision}")
             if isinstance(workload, Llama):
-                flags += [f"--init={self._model(workload)}", f"--lora_rank={workload.lora_rank}"]
+                flags += [f"--init={self.model(workload)}", f"--lora_rank={workload.lora_rank}"]
             if isinstance(contender, Baton):
                 commands = [measure.Command([self.trainer, *flags, *BATON_FLAGS], os.environ)]
             else:
                 commands = self._python_ranks(contender, flags, folder)
-            result = measure.measure(commands, folder / "run/metrics.jsonl", steps, self.timeout)
+            metrics = folder / "run/metrics.jsonl"
+            result = measure.measure(commands, metrics, steps, self.timeout, self.device_memory)
             plan = folder / "run/plan.json"
             return result, json.loads(plan.read_text()) if plan.exists() else None
 
-    def _model(self, workload: Llama) -> pathlib.Path:
+    def model(self, workload: Llama) -> pathlib.Path:
+        """The folder of the workload's random weights, which the first call writes."""
         config = workload.config()
         folder = self.scratch / "-".join(map(str, config.values()))
         if not folder.exists():

@@ -81,6 +81,18 @@ _SMOL = Llama(
     batch=4,
     steps=3,
 )
+# For a GPU: Llama 3.2 1B's blocks, with a vocabulary that 16-bit tokens can hold. 1.07B weights.
+LLAMA_1B = Llama(
+    layers=16,
+    width=2048,
+    heads=32,
+    kv_heads=8,
+    inner=8192,
+    vocab=49152,
+    context=2048,
+    batch=4,
+    steps=30,
+)
 _BASE = Workload(layers=4, width=256, heads=4, vocab=256, context=64, batch=8, steps=9)
 
 WORKLOADS = {

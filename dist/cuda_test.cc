@@ -1,19 +1,11 @@
-#include <torch/cuda.h>
-
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
 #include "baton/base/testing/testing.h"
+#include "baton/dist/internal/accelerator.h"
 #include "baton/dist/testing/ranks.h"
 
 namespace baton::dist {
 namespace {
-
-// Asks in another process, because ranks cannot be forked from one that has touched CUDA.
-int CountGpus() {
-  return internal::Fork([] { return static_cast<int>(torch::cuda::device_count()); },
-                        {.label = false})
-      .value_or(0);
-}
 
 void ExpectSumOver(const std::string& backend, int ranks) {
   testing::OnRanks(ranks,
@@ -28,13 +20,13 @@ void ExpectSumOver(const std::string& backend, int ranks) {
 }
 
 TEST(CudaTest, ARankForEachGpuUsesNccl) {
-  if (CountGpus() == 0) GTEST_SKIP() << "there is no GPU";
-  ExpectSumOver("nccl", CountGpus());
+  if (internal::CountGpusBeforeForking() == 0) GTEST_SKIP() << "there is no GPU";
+  ExpectSumOver("nccl", internal::CountGpusBeforeForking());
 }
 
 TEST(CudaTest, MoreRanksThanGpusUseGloo) {
-  if (CountGpus() == 0) GTEST_SKIP() << "there is no GPU";
-  ExpectSumOver("gloo", CountGpus() + 1);
+  if (internal::CountGpusBeforeForking() == 0) GTEST_SKIP() << "there is no GPU";
+  ExpectSumOver("gloo", internal::CountGpusBeforeForking() + 1);
 }
 
 }  // namespace

@@ -1,19 +1,23 @@
 """The Llama of `transformers`, with or without PEFT's LoRA, as people fine-tune it.
 
+Where PEFT is not installed, lora.py stands in for it.
+
 As a program, it writes a model with random weights for both sides to start from:
 
   python -m benchmarks.peers.llama FOLDER CONFIG_AS_JSON
 """
 
+import importlib.util
 import json
 import pathlib
 import sys
 from typing import Any
 
-import peft
 import torch
 import transformers
 from torch import nn
+
+from benchmarks.peers import lora
 
 
 class Llama(nn.Module):
@@ -23,7 +27,11 @@ class Llama(nn.Module):
         # Frozen weights need no fp32 copy. PEFT keeps the adapter in fp32.
         dtype = torch.bfloat16 if bf16 and lora_rank else torch.float32
         self.model: Any = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
-        if lora_rank:
+        if lora_rank and importlib.util.find_spec("peft") is None:
+            lora.adapt(self.model, lora_rank)
+        elif lora_rank:
+            import peft
+
             config = peft.LoraConfig(
                 r=lora_rank, lora_alpha=2 * lora_rank, target_modules="all-linear"
             )

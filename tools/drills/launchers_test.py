@@ -25,8 +25,8 @@ FLAGS = [
     "--valid_fraction=0",
 ]
 
-# A worker of torchrun that trains, and at its first start then runs a last command. Its arguments are
-# a file that receives the restart count of each start, that command, and the trainer's.
+# A worker of torchrun that trains, and at its first start then runs a last command. Its arguments
+# are a file that receives the restart count of each start, that command, and the trainer's.
 WORKER = """
 starts=$1 afterwards=$2
 shift 2
