@@ -135,11 +135,11 @@ absl::StatusOr<Evaluation> LanguageModel::Evaluate(const Rows& rows,
     double weight = 0;
     for (int64_t begin = 0, end = 0; begin < rows.size(); begin = end) {
       // Short rows go together, so that the matrix products are large enough to be efficient.
-      constexpr int64_t kTokens = 512;
+      const int64_t tokens = impl_->stack.device().is_cpu() ? 512 : 4096;
       int64_t longest = rows.CountInputTokens({}, begin, begin + 1);
       for (end = begin + 1; end < rows.size(); ++end) {
         longest = std::max({longest, rows.CountInputTokens({}, end, end + 1), int64_t{1}});
-        if (longest * (end + 1 - begin) > kTokens) break;
+        if (longest * (end + 1 - begin) > tokens) break;
       }
       module::Values inputs = {.positional = {}, .named = batches(1, begin, end)};
       inputs.positional = {inputs.named.at("input")};

@@ -2,8 +2,10 @@
 
 import collections
 import json
+import os
 import shlex
 import unittest
+from unittest import mock
 
 import torch
 
@@ -125,6 +127,18 @@ class ToolsTest(unittest.TestCase):
         self.assertEqual(set(counts), set(best.indices[:3].tolist()))
         for token, chance in zip(best.indices[:3], chances[:3] / chances[:3].sum(), strict=True):
             self.assertAlmostEqual(counts[token.item()] / 600, chance.item(), delta=0.07)
+
+    @mock.patch.dict(os.environ, CUDA_VISIBLE_DEVICES="")
+    def test_cuda_without_a_gpu_says_what_is_missing(self):
+        for program, flags in [
+            ("GENERATE", f"--model={self.folder} --prompt=a"),
+            ("EVALUATE", f"--model={self.folder} --data=absent"),
+            ("TRAIN", "--data=absent --pipeline=2"),
+        ]:
+            with self.subTest(program):
+                done = run(program, f"{flags} --device=cuda")
+                self.assertEqual((done.returncode, done.stderr.count("\n")), (1, 1), done.stderr)
+                self.assertRegex(done.stderr, "(for the CPU only|finds no GPU).*--device=cpu")
 
     def test_bad_usage(self):
         model = f"--model={self.folder}"

@@ -2,7 +2,6 @@
 
 #include <ATen/Parallel.h>
 
-#include <cstdlib>
 #include <iostream>
 #include <optional>
 #include <string>
@@ -15,9 +14,11 @@
 #include "baton/base/errors.h"
 #include "baton/base/units.h"
 #include "baton/dist/coordination.h"
+#include "baton/dist/internal/accelerator.h"
 #include "baton/dist/main.h"
 #include "baton/lm/internal/defaults.h"
 #include "baton/lm/internal/export.h"
+#include "baton/lm/internal/gpus.h"
 #include "baton/lm/internal/run.h"
 #include "baton/lm/internal/sample.h"
 #include "baton/lm/text/utf8.h"
@@ -89,28 +90,31 @@ int TrainerMain(int argc, char** argv, const TrainerProgram& program) {
   const auto flags = internal::ReadTrainerFlags(operands, program.data);
   const absl::StatusOr<loop::JobFlags> early =
       flags.ok() ? internal::ReadEarlyJobFlags(*flags, program) : flags.status();
-  const auto prepare = [&](std::optional<int> launched_ranks) -> absl::StatusOr<Run> {
+  const auto prepare = [&](const dist::World* launched) -> absl::StatusOr<Run> {
     ABSL_RETURN_IF_ERROR(early.status());
-    return base::Catching([&] { return internal::PrepareRun(*flags, program, launched_ranks); });
+    return base::Catching([&] { return internal::PrepareRun(*flags, program, launched); });
   };
 
   // Without a launcher, faults are found before any rank starts, and the caches are filled for the
   // ranks. Under one, ranks join the job even to fail, so that only one of them says why.
   std::optional<absl::StatusOr<Run>> run;
-  if (std::getenv("RANK") == nullptr && std::getenv("SLURM_STEP_NUM_TASKS") == nullptr) {
-    run = prepare(std::nullopt);
+  if (!internal::IsLaunched()) {
+    run = prepare(nullptr);
     if (!run->ok()) return base::Report("train", run->status());
   }
   if (!early.ok()) {
     return dist::Main(argc, argv, 1, {}, [&](const dist::World&) { return early.status(); });
   }
-  return dist::Main(argc, argv, early->processes(), early->world,
-                    [&](const dist::World& world) -> absl::Status {
-                      ABSL_RETURN_IF_ERROR(early->SetUpRank(world));
-                      if (!run) run = prepare(world.size());
-                      ABSL_RETURN_IF_ERROR(dist::Rejoin(world.group(), run->status()));
-                      return Train(world, **run);
-                    });
+  const auto rank_main = [&](const dist::World& world) -> absl::Status {
+    ABSL_RETURN_IF_ERROR(early->SetUpRank(world));
+    if (!run) run = prepare(&world);
+    ABSL_RETURN_IF_ERROR(dist::Rejoin(world.group(), run->status()));
+    const Run& ready = **run;
+    return dist::internal::AdviseOnGpuMemory(
+        base::Catching([&] { return Train(world, ready); }), world.size(),
+        internal::MemoryAdvice(ready.start, ready.job.job, ready.context, world.size()));
+  };
+  return dist::Main(argc, argv, internal::CountProcesses(*early, program), early->world, rank_main);
 }
 
 }  // namespace baton::lm

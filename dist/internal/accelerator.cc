@@ -6,9 +6,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <string>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 
 namespace baton::dist::internal {
@@ -54,7 +57,8 @@ int CountGpusBeforeForking() {
 absl::Status NoGpuError() {
   if (GpuType() == c10::kCUDA && !LibTorchHasCuda()) {
     return absl::FailedPreconditionError(
-        "CUDA was asked for, but this program's LibTorch was built for the CPU only. Build against "
+        "CUDA was asked for, but this program's LibTorch was built for the CPU only, and cannot "
+        "use a GPU. Build against "
         "one with CUDA (--config=cuda, or LIBTORCH_ROOT), or pass --device=cpu");
   }
   const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
@@ -63,6 +67,19 @@ absl::Status NoGpuError() {
       visible != nullptr ? absl::StrCat("CUDA_VISIBLE_DEVICES, which is '", visible, "', and ")
                          : "",
       "that nvidia-smi lists a GPU with a driver that is new enough, or pass --device=cpu"));
+}
+
+absl::Status AdviseOnGpuMemory(const absl::Status& status, int ranks, std::string_view advice) {
+  // By now the exception has been through layers that keep only its message.
+  constexpr std::array kSigns = {" out of memory. Tried to allocate", "CUDA error: out of memory",
+                                 "CUBLAS_STATUS_ALLOC_FAILED"};
+  const std::string_view message = status.message();
+  const auto shown = [&](const char* sign) { return absl::StrContains(message, sign); };
+  if (std::ranges::none_of(kSigns, shown)) return status;
+  const std::string lead =
+      absl::StrCat("\n", ranks == 1 ? "Rank 0" : "That rank", " ran out of GPU memory. ");
+  return absl::ResourceExhaustedError(
+      absl::StrCat(message.substr(0, message.find(lead)), lead, advice));
 }
 
 }  // namespace baton::dist::internal

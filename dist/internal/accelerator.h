@@ -7,6 +7,8 @@
 
 #include <c10/core/DeviceType.h>
 
+#include <string_view>
+
 #include "absl/status/status.h"
 
 namespace baton::dist::internal {
@@ -23,6 +25,10 @@ int CountGpusBeforeForking();
 
 // Says whether it is the GPU or LibTorch's CUDA that is missing, and what to do.
 absl::Status NoGpuError();
+
+// If `status` says that a GPU ran out of memory, ends it with a line of `advice`, in place of any
+// earlier one. With several `ranks` the job's verdict names the rank, and with one this does.
+absl::Status AdviseOnGpuMemory(const absl::Status& status, int ranks, std::string_view advice);
 
 }  // namespace baton::dist::internal
 

@@ -1,6 +1,7 @@
 #include "baton/lm/internal/decoder.h"
 
 #include <ATen/CPUGeneratorImpl.h>
+#include <ATen/Context.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/tensor.h>
@@ -9,6 +10,7 @@
 #include <cmath>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/status/status_macros.h"
 
 namespace baton::lm::internal {
@@ -54,6 +56,11 @@ Decoder::~Decoder() {
 }
 
 absl::StatusOr<at::Tensor> Decoder::NextLogits(std::span<const int32_t> tokens) {
+  // cuDNN's attention builds a plan for each new length, which costs far more than a token does.
+  const absl::Cleanup restore = [enabled = at::globalContext().userEnabledCuDNNSDP()] {
+    at::globalContext().setSDPUseCuDNN(enabled);
+  };
+  at::globalContext().setSDPUseCuDNN(false);
   // The last token always runs, since its logits are not cached.
   cached_.erase(std::ranges::mismatch(cached_, tokens.first(tokens.size() - 1)).in1, cached_.end());
   if (!options_.cache) cached_.clear();

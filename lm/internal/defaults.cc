@@ -1,8 +1,7 @@
 #include "baton/lm/internal/defaults.h"
 
-#include <ATen/Context.h>
-
 #include <algorithm>
+#include <bit>
 
 #include "absl/strings/str_cat.h"
 #include "baton/lm/data/sources.h"
@@ -10,6 +9,29 @@
 #include "baton/lm/text/json_file.h"
 
 namespace baton::lm::internal {
+namespace {
+
+// The rows whose activations fit beside the weights and the optimizer's state, or else 1. A stage
+// of a pipeline has fewer blocks but more microbatches in flight, which comes to the same. The
+// count is a power of two, so that GPUs of nearly one size agree.
+int64_t RowsThatFit(const Start& start, int64_t context, const loop::JobOptions& job,
+                    const Gpu& gpu) {
+  const auto real = [](int64_t count) { return static_cast<double>(count); };
+  const double element = job.precision == "bf16" ? 2 : 4;
+  const double weights = real(start.model.CountWeights());
+  // A weight that trains has a gradient and two moments, all in fp32.
+  const double state =
+      start.adapter ? element * weights + 16 * real(start.adapter->CountWeights()) : 16 * weights;
+  // A block keeps about 17 elements for each unit of its width, and with full recomputation only
+  // its input. A quarter of the memory is left for the loss, temporaries and fragmentation.
+  const Architecture& model = start.model.architecture;
+  const double blocks = job.recompute == "full" ? 2 + real(model.depth) / 8 : real(model.depth);
+  const double row = 20 * element * blocks * real(model.width) * real(context);
+  const double rows = (0.75 * real(gpu.bytes) - state / job.pipeline) / row;
+  return static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(std::clamp(rows, 1.0, 1e9))));
+}
+
+}  // namespace
 
 loop::JobFlagDefaults JobDefaults(const TrainerFlags& flags, const TrainerProgram& program,
                                   const Dataset* data) {
@@ -46,41 +68,49 @@ bool HasBf16Products() {
 #endif
 }
 
-std::string ChoosePrecision(const Start& start, const loop::JobFlags& flags) {
+std::string ChoosePrecision(const Start& start, const loop::JobFlags& flags,
+                            const std::optional<Gpu>& gpu) {
   if (HasCheckpoint(flags.job.out)) {
     const auto options = ReadJsonObject(flags.job.out / "options.json");
     if (options.ok() && Field(*options, "precision").is_string()) {
       return Field(*options, "precision").get<std::string>();
     }
   }
+  if (gpu) return gpu->fast_bf16 ? "bf16" : "fp32";
   // A narrower model spends too little of its time in matrix products to gain.
   constexpr int64_t kLeastWidth = 256;
-  const bool on_cpu = flags.world.device == c10::kCPU || !at::hasCUDA();
-  const bool gains = on_cpu && HasBf16Products() && start.model.architecture.width >= kLeastWidth;
+  const bool gains = HasBf16Products() && start.model.architecture.width >= kLeastWidth;
   return gains ? "bf16" : "fp32";
 }
 
-int64_t ChooseMicrobatch(const Start& start, const Rows& rows, const loop::JobOptions& job,
-                         int ranks) {
+int64_t ChooseMicrobatch(const Start& start, const Rows& rows, int64_t context,
+                         const loop::JobOptions& job, int ranks, const std::optional<Gpu>& gpu) {
   const int64_t sampled = std::min<int64_t>(rows.size(), 256);
   const int64_t length = std::max<int64_t>(rows.CountInputTokens({}, 0, sampled) / sampled, 1);
   // Dropout masks are drawn for each microbatch, so its size must not follow the layout then.
   const auto drops = [](const auto& target) { return target.second.lora.dropout > 0; };
   if (start.model.dropout ||
       (start.adapter && std::ranges::any_of(start.adapter->targets, drops))) {
-    return std::clamp<int64_t>(256 / length, 1, std::max<int64_t>(job.batch / 4, 1));
+    return std::clamp<int64_t>((gpu ? 2048 : 256) / length, 1, std::max<int64_t>(job.batch / 4, 1));
   }
   const int64_t replicas = std::max(ranks / job.pipeline, 1);
   const int64_t least_count = replicas * (job.pipeline > 1 ? 4 * job.pipeline : 1);
+  const int64_t most = (job.batch + least_count - 1) / least_count;
+  if (gpu) {
+    return std::clamp<int64_t>(8192 / length, 1,
+                               std::min(most, RowsThatFit(start, context, job, *gpu)));
+  }
   // Activations are most of LoRA's memory, and halving them costs it a few percent of its speed.
   const int64_t tokens = start.adapter ? 512 : 1024;
-  return std::clamp<int64_t>(tokens / length, 1, (job.batch + least_count - 1) / least_count);
+  return std::clamp<int64_t>(tokens / length, 1, most);
 }
 
 std::string DescribeDefaults(const TrainerProgram& program) {
   const char* by_speed = program.choose_fastest ? R"(
-  --microbatch up to 1,024 tokens (512 with LoRA), or fewer to keep every rank busy
-  --precision  that of a resumed run; otherwise bf16 if this processor is faster in it)"
+  --data_parallel  enough for a process on each GPU, or 1
+  --microbatch up to 1,024 tokens (512 with LoRA), or on a GPU up to 8,192 that fit its
+               memory; or fewer to keep every rank busy
+  --precision  that of a resumed run; otherwise bf16 if this processor or GPU is faster in it)"
                                                 : R"(
   --microbatch 4             1             1
   --precision  fp32)";

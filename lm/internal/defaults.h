@@ -6,9 +6,11 @@
 #define BATON_LM_INTERNAL_DEFAULTS_H_
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "baton/lm/data/dataset.h"
+#include "baton/lm/internal/gpus.h"
 #include "baton/lm/internal/start.h"
 #include "baton/lm/internal/trainer_flags.h"
 #include "baton/lm/trainer.h"
@@ -22,12 +24,15 @@ loop::JobFlagDefaults JobDefaults(const TrainerFlags& flags, const TrainerProgra
 
 int64_t DefaultContext(const TrainerFlags& flags, const Architecture& model);
 
-// The precision of the run in `--out` if that resumes, and otherwise the faster on this machine.
-std::string ChoosePrecision(const Start& start, const loop::JobFlags& flags);
+// The precision of the run in `--out` if that resumes, and otherwise the faster on `gpu`, or
+// without one on this processor.
+std::string ChoosePrecision(const Start& start, const loop::JobFlags& flags,
+                            const std::optional<Gpu>& gpu);
 
-// Enough rows for efficient matrix products, but few enough to keep all `ranks` busy.
-int64_t ChooseMicrobatch(const Start& start, const Rows& rows, const loop::JobOptions& job,
-                         int ranks);
+// Enough rows for efficient matrix products, but few enough to keep all `ranks` busy, and to fit
+// `gpu` at `context` tokens each.
+int64_t ChooseMicrobatch(const Start& start, const Rows& rows, int64_t context,
+                         const loop::JobOptions& job, int ranks, const std::optional<Gpu>& gpu);
 
 // As a table for `--help`.
 std::string DescribeDefaults(const TrainerProgram& program);

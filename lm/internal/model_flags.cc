@@ -1,12 +1,11 @@
 #include "baton/lm/internal/model_flags.h"
 
-#include <ATen/Context.h>
-
 #include <string>
 
 #include "absl/flags/flag.h"
 #include "absl/status/status_macros.h"
 #include "baton/base/flag_checker.h"
+#include "baton/dist/internal/accelerator.h"
 #include "baton/kernels/allocator.h"
 #include "baton/kernels/threads.h"
 
@@ -28,10 +27,10 @@ absl::StatusOr<LanguageModel> OpenModelFromFlags() {
   const std::string device = check.Choice(FLAGS_device, {"auto", "cpu", "cuda"});
   const int threads = check.Number(FLAGS_threads, 0, 1024);
   ABSL_RETURN_IF_ERROR(check.status());
-  if (device != "cpu" && at::hasCUDA()) {
-    options.device = c10::Device(c10::kCUDA, 0);
+  if (device != "cpu" && dist::internal::CountGpus() > 0) {
+    options.device = c10::Device(dist::internal::GpuType(), 0);
   } else if (device == "cuda") {
-    return absl::FailedPreconditionError("--device=cuda, but this LibTorch finds no GPU");
+    return dist::internal::NoGpuError();
   }
   kernels::UseCachingAllocator();
   kernels::ShareThreads(/*local_rank=*/0, /*local_size=*/1, threads);

@@ -1,6 +1,5 @@
 #include "baton/lm/internal/preflight.h"
 
-#include <ATen/Context.h>
 #include <sys/sysinfo.h>
 
 #include <algorithm>
@@ -8,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "baton/base/command_line.h"
 #include "baton/base/units.h"
+#include "baton/lm/internal/gpus.h"
 
 namespace baton::lm::internal {
 
@@ -31,7 +31,7 @@ absl::Status CheckFitsThisMachine(const Start& start, const loop::JobFlags& flag
   const double replicas = flags.data_parallel.value_or(1);
   constexpr double kLeastProcess = 64 << 20;
   double needed = kLeastProcess * replicas * job.pipeline;
-  if (flags.world.device == c10::kCPU || !at::hasCUDA()) {
+  if (CountGpus(flags) == 0) {
     const double all = real(start.model.CountWeights());
     const double trained = start.adapter ? real(start.adapter->CountWeights()) : all;
     if (start.adapter) needed += all * (job.precision == "bf16" ? 2 : 4) * replicas;

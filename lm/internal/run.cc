@@ -11,12 +11,14 @@
 #include "absl/strings/str_cat.h"
 #include "baton/base/command_line.h"
 #include "baton/base/files.h"
+#include "baton/dist/internal/accelerator.h"
 #include "baton/lm/data/cache.h"
 #include "baton/lm/data/sources.h"
 #include "baton/lm/internal/defaults.h"
 #include "baton/lm/internal/export.h"
 #include "baton/lm/internal/fit.h"
 #include "baton/lm/internal/generation_config.h"
+#include "baton/lm/internal/gpus.h"
 #include "baton/lm/internal/preflight.h"
 
 namespace baton::lm::internal {
@@ -158,11 +160,14 @@ absl::StatusOr<loop::JobFlags> ReadEarlyJobFlags(const TrainerFlags& flags,
   if (early.job.valid_every > 0 && flags.valid_fraction == 0 && flags.valid_data.empty()) {
     return base::UsageError("--valid_every needs a --valid_fraction above 0, or --valid_data");
   }
+  if (!IsLaunched() && early.world.device == c10::kCUDA && CountGpus(early) == 0) {
+    return dist::internal::NoGpuError();
+  }
   return early;
 }
 
 absl::StatusOr<Run> PrepareRun(const TrainerFlags& flags, const TrainerProgram& program,
-                               std::optional<int> launched_ranks) {
+                               const dist::World* launched) {
   Run run;
   run.flags = flags;
   ABSL_ASSIGN_OR_RETURN(run.job, ReadEarlyJobFlags(flags, program));
@@ -171,13 +176,19 @@ absl::StatusOr<Run> PrepareRun(const TrainerFlags& flags, const TrainerProgram& 
       flags.context ? *flags.context : DefaultContext(flags, run.start.model.architecture);
   ABSL_RETURN_IF_ERROR(CheckStages(run.start.model, run.job.job));
   ABSL_RETURN_IF_ERROR(CheckExportFolders(run.job.job.out, flags, run.start));
+  const int ranks = launched != nullptr ? launched->size() : CountProcesses(run.job, program);
+  // A process that only starts the ranks leaves the GPUs alone. Each rank chooses again.
+  std::optional<Gpu> gpu;
+  if (launched != nullptr ? !launched->device().is_cpu() : ranks == 1 && CountGpus(run.job) > 0) {
+    gpu = DescribeGpu(launched != nullptr ? launched->device() : FirstGpu());
+  }
   const std::string precision =
-      program.choose_fastest ? ChoosePrecision(run.start, run.job) : "fp32";
+      program.choose_fastest ? ChoosePrecision(run.start, run.job, gpu) : "fp32";
   const auto read_job_flags = [&](loop::JobFlagDefaults defaults) {
     defaults.precision = precision;
     return loop::ReadJobFlags(defaults);
   };
-  if (!launched_ranks) {
+  if (launched == nullptr) {
     ABSL_ASSIGN_OR_RETURN(run.job, read_job_flags(JobDefaults(flags, program, nullptr)));
     ABSL_RETURN_IF_ERROR(CheckFitsThisMachine(run.start, run.job, run.context));
   }
@@ -185,8 +196,8 @@ absl::StatusOr<Run> PrepareRun(const TrainerFlags& flags, const TrainerProgram& 
   loop::JobFlagDefaults defaults = JobDefaults(flags, program, &run.data);
   ABSL_ASSIGN_OR_RETURN(run.job, read_job_flags(defaults));
   if (program.choose_fastest) {
-    defaults.microbatch = ChooseMicrobatch(run.start, *run.data.training, run.job.job,
-                                           launched_ranks.value_or(run.job.processes()));
+    defaults.microbatch =
+        ChooseMicrobatch(run.start, *run.data.training, run.context, run.job.job, ranks, gpu);
     ABSL_ASSIGN_OR_RETURN(run.job, read_job_flags(defaults));
   }
   ConnectData(run);

@@ -29,15 +29,16 @@ struct Run {
   loop::Batches batches;
 };
 
-// The job's flags before the data is known. Their layout and their world are final.
+// The job's flags before the data is known. Their layout and their world are final, though
+// `CountProcesses` may add replicas.
 absl::StatusOr<loop::JobFlags> ReadEarlyJobFlags(const TrainerFlags& flags,
                                                  const TrainerProgram& program);
 
 // Checks all that it can without ranks, the cheapest first, and changes nothing in `--out`. Only
-// the first call on a machine does long work, such as downloading and tokenizing. Without
-// `launched_ranks`, all the ranks are yet to start, and will on this machine.
+// the first call on a machine does long work, such as downloading and tokenizing. If
+// `launched` is null, all the ranks are yet to start, and will on this machine.
 absl::StatusOr<Run> PrepareRun(const TrainerFlags& flags, const TrainerProgram& program,
-                               std::optional<int> launched_ranks);
+                               const dist::World* launched);
 
 }  // namespace baton::lm::internal
 
