@@ -139,7 +139,9 @@ class TrainTest(unittest.TestCase):
 
     def test_generates_images_by_default(self):
         out = self.folder / "out"
-        self.assertIn("generated", self.train(out, "--data=", "--epochs=1", "--batch=64"))
+        errors = self.train(out, "--data=", "--epochs=1", "--batch=64", "--keep_best=none")
+        self.assertIn("generated", errors)
+        self.assertNotIn("The best", errors)
         self.assertGreater(column(out, "valid_accuracy")[128], 0.5)
 
     def test_names_a_bad_file(self):

@@ -8,6 +8,7 @@
 //   ABSL_RETURN_IF_ERROR(job.AddCallback("unfreeze", std::make_shared<UnfreezeLater>()));
 //
 // Every rank is called. An error or an exception on one ends all of them, and names it.
+// LibTorch's generators are seeded for each point of each step, alike on every rank.
 #ifndef BATON_LOOP_JOB_CALLBACK_H_
 #define BATON_LOOP_JOB_CALLBACK_H_
 

@@ -40,7 +40,8 @@ ABSL_FLAG(int64_t, valid_every, 0,
           "Steps between validations, besides the one at the end. With --keep_best, 0 is after "
           "each epoch or 20 times in the run.");
 ABSL_FLAG(std::optional<std::string>, keep_best, std::nullopt,
-          "A metric, such as valid_loss. The checkpoint with its best value is kept and exported.");
+          "A metric, such as valid_loss, or none. The checkpoint with its best value is kept and "
+          "exported.");
 ABSL_FLAG(std::string, keep_best_mode, "auto",
           "Which value is best: min, max, or auto by the metric's name.");
 ABSL_FLAG(int64_t, patience, 0,
@@ -200,6 +201,7 @@ absl::StatusOr<JobFlags> ReadJobFlags(const JobFlagDefaults& defaults) {
   job.seed = absl::GetFlag(FLAGS_seed);
   job.valid_every = check.Number(FLAGS_valid_every, 0, kMostSteps);
   job.keep_best = absl::GetFlag(FLAGS_keep_best).value_or(defaults.keep_best);
+  if (job.keep_best == "none") job.keep_best.clear();
   job.keep_best_mode = check.Choice(FLAGS_keep_best_mode, {"auto", "min", "max"});
   job.patience = check.Number(FLAGS_patience, 0, kMostSteps);
   job.ema_decay = absl::GetFlag(FLAGS_ema_decay);

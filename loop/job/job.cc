@@ -244,8 +244,9 @@ absl::StatusOr<module::NamedTensors> Job::ParameterState(
         "a parameter state needs a name, and 'ema' is kept for that of ema_decay");
   }
   return base::Catching([&]() -> absl::StatusOr<module::NamedTensors> {
+    const bool makes = make && name != internal::kMovingAverage;
     return impl_->trainee()->states().Get(
-        name, [&](const at::Tensor& parameter) { return make ? make(parameter) : at::Tensor(); });
+        name, [&](const at::Tensor& parameter) { return makes ? make(parameter) : at::Tensor(); });
   });
 }
 
@@ -263,7 +264,10 @@ absl::StatusOr<Value> Job::OpenWeights() const {
   });
 }
 
-absl::Status Job::Export(const std::filesystem::path& path) const {
+absl::Status Job::Export(const std::filesystem::path& path) {
+  if (impl_->Allows("Export", When::kTraining).ok()) {
+    ABSL_RETURN_IF_ERROR(impl_->Do(*this, [&] { return impl_->SaveForExport(); }));
+  }
   return dist::RankZeroFirst(impl_->world(), [&]() -> absl::Status {
     if (impl_->world().rank() != 0) return absl::OkStatus();
     ABSL_ASSIGN_OR_RETURN(Value weights, OpenWeights());

@@ -49,6 +49,8 @@ class Job {
   absl::Status Run(const Batches& batches);
 
   // The parts of `Run`, for a loop of your own. Callbacks may call only `Evaluate` and `Predict`.
+  // `Start`, `Step` and `Restore` leave LibTorch's generators seeded from `seed` and the step, so a
+  // batch that is drawn from them is the same on every rank and layout, and after a resume.
 
   // Plans, builds and restores the model. `validation` replaces the options' `valid_batches` and
   // `valid_samples`. From here until `Finish`, SIGINT and SIGTERM make the job `done`.
@@ -110,7 +112,8 @@ class Job {
   // A tensor for each of this rank's parameters, under the parameter's name. It is saved with the
   // run, and a resume gives it to whichever ranks hold that parameter. `make` is called for those
   // that have none yet, and may return an undefined tensor to skip one. Change the tensors in
-  // place, and alike on all ranks that hold them. They belong to the current `pipeline`.
+  // place, and alike on all ranks that hold them. They belong to the current `pipeline`. The name
+  // "ema" gives the averages that `ema_decay` has made so far, and `make` is not called.
   absl::StatusOr<module::NamedTensors> ParameterState(
       const std::string& name, const std::function<at::Tensor(const at::Tensor& parameter)>& make);
 
@@ -118,7 +121,9 @@ class Job {
 
   // Writes the weights as a state dict, in a format that `serialization::Save` knows by the path's
   // extension. They are those of `OpenWeights`, with a tied parameter under each of its names.
-  absl::Status Export(const std::filesystem::path& path) const;
+  // Between steps, it first saves that step if need be. A callback cannot, so `OnEnd` is the only
+  // one that can count on the checkpoint.
+  absl::Status Export(const std::filesystem::path& path);
 
   // The parameters and buffers that the checkpoint of `exported_step` holds, by name, and read
   // lazily. With `ema_decay`, the parameters are the averages. One rank alone may call this.

@@ -53,7 +53,8 @@ struct StepReport {
 struct Evaluation {
   std::optional<double> loss;  // None if the weight is 0.
   double weight = 0;
-  // The loss's metrics, and those of `JobOptions::compute_metrics`.
+  // The loss's metrics, and those of `JobOptions::compute_metrics`. One whose own weight is 0 is
+  // NaN.
   Metrics metrics;
   // The loss's predictions, on the CPU, in the order of the samples.
   Batch predictions;

@@ -23,7 +23,9 @@ absl::Status ReduceOnPlateau::OnStart(Job& /*job*/) {
 }
 
 absl::Status ReduceOnPlateau::AfterValidation(Job& job, const Evaluation& /*evaluation*/) {
-  ABSL_ASSIGN_OR_RETURN(const double value, internal::FindMetric(job.metrics(), options_.metric));
+  const absl::StatusOr<double> found = internal::FindMetric(job.metrics(), options_.metric);
+  if (!found.ok()) return best_ ? absl::OkStatus() : found.status();
+  const double value = *found;
   const auto beats = [&](double best) {
     return (higher_ ? value - best : best - value) > options_.threshold * std::abs(best);
   };

@@ -32,7 +32,8 @@ struct PlateauOptions {
   double min_lr = 0;
 };
 
-// Bad options fail the job's start, and an unknown metric its first validation.
+// Bad options fail the job's start, and an unknown metric its first validation. Once the metric has
+// had a value, a validation that lacks it does not count.
 class ReduceOnPlateau : public Callback {
  public:
   explicit ReduceOnPlateau(PlateauOptions options = {}) : options_(std::move(options)) {}

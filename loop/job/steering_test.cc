@@ -2,6 +2,7 @@
 // a plain LibTorch loop, and the job is driven through its public targets alone.
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cross_entropy_loss.h>
+#include <ATen/ops/randint.h>
 #include <torch/nn/modules/activation.h>
 #include <torch/nn/modules/container/sequential.h>
 #include <torch/nn/modules/linear.h>
@@ -311,7 +312,7 @@ TEST(SteeringTest, ABadMetricIsRefusedAfterASaveAndTheCorrectedRunLosesNothing) 
   EXPECT_THAT(outcome.errors, AllOf(HasSubstr("no metric 'valid_los'"),
                                     HasSubstr("valid_accuracy, valid_auc, valid_loss")));
   EXPECT_THAT(trial.Checkpoints(), ElementsAre("step-2"));
-  trial.options.keep_best = "grad_norm";
+  trial.options.keep_best = "valid_lose";
   outcome = trial.Run();
   EXPECT_EQ(outcome.exit_code, 2);
   trial.options.keep_best = "valid_loss";
@@ -340,6 +341,73 @@ TEST(SteeringTest, ALoggedMetricNeedsItsDirectionAndIsNeverBestAsNan) {
   ASSERT_EXITS(trial.Run({2, 1}), 0);
   EXPECT_THAT(trial.Checkpoints(), ElementsAre("step-4", "step-8"));
   EXPECT_EQ(trial.Lines()[7]["valid_score"], 1);
+}
+
+TEST(SteeringTest, TheCorrectedMetricMayBeOneOfTraining) {
+  Trial trial;
+  trial.plateau = PlateauOptions{.metric = "loss"};
+  trial.options.keep_best = "grad_norm";
+  EXPECT_THAT(trial.Run().errors, HasSubstr("Set keep_best_mode to min or max"));
+  trial.options.keep_best_mode = "min";
+  const Outcome outcome = trial.Run();
+  EXPECT_EQ(outcome.exit_code, 0);
+  EXPECT_THAT(outcome.errors, HasSubstr("The best grad_norm is"));
+}
+
+TEST(SteeringTest, AMetricOfNoWeightIsNanInAValidationAndNotUnknown) {
+  Trial trial;
+  trial.options.keep_best = "valid_precision";
+  trial.plateau = PlateauOptions{.metric = "valid_precision"};
+  static int64_t steps = 0;
+  trial.set_up = [](const dist::World&, Hooks& hooks) {
+    hooks.step = [](Job& job) {
+      steps = job.step();
+      return absl::OkStatus();
+    };
+  };
+  trial.loss = [](const module::Values& out) {
+    dist::Loss loss = Classify(out);
+    const double guesses = steps == 4 ? 1 : 0;
+    loss.metrics.emplace("precision", dist::MetricSum(at::ones(1) * guesses, guesses));
+    return loss;
+  };
+  ASSERT_EXITS(trial.Run({2, 2}), 0);
+  EXPECT_THAT(trial.Checkpoints(), ElementsAre("step-4", "step-8"));
+  EXPECT_EQ(trial.Lines()[1]["valid_precision"], "NaN");
+  EXPECT_FALSE(trial.Lines()[1].contains("precision"));
+}
+
+TEST(SteeringTest, RankZerosValueChoosesTheBest) {
+  Trial trial;
+  trial.options.keep_best = "valid_own_loss";
+  trial.options.patience = 2;
+  trial.options.valid_every = 100;
+  OnRanks(2, [&](const dist::World& world) {
+    ASSERT_OK_AND_ASSIGN(Job job, trial.Create(world, {2, 1}));
+    ASSERT_OK(job.Start(TensorData(Points(0, kTraining)), TensorData(Points(100, kValidation))));
+    for (const double value : {1, 2, 3}) {
+      ASSERT_OK(job.Step());
+      ASSERT_OK(job.Log("valid_own_loss", world.rank() == 0 ? value : -value));
+      ASSERT_OK(job.Validate());
+      ASSERT_EQ(job.best_value(), 1);
+    }
+    EXPECT_TRUE(job.done());
+  });
+}
+
+TEST(SteeringTest, ADamagedBestIsNamedAndOnceDeletedTheSearchStartsAgain) {
+  const Trial trial = StoppingTrial(0);
+  ASSERT_EXITS(trial.Run(), 0);
+  const std::string last = "step-" + std::to_string(trial.Lines().size());
+  std::set<std::string> others = trial.Checkpoints();
+  others.erase(last);
+  const fs::path best = trial.options.out / "checkpoints" / *others.begin();
+  fs::resize_file(best / "__0_0.distcp", 100);
+  EXPECT_THAT(trial.Run().errors, HasSubstr("If it is damaged, delete " + best.string()));
+  fs::remove_all(best);
+  const Outcome outcome = trial.Run();
+  EXPECT_EQ(outcome.exit_code, 0);
+  EXPECT_THAT(outcome.errors, HasSubstr("the search for the best starts again"));
 }
 
 TEST(SteeringTest, OneRanksCallbackSteersThemAll) {
@@ -488,6 +556,71 @@ TEST(SteeringTest, ALoopOfOnesOwnTrainsSavesAndGoesBack) {
     EXPECT_THAT(trial.Checkpoints(), ElementsAre("step-1", "step-2", "step-3"));
     EXPECT_EQ(trial.Lines().size(), 3);
   }
+}
+
+TEST(SteeringTest, WhatALoopOrACallbackDrawsIsTheSameOnEveryRankAndAfterAResume) {
+  const auto draw = [] { return at::randint(1000, {}).item<int64_t>(); };
+  const auto train = [&](const Trial& trial, const Layout& layout, int64_t last) {
+    OnRanks(layout.pipeline * layout.replicas, [&](const dist::World& world) {
+      ASSERT_OK_AND_ASSIGN(Job job, trial.Create(world, layout));
+      const auto hooks = std::make_shared<Hooks>();
+      hooks->update = [&](Job& it) {
+        for (const auto& item : it.pipeline()->stack().parameters()) {
+          if (item.key() == "4.bias") item->mutable_grad()[0].add_(draw());
+        }
+        return absl::OkStatus();
+      };
+      ASSERT_OK(job.AddCallback("noise", hooks));
+      const Data validation = TensorData(Points(100, kValidation));
+      ASSERT_OK(job.Start(TensorData(Points(0, kTraining)), validation));
+      while (job.step() < last) {
+        ASSERT_OK(job.Step(Points(draw(), 11)));
+        ASSERT_OK(job.Evaluate(validation));
+        ASSERT_OK(job.Predict(Points(0, 2)));
+        ASSERT_OK(job.Save());
+      }
+      ASSERT_OK(job.Finish());
+    });
+  };
+  const Trial whole, broken;
+  train(whole, {}, 6);
+  train(broken, {2, 2}, 3);
+  train(broken, {2, 1}, 6);
+  const std::vector<json> wanted = whole.Lines(), got = broken.Lines();
+  const auto losses = [](const std::vector<json>& lines) {
+    std::vector<double> values;
+    for (const json& line : lines) {
+      if (line.contains("loss")) values.push_back(line["loss"]);
+    }
+    return values;
+  };
+  EXPECT_THAT(losses(got), ::testing::Pointwise(::testing::DoubleNear(1e-4), losses(wanted)));
+}
+
+TEST(SteeringTest, ExportBetweenStepsSavesWhatItNeeds) {
+  for (const char* keep_best : {"", "valid_loss"}) {
+    Trial trial;
+    trial.options.keep_best = keep_best;
+    OnRanks(2, [&](const dist::World& world) {
+      ASSERT_OK_AND_ASSIGN(Job job, trial.Create(world, {2, 1}));
+      ASSERT_OK(job.Start(TensorData(Points(0, kTraining)), TensorData(Points(100, kValidation))));
+      while (!job.done()) {
+        ASSERT_OK(job.Step());
+        ASSERT_OK(job.Export(job.folder() / "model.pt"));
+      }
+    });
+  }
+}
+
+TEST(SteeringTest, AskingForTheAveragesDoesNotStartThem) {
+  Trial trial = StoppingTrial(0.6);
+  trial.set_up = [](const dist::World&, Hooks& hooks) {
+    hooks.start = [](Job& job) {
+      return job.ParameterState("ema", [](const at::Tensor& it) { return it * 0; }).status();
+    };
+  };
+  ASSERT_EXITS(trial.Run(), 0);
+  ExpectAPlainLoopsRun(trial);
 }
 
 TEST(SteeringTest, TheFinishedModelIsTheBestAverage) {

@@ -14,6 +14,7 @@
 #include "baton/base/trace.h"
 #include "baton/dist/coordination.h"
 #include "baton/loop/internal/stop_vote.h"
+#include "baton/loop/job/internal/generator_guard.h"
 #include "baton/loop/job/internal/metric_names.h"
 #include "baton/loop/job/internal/moving_average.h"
 #include "baton/loop/job/internal/planning.h"
@@ -81,6 +82,12 @@ double Course::learning_rate() const {
   return RateFor(NextBatch()).value_or(trainee_->learner().rate());
 }
 
+void Course::Seed(const char* purpose) const {
+  module::SeedGenerators(
+      module::DeriveSeed(module::DeriveSeed(options_.seed, purpose), position_.step),
+      mesh_.world().device());
+}
+
 absl::Status Course::TakeData(const Data& training, const Data& validation) {
   ABSL_RETURN_IF_ERROR(
       dist::CheckAgreement(world(), {{"the training data's size", absl::StrCat(training.size)},
@@ -132,6 +139,7 @@ absl::Status Course::Start(const Data& training, const Data& validation) {
                    std::move(layout));
   ABSL_RETURN_IF_ERROR(Build());
   if (!finished() && options_.valid_samples > 0) {
+    const GeneratorGuard guard(mesh_.world().device());
     const Feed feed = Cut(options_.valid_batches, position_.step, 0, options_.valid_samples);
     ABSL_RETURN_IF_ERROR(base::Within("validation", trainee_->TryEvaluation(feed)));
   } else if (!finished() && options_.valid_batches && speaks()) {
@@ -154,6 +162,7 @@ absl::Status Course::Build() {
                                          return LoadUserState(checkpoint, options_, callbacks_);
                                        }));
   position_.optimizer = trainee_->learner().kind();
+  Seed("loop");
   return absl::OkStatus();
 }
 
@@ -198,6 +207,7 @@ absl::StatusOr<StepReport> Course::Step(const Batch* batch) {
       StepReport report,
       Learn(batch == nullptr ? Cut(training_.batches, position_.step + 1, first, NextBatch())
                              : Cut(slices, position_.step + 1, first, CountSamples(*batch))));
+  Seed("loop");
   const int64_t epoch = batch == nullptr ? training_.size : 0;
   if (epoch > 0) Log("epoch", static_cast<double>(position_.samples) / static_cast<double>(epoch));
   ABSL_RETURN_IF_ERROR(
@@ -328,7 +338,14 @@ absl::StatusOr<Evaluation> Course::Validate() {
 
 absl::Status Course::Judge() {
   if (options_.keep_best.empty()) return absl::OkStatus();
-  const absl::Status judged = position_.best.Judge(options_, metrics_, position_.step);
+  // Some differ from rank to rank: "seconds", and perhaps what the user's loop has logged.
+  ABSL_ASSIGN_OR_RETURN(const Metrics metrics, RankZeroMetrics(world(), metrics_));
+  // A resume does not have the training metrics of the step that it resumes from.
+  if (revalidating_ && !metrics.contains(options_.keep_best) &&
+      !options_.keep_best.starts_with(kValidPrefix)) {
+    return absl::OkStatus();
+  }
+  const absl::Status judged = position_.best.Judge(options_, metrics, position_.step);
   if (position_.best.step == position_.step) save_due_ = true;
   if (judged.ok() || revalidating_) return judged;
   // The run that has the right name then counts this step.
@@ -381,6 +398,10 @@ absl::Status Course::Save() {
 
 absl::Status Course::CompleteSaves() { return save_due_ && unsaved_ ? Save() : AwaitSave(); }
 
+absl::Status Course::SaveForExport() {
+  return unsaved_ && exported_step() == position_.step ? Save() : CompleteSaves();
+}
+
 absl::Status Course::Restore(const Position& position) {
   ABSL_RETURN_IF_ERROR(WriteLogs());
   if (last_traced_ > 0) {
@@ -412,7 +433,11 @@ absl::Status Course::Finish() {
     if (speaks()) Conclude();
     if (const int64_t best = exported_step(); best != position_.step) {
       const auto nothing = [](const serialization::Value&) { return absl::OkStatus(); };
-      ABSL_RETURN_IF_ERROR(ReadPosition(world(), folder_, best, position_.settings).status());
+      ABSL_RETURN_IF_ERROR(
+          base::Within(absl::StrCat("cannot read the best checkpoint. If it is damaged, delete ",
+                                    folder_.Checkpoint(best).string(), " and run again"),
+                       ReadPosition(world(), folder_, best, position_.settings).status()));
+      const GeneratorGuard guard(mesh_.world().device());
       ABSL_RETURN_IF_ERROR(trainee_->Build(folder_.Checkpoint(best), nothing));
     }
     trainee_->AdoptAverages();
@@ -509,6 +534,9 @@ void Course::CarryOut(const Command& command) {
 
 absl::Status Course::Call(const char* event, bool patient,
                           absl::FunctionRef<absl::Status(Callback&)> call) {
+  if (callbacks_.empty()) return absl::OkStatus();
+  const GeneratorGuard guard(mesh_.world().device());
+  Seed(event);
   return callbacks_.Call(event, patient, call, [&](const Command& it) { CarryOut(it); });
 }
 

@@ -4,6 +4,9 @@
 // callback or the user's loop adds in between is part of them. Every decision is made from numbers
 // that all ranks have alike: a signal, rank 0's clock and the end of a background save reach the
 // others as votes in the step's own all-reduce.
+//
+// A pass through the model leaves each rank's random generators as its last layer did. So wherever
+// the user's code goes on, they are seeded alike on all ranks, or put back as they were.
 #ifndef BATON_LOOP_JOB_INTERNAL_COURSE_H_
 #define BATON_LOOP_JOB_INTERNAL_COURSE_H_
 
@@ -49,6 +52,8 @@ class Course {
   absl::Status TakeInterruption();
   // Makes a save that is due, and returns once none is running.
   absl::Status CompleteSaves();
+  // The same, and saves this step if it is the one to export.
+  absl::Status SaveForExport();
   void Steer(const Command& command);
 
   // After an error: finishes a save that has begun, writes the logs, and lets go of the signals.
@@ -82,6 +87,7 @@ class Course {
   std::optional<double> RateFor(int64_t samples) const;
 
   absl::Status TakeData(const Data& training, const Data& validation);
+  void Seed(const char* purpose) const;
   absl::Status Build();
   absl::Status BeginRecording();
   absl::StatusOr<StepReport> Learn(const Feed& feed);

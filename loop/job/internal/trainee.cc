@@ -1,15 +1,18 @@
 #include "baton/loop/job/internal/trainee.h"
 
 #include <algorithm>
+#include <cmath>
 #include <iostream>
 #include <nlohmann/json.hpp>
 #include <string_view>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "baton/base/errors.h"
 #include "baton/dist/coordination.h"
+#include "baton/loop/job/internal/generator_guard.h"
 #include "baton/loop/job/internal/initial_weights.h"
 #include "baton/loop/job/internal/metric_names.h"
 #include "baton/loop/job/internal/moving_average.h"
@@ -36,6 +39,13 @@ absl::Status CheckResult(const JobOptions& options, const dist::StepResult& resu
 
 }  // namespace
 
+absl::StatusOr<Metrics> RankZeroMetrics(const dist::Group& world, const Metrics& metrics) {
+  std::string bytes;
+  nlohmann::json::to_cbor(metrics, bytes);
+  ABSL_ASSIGN_OR_RETURN(bytes, world.BroadcastBytes(bytes, 0));
+  return nlohmann::json::from_cbor(bytes).get<Metrics>();
+}
+
 absl::Status Trainee::Build(const std::filesystem::path& checkpoint,
                             absl::FunctionRef<absl::Status(const Value&)> load_rest) {
   const JobOptions& options = recipe_.options;
@@ -48,8 +58,13 @@ absl::Status Trainee::Build(const std::filesystem::path& checkpoint,
   dist::PipelineOptions how = layout_.ToPipelineOptions(recipe_.layers);
   how.seed = options.seed;
   how.autocast = request.autocast;
-  ABSL_ASSIGN_OR_RETURN(pipeline_, dist::Pipeline::Create(recipe_.mesh, recipe_.layers,
-                                                          recipe_.loss, std::move(how)));
+  const auto noting_loss = [this](const module::Values& outputs) {
+    dist::Loss loss = recipe_.loss(outputs);
+    for (const auto& [name, metric] : loss.metrics) returned_metrics_.insert(name);
+    return loss;
+  };
+  ABSL_ASSIGN_OR_RETURN(
+      pipeline_, dist::Pipeline::Create(recipe_.mesh, recipe_.layers, noting_loss, std::move(how)));
   if (first && options.verbose && world().rank() == 0) {
     std::cerr << layout_.Describe(recipe_.mesh, recipe_.layers, pipeline_->stage_ranks());
   }
@@ -118,7 +133,12 @@ absl::Status Trainee::GatherNames() {
 
 absl::StatusOr<Evaluation> Trainee::Evaluate(const Feed& feed) {
   const AveragedWeights averaged(*states_, pipeline_->stack().parameters());
+  const GeneratorGuard guard(feed.device);
+  returned_metrics_.clear();
   ABSL_ASSIGN_OR_RETURN(dist::StepResult result, pipeline_->Evaluate(feed.count(), feed));
+  if (result.weight > 0) {
+    ABSL_RETURN_IF_ERROR(AddWeightlessMetrics(result.metrics));
+  }
   ABSL_RETURN_IF_ERROR(CheckResult(recipe_.options, result));
   Evaluation evaluation = {.loss = result.weight > 0 ? std::optional(result.loss) : std::nullopt,
                            .weight = result.weight,
@@ -130,19 +150,30 @@ absl::StatusOr<Evaluation> Trainee::Evaluate(const Feed& feed) {
   return evaluation;
 }
 
+// The pipeline leaves out a metric of no weight, such as a precision with no positive guess. As a
+// NaN, it is not taken for a name that does not exist.
+absl::Status Trainee::AddWeightlessMetrics(Metrics& metrics) const {
+  ABSL_ASSIGN_OR_RETURN(const auto ranks,
+                        world().AllGatherBytes(absl::StrJoin(returned_metrics_, "\n")));
+  for (const std::string& list : ranks) {
+    for (const auto name : absl::StrSplit(list, '\n', absl::SkipEmpty()))
+      metrics.emplace(name, NAN);
+  }
+  return absl::OkStatus();
+}
+
 // On rank 0 alone, since ranks whose results differed by a rounding could stop at different steps.
 absl::Status Trainee::AddComputedMetrics(Evaluation& evaluation) const {
-  std::string bytes;
+  Metrics computed;
   const auto compute = [&]() -> absl::Status {
     if (world().rank() != 0) return absl::OkStatus();
-    const Metrics computed = recipe_.options.compute_metrics(evaluation.predictions);
-    nlohmann::json::to_cbor(computed, bytes);
+    computed = recipe_.options.compute_metrics(evaluation.predictions);
     return CheckMetricNames(computed);
   };
   ABSL_RETURN_IF_ERROR(
       dist::Rejoin(world(), base::Within("compute_metrics", base::Catching(compute))));
-  ABSL_ASSIGN_OR_RETURN(bytes, world().BroadcastBytes(bytes, 0));
-  for (const auto& [name, value] : nlohmann::json::from_cbor(bytes).get<Metrics>()) {
+  ABSL_ASSIGN_OR_RETURN(computed, RankZeroMetrics(world(), computed));
+  for (const auto& [name, value] : computed) {
     if (evaluation.metrics.emplace(name, value).second) continue;
     return absl::InvalidArgumentError(
         absl::StrCat("both the loss and compute_metrics have a metric '", name, "'"));
@@ -158,6 +189,7 @@ absl::Status Trainee::TryEvaluation(const Feed& feed) {
 
 absl::StatusOr<module::Values> Trainee::Predict(const Batch& batch) {
   const AveragedWeights averaged(*states_, pipeline_->stack().parameters());
+  const GeneratorGuard guard(recipe_.mesh.world().device());
   return pipeline_->Predict(ToValues(batch, recipe_.options));
 }
 

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <utility>
 
@@ -16,6 +17,9 @@
 #include "baton/loop/job/internal/parameter_states.h"
 
 namespace baton::loop::internal {
+
+// Rank 0's `metrics`, on every rank.
+absl::StatusOr<Metrics> RankZeroMetrics(const dist::Group& world, const Metrics& metrics);
 
 // Every rank makes the same calls. Methods may throw what LibTorch or the user's functions throw.
 class Trainee {
@@ -30,6 +34,8 @@ class Trainee {
   };
 
   Trainee(const Recipe& recipe, Layout layout) : recipe_(recipe), layout_(std::move(layout)) {}
+  Trainee(const Trainee&) = delete;
+  Trainee& operator=(const Trainee&) = delete;
 
   // Builds the model, in place of any earlier one, as `checkpoint` has it, or as a new run begins
   // if that is empty. `load_rest` is given the opened checkpoint.
@@ -42,7 +48,7 @@ class Trainee {
   Learner& learner() const { return *learner_; }
   ParameterStates& states() const { return *states_; }
 
-  // These use the moving average, if there is one.
+  // These use the moving average, if there is one, and leave the random generators as they were.
   absl::StatusOr<Evaluation> Evaluate(const Feed& feed);
   absl::StatusOr<module::Values> Predict(const Batch& batch);
 
@@ -62,6 +68,7 @@ class Trainee {
                     absl::FunctionRef<absl::Status(const serialization::Value&)> load_rest,
                     serialization::LoadReport& initial);
   absl::Status GatherNames();
+  absl::Status AddWeightlessMetrics(Metrics& metrics) const;
   absl::Status AddComputedMetrics(Evaluation& evaluation) const;
 
   const dist::Group& world() const { return recipe_.mesh.world().group(); }
@@ -74,6 +81,8 @@ class Trainee {
   std::unique_ptr<ParameterStates> states_;
   // Every name of every rank's parameters, with the name that the parameter stands under.
   std::map<std::string, std::string> names_;
+  // The metrics that the loss has returned on this rank since the latest evaluation began.
+  std::set<std::string> returned_metrics_;
   // As the first build found them, because a factory may return the same module each time.
   std::map<std::string, bool> trainable_at_first_;
 };
