@@ -66,7 +66,7 @@ fs::path ModelFolder(const char* config) {
 fs::path Chats() {
   const fs::path path = NewFolder() / "chats.jsonl";
   std::ofstream file(path);
-  std::mt19937 random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp): the data is to be repeatable.
+  std::mt19937 random(1);
   for (int i = 0; i < 200; ++i) {
     std::string word(1 + random() % 7, ' ');
     for (char& letter : word) letter = "abcde"[random() % 5];
@@ -101,7 +101,8 @@ Trained Attempt(const std::string& flags, const std::string& variables = "",
       fs::read_symlink("/proc/self/exe").string(), "' --data='", data.string(), "' --out='",
       out.string(), "' --context=48 --batch=4 --steps=4 --lr=0.01 --lr_schedule=constant ",
       "--warmup=0 --sample=5 --threads=1 ", flags, " 2>'", log.string(), "'");
-  const int status = std::system(command.c_str());  // NOLINT(cert-env33-c): the test's own words.
+  // NOLINTNEXTLINE(bugprone-command-processor): the command is the test's own.
+  const int status = std::system(command.c_str());
   return {out, WIFEXITED(status) ? WEXITSTATUS(status) : -1, base::ReadFile(log).value_or("")};
 }
 
@@ -253,7 +254,10 @@ void ForwardAndBackward(const module::Stack& stack, checkpoint::Mode mode, bool 
                                             bf16 ? std::optional(at::kBFloat16) : std::nullopt);
     for (int layer = 0; layer < stack.layers().size(); ++layer) {
       values = checkpoint::RunLayer(
-          mode, [&stack, layer](module::Values in) { return stack.ForwardLayer(layer, in, 0); },
+          mode,
+          [&stack, layer](module::Values in) {
+            return stack.ForwardLayer(layer, std::move(in), 0);
+          },
           std::move(values));
     }
   }

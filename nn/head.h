@@ -1,5 +1,5 @@
 // A language model's last layer: a norm, the projection to the vocabulary, and the loss. In
-// training on a CPU the logits need never exist whole.
+// training the logits need never exist whole.
 //
 //   const auto make_head = [] {
 //     return std::make_shared<nn::Head>(576, 49152, std::make_shared<nn::RmsNorm>(576, 1e-5));

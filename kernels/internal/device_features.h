@@ -1,5 +1,6 @@
 // Which of ATen's optional kernels an accelerator has. That depends on the GPU's generation and on
 // how LibTorch was built, so each kernel is tried once on each device, which waits for the device.
+// For CUDA this has only been compiled.
 #ifndef BATON_KERNELS_INTERNAL_DEVICE_FEATURES_H_
 #define BATON_KERNELS_INTERNAL_DEVICE_FEATURES_H_
 

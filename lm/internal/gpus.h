@@ -32,7 +32,7 @@ struct Gpu {
   bool fast_bf16;
 };
 
-// This initialises CUDA, so only a process that trains may ask.
+// This initialises CUDA, so only a process that trains may ask. For CUDA it has only been compiled.
 Gpu DescribeGpu(c10::Device device);
 
 // The flags that would lower this run's use of each GPU's memory, as a sentence.

@@ -19,6 +19,7 @@ at::Tensor Upload(const at::Tensor& tensor, c10::Device device);
 // for a tensor that is no view of an uploaded one, or that was changed in place, and then keeps
 // what it read. It reads an inference tensor every time, since that has no version to tell a change
 // by.
+// A write through a raw pointer goes unseen.
 at::Tensor HostCopy(const at::Tensor& tensor);
 
 }  // namespace baton::module::internal

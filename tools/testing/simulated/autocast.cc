@@ -4,9 +4,7 @@
 #include <torch/library.h>
 
 #include <algorithm>
-#include <cstdint>
 #include <span>
-#include <string>
 #include <vector>
 
 #include "baton/tools/testing/simulated/simulated.h"
@@ -64,7 +62,7 @@ void RegisterAutocast() {
   static auto& others = *new torch::Library(torch::Library::IMPL, "_", kKey, __FILE__, __LINE__);
   others.fallback(torch::CppFunction::makeFallthrough());
   static auto& aten = *new torch::Library(torch::Library::IMPL, "aten", kKey, __FILE__, __LINE__);
-#define BATON_NAME(op, ...) #op __VA_OPT__("." #__VA_ARGS__),
+#define BATON_NAME(op, ...) (#op __VA_OPT__("." #__VA_ARGS__)),
   Register<CastPolicy::lower_precision_fp>(aten, {AT_FORALL_LOWER_PRECISION_FP(BATON_NAME)});
   Register<CastPolicy::fp32>(aten, {AT_FORALL_FP32(BATON_NAME)});
   Register<CastPolicy::fp32_set_opt_dtype>(aten, {AT_FORALL_FP32_SET_OPT_DTYPE(BATON_NAME)});

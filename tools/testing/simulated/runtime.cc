@@ -96,14 +96,17 @@ c10::DeviceIndex DeviceCount() {
       variable != nullptr && absl::SimpleAtoi(variable, &count) ? count : 1);
 }
 
+thread_local c10::DeviceIndex current_index = 0;
+thread_local c10::StreamId current_stream = 0;
+
 class Guard : public c10::impl::DeviceGuardImplInterface {
  public:
   c10::DeviceType type() const override { return kType; }
   c10::DeviceIndex deviceCount() const noexcept override { return DeviceCount(); }
-  c10::Device getDevice() const override { return {kType, index_}; }
+  c10::Device getDevice() const override { return {kType, current_index}; }
   void setDevice(c10::Device device) const override { uncheckedSetDevice(device); }
   void uncheckedSetDevice(c10::Device device) const noexcept override {
-    if (device.has_index()) index_ = device.index();
+    if (device.has_index()) current_index = device.index();
   }
   c10::Device exchangeDevice(c10::Device device) const override {
     const c10::Device before = getDevice();
@@ -112,7 +115,9 @@ class Guard : public c10::impl::DeviceGuardImplInterface {
   }
   void synchronizeDevice(c10::DeviceIndex /*index*/) const override {}
 
-  c10::Stream getStream(c10::Device device) const override { return Stream(device, stream_); }
+  c10::Stream getStream(c10::Device device) const override {
+    return Stream(device, current_stream);
+  }
   c10::Stream getDefaultStream(c10::Device device) const override { return Stream(device, 0); }
   c10::Stream getNewStream(c10::Device device, int /*priority*/) const override {
     static std::atomic<c10::StreamId> last = 0;
@@ -122,7 +127,7 @@ class Guard : public c10::impl::DeviceGuardImplInterface {
     return getNewStream(device, 0);
   }
   c10::Stream exchangeStream(c10::Stream stream) const override {
-    return Stream(stream.device(), std::exchange(stream_, stream.id()));
+    return Stream(stream.device(), std::exchange(current_stream, stream.id()));
   }
   bool queryStream(const c10::Stream& /*stream*/) const override { return true; }
   void synchronizeStream(const c10::Stream& /*stream*/) const override {}
@@ -149,9 +154,6 @@ class Guard : public c10::impl::DeviceGuardImplInterface {
   c10::Stream Stream(c10::Device device, c10::StreamId id) const {
     return c10::Stream(c10::Stream::UNSAFE, device.has_index() ? device : getDevice(), id);
   }
-
-  static inline thread_local c10::DeviceIndex index_ = 0;
-  static inline thread_local c10::StreamId stream_ = 0;
 };
 
 struct Hooks : at::PrivateUse1HooksInterface {
