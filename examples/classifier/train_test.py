@@ -18,7 +18,7 @@ from torch import nn
 from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
 
 EPOCHS = 8
-# A run of the release that kept its state in last.pt, stopped within an epoch. Never write it again.
+# A run of the release that kept its state in last.pt, stopped within an epoch. Never rewrite it.
 STORED = Path("examples/classifier/stored_runs/last_pt")
 
 

@@ -345,7 +345,7 @@ absl::Status Course::Judge() {
       !options_.keep_best.starts_with(kValidPrefix)) {
     return absl::OkStatus();
   }
-  const absl::Status judged = position_.best.Judge(options_, metrics, position_.step);
+  absl::Status judged = position_.best.Judge(options_, metrics, position_.step);
   if (position_.best.step == position_.step) save_due_ = true;
   if (judged.ok() || revalidating_) return judged;
   // The run that has the right name then counts this step.
