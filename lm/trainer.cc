@@ -66,7 +66,7 @@ absl::Status Train(const dist::World& world, const Run& run) {
   });
   ABSL_RETURN_IF_ERROR(dist::Rejoin(world.group(), exported));
 
-  if (first && job.valid_loss()) {
+  if (first && job.valid_loss() && job.exported_step() == job.step()) {
     std::cerr << absl::StrFormat("Validation loss %.3f\n", *job.valid_loss());
   }
   if (const int64_t tokens = run.flags.sample.value_or(run.flags.init.empty() ? 200 : 50);

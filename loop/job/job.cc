@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "baton/base/errors.h"
 #include "baton/dist/coordination.h"
+#include "baton/dist/internal/accelerator.h"
 #include "baton/loop/job/internal/course.h"
 #include "baton/loop/job/internal/feed.h"
 #include "baton/loop/job/internal/metric_names.h"
@@ -83,8 +84,9 @@ class Job::Impl : public internal::Course {
     auto result = base::Catching(fn);
     --depth_;
     if constexpr (std::is_same_v<decltype(result), absl::Status>) {
-      failure.Update(result);
-    } else {
+      failure.Update(result = Advise(result));
+    } else if (!result.ok()) {
+      result = Advise(result.status());
       failure.Update(result.status());
     }
     if (!failure.ok() && depth_ == 0) Close();
@@ -98,6 +100,13 @@ class Job::Impl : public internal::Course {
   absl::Status failure;
 
  private:
+  absl::Status Advise(const absl::Status& status) const {
+    return dist::internal::AdviseOnGpuMemory(
+        status, world().size(),
+        "Try a smaller --microbatch, --recompute=full, --precision=bf16, --shard_optimizer, or a "
+        "longer --pipeline on more GPUs");
+  }
+
   int depth_ = 0;
 };
 

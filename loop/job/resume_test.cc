@@ -9,6 +9,7 @@
 
 #include "baton/loop/job/scenario.h"
 #include "baton/serialization/save.h"
+#include "baton/tools/testing/device_under_test.h"
 
 namespace baton::loop {
 namespace {
@@ -148,6 +149,7 @@ TEST(JobTest, ReplicasResumeWithTheBuffersThatTheyHad) {
 }
 
 TEST(JobTest, SavesAFrozenMaskAndRefusesASparseBufferEarly) {
+  if (testing::DeviceUnderTest().is_privateuseone()) GTEST_SKIP() << "it has no sparse tensors";
   Scenario setup;
   setup.last_layer = [] {
     auto layer = std::make_shared<Extra>();
