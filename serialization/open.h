@@ -22,6 +22,7 @@ namespace baton::serialization {
 //  - a `torch.save` file, zip or legacy, which includes Lightning's `.ckpt`;
 //  - a TorchScript or C++ `torch::save` archive, as an object whose attributes are its tensors;
 //  - a safetensors file, as a dict;
+//  - a `torch.export` program, `.pt2`, as its state dict;
 //  - a Hugging Face folder, single or sharded, or its `*.index.json`, as one dict;
 //  - a `torch.distributed.checkpoint` folder, nested as it was saved, with Fabric's `meta.pt`.
 //

@@ -13,6 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "baton/base/errors.h"
 #include "baton/serialization/internal/text.h"
+#include "baton/serialization/read/pt2.h"
 #include "baton/serialization/read/tree.h"
 #include "baton/serialization/zip/zip.h"
 
@@ -175,7 +176,9 @@ absl::StatusOr<absl::flat_hash_map<std::string_view, SourcePtr>> LocateStorages(
 
 absl::StatusOr<Value> OpenTorchZip(const SourcePtr& file, Context& context) {
   ABSL_ASSIGN_OR_RETURN(auto archive, zip::Archive::Open(file, context.options));
-  return TorchZip(std::move(archive), context).Open();
+  if (!IsPt2(*archive)) return TorchZip(std::move(archive), context).Open();
+  ABSL_ASSIGN_OR_RETURN(Pt2 program, ReadPt2(*archive, context));
+  return std::move(program.weights);
 }
 
 absl::StatusOr<Value> OpenTorchLegacy(const SourcePtr& file, Context& context) {
