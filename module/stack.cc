@@ -65,6 +65,7 @@ void Write(Values& values, const LayerOptions& options, const std::string& name,
 void RunModule(const internal::ErasedModule& erased, const LayerOptions& options, Values& values) {
   const size_t reads = options.reads.size();
   std::optional<size_t> accepted;  // The most that are there, or else the fewest that would do.
+  if (erased.forward_reads) accepted = 0;
   for (size_t count = reads; count < erased.forward.size(); ++count) {
     if (erased.forward[count] && (!accepted || count - reads <= values.positional.size())) {
       accepted = count - reads;
@@ -84,7 +85,8 @@ void RunModule(const internal::ErasedModule& erased, const LayerOptions& options
     arguments.push_back(IsLeftOut(values, options, name) ? at::Tensor() : Read(values, name));
   }
 
-  Tensors outputs = erased.forward[arguments.size()](arguments);
+  Tensors outputs =
+      (erased.forward_reads ? erased.forward_reads : erased.forward[arguments.size()])(arguments);
   if (outputs.size() < options.writes.size()) {
     throw std::invalid_argument(absl::StrCat("it writes ", options.writes.size(),
                                              " named values, but returned ", outputs.size()));

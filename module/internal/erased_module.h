@@ -28,6 +28,8 @@ struct ErasedModule {
   std::shared_ptr<torch::nn::Module> module;
   // Entry n is set if `forward` can be called with n tensors.
   std::array<std::function<Tensors(const Tensors&)>, kMostArguments + 1> forward;
+  // In place of `forward`: takes just the named values that the layer reads, however many.
+  std::function<Tensors(const Tensors&)> forward_reads = {};
 };
 
 template <typename Result>

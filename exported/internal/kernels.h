@@ -1,0 +1,19 @@
+// Sends a graph's nodes to `//kernels` where that covers them.
+#ifndef BATON_EXPORTED_INTERNAL_KERNELS_H_
+#define BATON_EXPORTED_INTERNAL_KERNELS_H_
+
+#include <cstdint>
+
+#include "baton/exported/internal/graph.h"
+
+namespace baton::exported::internal {
+
+// From this many classes, a linear layer and its cross-entropy become one kernel.
+inline constexpr int64_t kManyClasses = 1024;
+
+// Also prunes the graph. The nodes keep their names, but a fused one loses its schema.
+void UseKernels(Graph& graph);
+
+}  // namespace baton::exported::internal
+
+#endif  // BATON_EXPORTED_INTERNAL_KERNELS_H_
