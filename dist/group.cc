@@ -159,6 +159,10 @@ Work Group::Start(const Operation& operation) const {
       },
       describe));
   if (!work.status_.ok()) return work;
+  // NCCL writes in place unseen, and a host copy of indices is trusted until their version changes.
+  if (operation.writes && !on_host && tensor.scalar_type() == at::kLong && !tensor.is_inference()) {
+    tensor.unsafeGetTensorImpl()->bump_version();
+  }
 
   const bool copy_back = operation.writes && wire[0].data_ptr() != tensor.data_ptr();
   work.session_ = state_->session;
