@@ -64,6 +64,8 @@ def main() -> None:
         devices = [torch.device("cpu")] * flags.cores
         # ATen sends only fp32 products to MKL.
         libraries = {"MKL" if flags.precision == "fp32" else "ATen": _blas, "oneDNN": _onednn}
+        if flags.precision == "bf16" and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
+            del libraries["oneDNN"]
         shapes = [(512, 256, 1024), (512, 768, 3072), (1024, 1024, 1024)]
 
     rates = dict.fromkeys(libraries, 0.0)

@@ -1,4 +1,4 @@
-"""Runs the bundle's C++ tests, each suite in its own process, so that a hang costs only one."""
+"""Runs the bundle's C++ tests, a few cases to a process, so that a hang or a crash costs few."""
 
 import concurrent.futures
 import functools
@@ -6,51 +6,62 @@ import os
 import pathlib
 import re
 import tempfile
+from collections.abc import Sequence
 
 from benchmarks.measure import Command
 from tools.gpu_check.machine import Machine
 from tools.gpu_check.part import CheckError, Figures, Part
 
-_SUITE_SECONDS = 400
-# A suite starts up to four ranks, each with a CUDA context.
-_CORES_PER_SUITE = 3
+_CASES_PER_BATCH = 8
+_BATCH_SECONDS = 240
+# A case starts up to four ranks, each with a CUDA context.
+_CORES_PER_BATCH = 3
 
 
 def _run(part: Part, program: pathlib.Path, log: str, flag: str) -> str:
     with tempfile.TemporaryDirectory() as scratch:
         environment = dict(os.environ, TEST_TMPDIR=scratch, BATON_CACHE=f"{scratch}/cache")
         command = Command([str(program), flag, "--gtest_color=no"], environment)
-        return part.run(f"{program.name}.{log}", [command], _SUITE_SECONDS)
+        return part.run(f"{program.name}.{log}", [command], _BATCH_SECONDS)
 
 
 def _cases(output: str, verdict: str) -> list[str]:
     return re.findall(rf"\[ +{verdict} \] (\S+).* \(\d+ ms\)$", output, re.MULTILINE)
 
 
+def batches(listing: str) -> dict[str, Sequence[str]]:
+    """Divides the cases that --gtest_list_tests printed into named batches, each of one suite."""
+    found: dict[str, Sequence[str]] = {}
+    for suite, lines in re.findall(r"^(\S+)\.(?: +#.*)?\n((?:  .*\n)+)", listing, re.MULTILINE):
+        cases = [f"{suite}.{line.split()[0]}" for line in lines.splitlines()]
+        for i in range(0, len(cases), _CASES_PER_BATCH):
+            name = f"{suite}.{i // _CASES_PER_BATCH + 1}" if i else suite
+            found[name] = cases[i : i + _CASES_PER_BATCH]
+    return found
+
+
 def run(part: Part, machine: Machine) -> None:
-    suites: list[tuple[pathlib.Path, str]] = []
+    work: list[tuple[pathlib.Path, str, Sequence[str]]] = []
     passed: dict[pathlib.Path, int] = {}
 
-    def list_suites(program: pathlib.Path) -> Figures:
-        listing = _run(part, program, "list", "--gtest_list_tests")
-        names = re.findall(r"^(\S+)\.(?: +#.*)?$", listing, re.MULTILINE)
-        if not names:
+    def list_cases(program: pathlib.Path) -> Figures:
+        found = batches(_run(part, program, "list", "--gtest_list_tests"))
+        if not found:
             raise CheckError("it lists no tests")
-        suites.extend((program, name) for name in names)
+        work.extend((program, name, cases) for name, cases in found.items())
         passed[program] = 0
-        return {"suites": len(names)}
+        return {"listed": sum(map(len, found.values()))}
 
-    def run_suite(program: pathlib.Path, suite: str) -> Figures:
-        output = _run(part, program, suite, f"--gtest_filter={suite}.*")
+    def run_batch(program: pathlib.Path, name: str, cases: Sequence[str]) -> Figures:
+        output = _run(part, program, name, f"--gtest_filter={':'.join(cases)}")
         ran, skipped = _cases(output, "OK"), _cases(output, "SKIPPED")
-        if not ran and not skipped:
-            raise CheckError("it ended without finishing a case")
+        if missing := sorted(set(cases) - {*ran, *skipped}):
+            raise CheckError(f"it ended without finishing {', '.join(missing)}")
         return {"cases": len(ran)} | ({"skipped": skipped} if skipped else {})
 
-    def check_suite(program: pathlib.Path, suite: str) -> int:
-        figures = part.check(
-            f"{program.name} {suite}", functools.partial(run_suite, program, suite)
-        )
+    def check_batch(program: pathlib.Path, name: str, cases: Sequence[str]) -> int:
+        body = functools.partial(run_batch, program, name, cases)
+        figures = part.check(f"{program.name} {name}", body)
         return int(figures["cases"]) if figures else 0
 
     def count(program: pathlib.Path) -> Figures:
@@ -60,11 +71,11 @@ def run(part: Part, machine: Machine) -> None:
         return {"cases": passed[program]}
 
     for program in sorted((machine.bundle / "tests").iterdir()):
-        part.check(f"{program.name} starts", functools.partial(list_suites, program))
-    workers = max(machine.cores // _CORES_PER_SUITE, 1)
+        part.check(f"{program.name} starts", functools.partial(list_cases, program))
+    workers = max(machine.cores // _CORES_PER_BATCH, 1)
     with concurrent.futures.ThreadPoolExecutor(workers) as pool:
-        counts = pool.map(lambda suite: check_suite(*suite), suites)
-        for (program, _), cases in zip(suites, counts, strict=True):
+        counts = pool.map(lambda batch: check_batch(*batch), work)
+        for (program, _, _), cases in zip(work, counts, strict=True):
             passed[program] += cases
     for program in passed:
         part.check(f"{program.name} in all", functools.partial(count, program))

@@ -12,7 +12,7 @@ import unittest
 from unittest import mock
 
 from benchmarks import gpu_memory, measure
-from tools.gpu_check import machine, main, speed, transfers
+from tools.gpu_check import device_tests, machine, main, speed, transfers
 from tools.gpu_check.part import CheckError, Part
 
 GPU = {"name": "A GPU", "uuid": "GPU-1"}
@@ -132,6 +132,15 @@ class BundleTest(unittest.TestCase):
 
 
 class VerdictTest(unittest.TestCase):
+    def test_every_listed_case_is_in_one_batch(self):
+        listing = "Running main() from gtest_main.cc\nPlain.\n  A\nSome/Many.  # TypeParam = int\n"
+        listing += "".join(f"  B/{i}  # GetParam() = {i}\n" for i in range(9))
+        many = [f"Some/Many.B/{i}" for i in range(9)]
+        self.assertEqual(
+            device_tests.batches(listing),
+            {"Plain": ["Plain.A"], "Some/Many": many[:8], "Some/Many.2": many[8:]},
+        )
+
     def test_curves_must_match_in_length_loss_and_norm(self):
         expected = [(5.0, 2.0), (4.0, 1.0)]
         self.assertEqual(transfers.compare(expected, expected)["steps"], 2)
