@@ -1,6 +1,6 @@
 #include "baton/exported/internal/graph_reader.h"
 
-#include <cmath>
+#include <algorithm>
 #include <memory>
 #include <string_view>
 #include <utility>
@@ -92,6 +92,24 @@ std::string ModuleOf(const Value& node) {
   std::vector<std::string_view> parts = absl::StrSplit(fields[1].substr(0, kLongestName), '.');
   for (std::string_view& part : parts) part = part.substr(0, part.find('@'));
   return absl::StrJoin(parts, ".");
+}
+
+// Whether the node seems to come from the `forward` of an `autograd.Function`. Its traceback has
+// only the frames called "forward", and so one more than it has modules, unless one called
+// another's.
+bool RanInAFunction(const Value& node) {
+  const Value* traceback = node.FindPath({"metadata", "stack_trace"});
+  const Value* modules = node.FindPath({"metadata", "nn_module_stack"});
+  if (traceback == nullptr || modules == nullptr) return false;
+  const std::string& text = traceback->as_string();
+  const std::vector<std::string_view> gaps = absl::StrSplit(text, ", in forward\n");
+  if (gaps.size() < 2) return false;
+  // PyTorch's own frames are of a loss module that was made on the spot, or of generated code.
+  const std::string_view innermost = gaps[gaps.size() - 2];
+  if (absl::StrContains(innermost, "/torch/") || absl::StrContains(innermost, "File \"<"))
+    return false;
+  return std::ssize(gaps) - 1 > std::ranges::count(modules->as_string(), ';') + 1 &&
+         !absl::StrContains(text, ".forward(");
 }
 
 }  // namespace
@@ -254,8 +272,7 @@ class GraphReader::Scope {
     if (node->schema != nullptr && node->schema->returns().empty()) results.clear();
     node->results = std::move(results);
     node->module = ModuleOf(json);
-    const Value* traceback = json.FindPath({"metadata", "stack_trace"});
-    if (traceback != nullptr && absl::StrContains(traceback->as_string(), ".apply(")) {
+    if (RanInAFunction(json)) {
       reader_.modes_.own_backward.insert(node->module.empty() ? "the top module" : node->module);
     }
     graph_.nodes.push_back(*std::move(node));

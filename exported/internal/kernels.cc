@@ -3,10 +3,12 @@
 #include <ATen/core/Reduction.h>
 #include <ATen/ops/cat.h>
 
+#include <algorithm>
 #include <cmath>
 #include <utility>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "baton/kernels/cross_entropy.h"
 #include "baton/kernels/embedding.h"
 #include "baton/kernels/grouped_attention.h"
@@ -68,21 +70,45 @@ at::Tensor Attention(const Stack& in) {
       .transpose(1, 2);
 }
 
+// On the CPU oneDNN otherwise reorders a convolution's input and output, each way, and the layout
+// then carries on through the norms, activations and pooling.
+void UseChannelsLast(Node& convolution) {
+  convolution.run = [run = std::move(convolution.run)](Stack& stack, const Pass& pass) {
+    const at::Tensor images = stack[0].toTensor();
+    if (images.is_cpu() && images.dim() == 4)
+      stack[0] = images.contiguous(at::MemoryFormat::ChannelsLast);
+    run(stack, pass);
+  };
+}
+
 class Rewriter {
  public:
   explicit Rewriter(Graph& graph)
       : graph_(graph),
         aliases_(graph),
         producers_(FindProducers(graph)),
-        readers_(graph.slots.size()) {
+        readers_(graph.slots.size()),
+        last_changes_(graph.slots.size(), -1) {
     const auto count = [&](int slot) { ++readers_[slot]; };
     for (const Node& node : graph.nodes) ForEachRead(node.arguments, count);
     ForEachRead(graph.outputs, count);
+    for (int i = 0; i < std::ssize(graph.nodes); ++i) {
+      for (const int index : graph.nodes[i].written) {
+        ForEachRead({graph.nodes[i].arguments[index]},
+                    [&](int slot) { last_changes_[aliases_.GroupOf(slot)] = i; });
+      }
+    }
+    bool normalizes = false;
+    for (const Node& node : graph.nodes) normalizes |= node.name == "aten::batch_norm";
+    channels_last_ = normalizes && std::ranges::none_of(graph.nodes, [&](const Node& it) {
+                       return NeedsItsStrides(it);
+                     });
   }
 
   void Rewrite(Node& node) {
     if (node.schema == nullptr || node.in_place || node.result() < 0) return;
     if (node.name == "aten::linear") Prefer(node, Linear);
+    if (node.name == "aten::conv2d" && channels_last_) UseChannelsLast(node);
     if (node.name == "aten::layer_norm") Prefer(node, LayerNorm);
     if (node.name == "aten::scaled_dot_product_attention") Prefer(node, Attention);
     if (node.name == "aten::embedding") {
@@ -90,8 +116,7 @@ class Rewriter {
       *node.Find("sparse") = Argument::Constant(false);
       Prefer(node, Embedding);
     }
-    if (node.name == "aten::view" && node.Find("size") != nullptr &&
-        !aliases_.IsWritten(node.result())) {
+    if (node.name == "aten::view" && node.Find("size") != nullptr && !ChangedAfter(node)) {
       // Strides may differ from those at export: by the device, by the mode, or by a kernel.
       Prefer(node, [](const Stack& in) { return in[0].toTensor().reshape(in[1].toIntVector()); });
     }
@@ -99,6 +124,20 @@ class Rewriter {
   }
 
  private:
+  // Whether the node could fail or mean something else with other strides. A subgraph is not
+  // searched.
+  bool NeedsItsStrides(const Node& node) const {
+    if (node.schema == nullptr) return !node.viewed.empty() || node.name.starts_with("wrap_");
+    const auto is = [&](const char* part) { return absl::StrContains(node.name, part); };
+    const bool reshapes = is("view") || is("reshape") || is("flatten") || is("contiguous");
+    return is("stride") || is("_unsafe_view") || is("view_as") ||
+           (reshapes && node.result() >= 0 && ChangedAfter(node));
+  }
+
+  bool ChangedAfter(const Node& view) const {
+    return last_changes_[aliases_.GroupOf(view.result())] > &view - graph_.nodes.data();
+  }
+
   // The operator that makes `argument`, if nothing else reads or changes that.
   const Node* SoleSource(const Argument& argument) const {
     const int slot = argument.slot;
@@ -162,6 +201,8 @@ class Rewriter {
   const Aliases aliases_;
   const std::vector<int> producers_;
   std::vector<int> readers_;
+  std::vector<int> last_changes_;  // For each group of aliases, the last node that writes to it.
+  bool channels_last_ = false;
 };
 
 }  // namespace

@@ -15,7 +15,7 @@ struct Modes {
   bool evaluates = false;         // Some dropout is off, or some statistics are frozen.
   bool batch_statistics = false;  // Samples of a batch affect each other's results.
   std::set<std::string> always_random;  // Operators that draw in evaluation mode too.
-  // The modules whose traceback passes through an `apply`, as that of an `autograd.Function` does.
+  // The modules that seem to use an `autograd.Function`.
   std::set<std::string> own_backward;
 };
 

@@ -122,5 +122,7 @@ class Case:
                 torch.testing.assert_close(run.column("loss"), losses, rtol=1e-4, atol=1e-6)
                 torch.testing.assert_close(run.column("grad_norm"), norms, rtol=1e-3, atol=1e-6)
                 self.check_validation(run)
+                if "Warning" in run.stderr:
+                    raise AssertionError("it gave a warning")
             except AssertionError as error:
                 raise AssertionError(f"{layout}: {error}\n{run.stderr}") from None
