@@ -22,7 +22,7 @@ from benchmarks import contenders, report
 from benchmarks.contest import Contest
 from benchmarks.measure import JobError
 from benchmarks.runner import Runner
-from benchmarks.workloads import WORKLOADS, Llama
+from benchmarks.workloads import WORKLOADS, Exported, Llama
 
 
 def _names(known: Collection[str]) -> Callable[[str], list[str]]:
@@ -111,7 +111,7 @@ def _compare(flags: argparse.Namespace, scratch: pathlib.Path) -> int:
         workload = dataclasses.replace(WORKLOADS[name], steps=flags.steps or WORKLOADS[name].steps)
         contest = Contest(name, workload, runner.run)
         contest.compare_speed(contenders.for_workload(_comparisons(flags), workload), flags.runs)
-        if flags.suite == "all" and not isinstance(workload, Llama):
+        if flags.suite == "all" and not isinstance(workload, Llama | Exported):
             contest.compare_memory_on_same_split()
         else:
             contest.compare_memory_of_winners()

@@ -141,7 +141,7 @@ class ContestTest(unittest.TestCase):
         results["workloads"] = {contest.name: report.summarize(contest, flops)}
         results = json.loads(json.dumps(results))
         table = report.table(results)
-        self.assertRegex(table, r"baton_pipeline +18 +100 +1.0 +50% +3 +1f1b \[6, 4\]")
+        self.assertRegex(table, r"baton_pipeline +18.0 +100 +1.0 +50% +3 +1f1b \[6, 4\]")
         self.assertRegex(table, r"2.00x .* without python_ddp, which failed")
         chart = ElementTree.fromstring(report.svg(results))
         self.assertIn("a<b: tokens per second", chart.itertext())

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from benchmarks.workloads import Llama, Workload
+from benchmarks.workloads import Exported, Llama, Workload
 
 MICROBATCHES = 8
 
@@ -125,10 +125,12 @@ SUITES = {
 
 
 def for_workload(comparisons: Sequence[Comparison], workload: Workload) -> list[Comparison]:
-    """Leaves out Python's pipelines for a Llama, since only the GPT-2 peer is cut into stages."""
-    if not isinstance(workload, Llama):
+    """Leaves out what Python's peer lacks: a Llama's has no stages, and an export's no ranks."""
+    if not isinstance(workload, Llama | Exported):
         return list(comparisons)
     whole = {name for name, each in CONTENDERS.items() if not getattr(each, "schedule", "")}
+    if isinstance(workload, Exported):
+        whole = {name for name in whole if CONTENDERS[name].ranks == 1}
     return [
         dataclasses.replace(each, python=tuple(name for name in each.python if name in whole))
         for each in comparisons

@@ -111,4 +111,4 @@ class Contest:
             return
         entry.runs.append(result)
         entry.plan = entry.plan or plan
-        print(f"{result.tokens_per_second:,.0f} tokens/s", file=sys.stderr)
+        print(f"{result.tokens_per_second:,.1f} tokens/s", file=sys.stderr)

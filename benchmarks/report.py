@@ -55,7 +55,7 @@ def table(results: Mapping[str, Any]) -> str:
             rows.append(
                 [
                     name,
-                    _cell(row["tokens_per_second"], ",.0f"),
+                    _cell(row["tokens_per_second"], ",.1f"),
                     _cell(row["peak_mib"], ",.0f"),
                     _cell(row["first_step_seconds"], ".1f"),
                     _cell(row["share_of_limit"], ".0%"),
@@ -64,7 +64,7 @@ def table(results: Mapping[str, Any]) -> str:
                 ]
             )
         limit = summary["limit_tokens_per_second"]
-        lines += ["", f"{workload} (limit: {limit:,.0f} tokens/s)", *_aligned(rows, "<>>>>><")]
+        lines += ["", f"{workload} (limit: {limit:,.1f} tokens/s)", *_aligned(rows, "<>>>>><")]
         ratios = [
             [
                 ratio["title"],

@@ -14,7 +14,7 @@ from typing import Any
 
 from benchmarks import measure
 from benchmarks.contenders import Baton, Contender, Python
-from benchmarks.workloads import Llama, Workload
+from benchmarks.workloads import Exported, Llama, Workload
 
 # Freed blocks stay in the heap, so a steady step faults in no memory. glibc.malloc.hugetlb=1 is
 # left out: it makes the peers a few percent slower.
@@ -82,12 +82,16 @@ class Runner:
         steps = 1 + workload.steps
         with tempfile.TemporaryDirectory(prefix="baton-compare-") as name:
             folder = pathlib.Path(name)
-            flags = prepare(workload, steps, folder) + contender.flags(workload)
+            flags = contender.flags(workload)
+            if not isinstance(workload, Exported):
+                flags += prepare(workload, steps, folder)
             flags += [f"--threads={self.cores // contender.ranks}", f"--device={self.device}"]
             flags.append(f"--precision={self.precision}")
             if isinstance(workload, Llama):
                 flags += [f"--init={self.model(workload)}", f"--lora_rank={workload.lora_rank}"]
-            if isinstance(contender, Baton):
+            if isinstance(workload, Exported):
+                commands = [self._exported(contender, workload, [*flags, f"--out={folder}/run"])]
+            elif isinstance(contender, Baton):
                 commands = [measure.Command([self.trainer, *flags, *BATON_FLAGS], os.environ)]
             else:
                 commands = self._python_ranks(contender, flags, folder)
@@ -112,6 +116,27 @@ class Runner:
             if result.returncode:
                 raise measure.JobError(f"writing a random model: {result.stderr.strip()}")
         return folder
+
+    def _exported(
+        self, contender: Contender, workload: Exported, flags: list[str]
+    ) -> measure.Command:
+        """The first call writes the workload's program and data."""
+        program = self.scratch / f"{workload.model}.pt2"
+        sizes = [
+            f"--data={program}.safetensors",
+            f"--batch={workload.batch}",
+            f"--steps={1 + workload.steps}",
+        ]
+        peer = [sys.executable, "-m", "benchmarks.peers.exported", workload.model, *sizes]
+        if not program.exists():
+            command = [*peer, f"--export={program}"]
+            result = subprocess.run(command, capture_output=True, text=True, check=False)
+            if result.returncode:
+                raise measure.JobError(f"exporting the model: {result.stderr.strip()}")
+        if isinstance(contender, Python):
+            return measure.Command([*peer, *flags], _python_environment(contender.tuned))
+        own = [f"--program={program}", "--valid_fraction=0", "--noshuffle"]
+        return measure.Command([os.environ["BATON_EXPORTED"], *own, *sizes, *flags], os.environ)
 
     def _python_ranks(
         self, contender: Python, flags: list[str], folder: pathlib.Path

@@ -70,6 +70,21 @@ class Llama(Workload):
         return [0, *[block] * self.layers, per_weight * self.width * self.vocab]
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Exported(Workload):
+    """A model of peers/exported.py, which Baton trains from its export. A token is a sample."""
+
+    model: str
+    forward_flops: int  # Of a sample.
+
+    def layer_flops(self) -> list[int]:
+        return [3 * self.forward_flops]
+
+
+def _exported(model: str, batch: int, forward_flops: int) -> Exported:
+    return Exported(0, 0, 0, 0, 1, batch, steps=3, model=model, forward_flops=forward_flops)
+
+
 _SMOL = Llama(
     layers=30,
     width=576,
@@ -101,6 +116,9 @@ WORKLOADS = {
     # SmolLM2-135M's shape.
     "smol": _SMOL,
     "smol_lora": dataclasses.replace(_SMOL, lora_rank=8),
+    # BERT's base width with 6 layers on 128 tokens, and ResNet-18 on 224 x 224 pixels.
+    "bert": _exported("bert", batch=8, forward_flops=6 * 128 * 2 * 768 * (12 * 768 + 2 * 128)),
+    "resnet": _exported("resnet", batch=16, forward_flops=2 * 1_814_000_000),
     # For growth: one size at a time is ten times as large.
     "base": _BASE,
     "layers_x10": dataclasses.replace(_BASE, layers=40, steps=3),
