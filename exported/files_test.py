@@ -157,6 +157,14 @@ class FilesTest(unittest.TestCase):
         torch.export.save(export(model, self.data), self.case.program)
         self.assert_refused("changes the parameter")
 
+    def test_parameters_that_cannot_be_trained(self):
+        torch.export.save(export(Net().requires_grad_(False), self.data), self.case.program)
+        self.assert_refused("no parameter to train", "requires_grad")
+        model = Net()
+        model.phase = torch.nn.Parameter(torch.ones(2, dtype=torch.complex64))
+        torch.export.save(export(model, self.data), self.case.program)
+        self.assert_refused("'phase' is complex", "view_as_real")
+
     def test_bad_data(self):
         ids, labels = self.data.values()
         for tensors, message in [
@@ -173,7 +181,7 @@ class FilesTest(unittest.TestCase):
 
     def test_data_as_people_save_it(self):
         wanted = self.case.train().column("loss")
-        other = {name: it[:24].to(torch.int32) for name, it in self.data.items()}
+        other = {name.title(): it[:24].to(torch.int32) for name, it in self.data.items()}
         torch.save(other | {"texts": ["a"], "extra": torch.ones(3)}, self.case.folder / "train")
         self.assertEqual(self.case.train().column("loss"), wanted)
 

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from exported.testing.harness import SAMPLES, Case, export
+from exported.testing.harness import SAMPLES, STEPS, Case, export
 
 LAYOUTS = ["--microbatch=4", "--microbatch=1 --pipeline=2 --data_parallel=2 --partition=uniform"]
 
@@ -73,7 +73,51 @@ def causal_attention(_, hidden, y):
     return cross_entropy(mixed.transpose(1, 2).flatten(2), y)
 
 
+def kept(y):
+    return (y >= 0).float()
+
+
+def filled_in_place(_, hidden, y):
+    terms = torch.zeros(3)
+    terms[0] = cross_entropy(hidden, y)
+    terms[1] += hidden.square().sum()
+    terms[1] /= kept(y).sum()
+    total = torch.tensor(0.0)
+    total += terms.sum()
+    return total * hidden.shape[0]
+
+
+def masks_like_the_outputs(_, hidden, y):
+    mask = (y >= 0).type_as(hidden).unsqueeze(-1).expand_as(hidden)
+    return (hidden.square() * mask).sum() / mask.view_as(hidden).sum()
+
+
+def stacked(_, hidden, y):
+    means = torch.stack([hidden.abs().mean(), cross_entropy(hidden, y), cross_entropy(-hidden, y)])
+    return means.sum() + hidden.square().mean(0).sum() + hidden.sin().sum(0).mean()
+
+
+def scaled_counts(_, hidden, y):
+    errors, count = hidden.square().sum(-1) * kept(y), kept(y).sum()
+    quotients = 0.5 * errors.sum() / 4 / count + errors.mean() / kept(y).mean()
+    products = count.reciprocal() * errors.sum() + errors.sum() / hidden.shape[0]
+    return quotients + products + errors.sum() / (y >= 0).sum().item()
+
+
+def random_mask(_, hidden, y):
+    """It is 1 whatever is drawn."""
+    mask = (torch.rand(hidden.shape) < 0.7).float()
+    return ((hidden * 0 + 1) * mask).sum() / mask.sum()
+
+
 LOSSES = {
+    "filled in place": filled_in_place,
+    "masks like the outputs": masks_like_the_outputs,
+    "stacked": stacked,
+    "scaled counts": scaled_counts,
+    "a teacher's labels": lambda _, h, y: (
+        cross_entropy(h, h.detach().transpose(1, 2).sin().softmax(1)) + cross_entropy(h, y)
+    ),
     "class weights": lambda net, h, y: 2 * cross_entropy(h, y, weight=net.class_weights),
     "nll": lambda _, h, y: functional.nll_loss(h.log_softmax(-1).flatten(0, 1), y.flatten()),
     "smoothing": lambda _, h, y: cross_entropy(h, y, label_smoothing=0.1),
@@ -142,9 +186,50 @@ class GraphsTest(unittest.TestCase):
         case = Case(Net(lambda _, h, y: cross_entropy(h + torch.randn_like(h), y)), data())
         self.assertIn("nothing turns off aten::randn_like", case.train().stderr)
 
+    def test_a_mask_that_is_not_rescaled_is_no_stochastic_depth(self):
+        case = Case(Net(lambda _, h, y: (h * torch.empty_like(h).bernoulli_(0.3)).mean()), data())
+        self.assertIn("nothing turns off aten::bernoulli_", case.train().stderr)
+
+    def test_other_losses_are_averaged_over_microbatches_and_announced(self):
+        for finish in [
+            lambda _, h, y: h.square().mean().sqrt(),
+            lambda _, h, y: h.square().sum() / h.abs().sum(),
+            lambda _, h, y: functional.mse_loss(h.mean(0), torch.ones(3, 4), reduction="sum"),
+        ]:
+            case = Case(Net(finish), data())
+            run = case.train("--microbatch=2")
+            self.assertIn("computed on each microbatch", run.stderr)
+            torch.testing.assert_close(run.column("loss"), case.reference(2)[0], rtol=1e-4, atol=0)
+
+    def test_a_random_mask_is_drawn_once(self):
+        losses = Case(Net(random_mask), data()).train("--microbatch=3").column("loss")
+        torch.testing.assert_close(torch.tensor(losses).float(), torch.ones(STEPS))
+
+    def test_a_lone_sample_leaves_the_running_variance_finite(self):
+        model = Net(lambda net, h, y: net.norm(h[:, 0]).square().mean())
+        model.norm = nn.BatchNorm1d(4)
+        case = Case(model, data())
+        run = case.train("--microbatch=5")
+        self.assertTrue(torch.load(run.out / "model.pt")["norm.running_var"].isfinite().all())
+        case.check_validation(run)
+
     def test_a_lost_backward_is_announced(self):
         case = Case(Net(lambda _, h, y: cross_entropy(Reversal.apply(h), y)), data())
         self.assertIn("autograd.Function in the top module", case.train().stderr)
+
+    def test_a_resume_takes_other_weights_but_no_other_constants(self):
+        def scaled(factor):
+            return Net(lambda _, h, y: factor * cross_entropy(h, y))
+
+        case = Case(scaled(0.5), data())
+        out = case.train().out
+        shifted = scaled(0.5)
+        shifted.offset += 1
+        for model, code in [(scaled(0.5), 0), (scaled(0.25), 1), (shifted, 1)]:
+            torch.export.save(export(model, case.data), case.program)
+            run = case.train(out=out)
+            self.assertEqual(bool(run.code), bool(code), run.stderr)
+            self.assertIn("program was" if code else "already finished", run.stderr)
 
     def test_named_losses(self):
         model = Net(lambda _, h, y: h)

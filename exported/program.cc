@@ -100,8 +100,9 @@ std::vector<std::string> Program::warnings() const {
   }
   if (!impl_->exact) {
     warnings.emplace_back(
-        "A term of the loss is divided by a count that depends on the weights, so microbatches are "
-        "weighed by their samples. For the whole batch's gradient, make --microbatch the batch.");
+        "The loss is not made of sums and means with counts that the data alone gives, so it is "
+        "computed on each microbatch and averaged. For the whole batch's, make --microbatch the "
+        "batch.");
   }
   return warnings;
 }

@@ -71,9 +71,8 @@ class Program {
 
   absl::StatusOr<std::shared_ptr<Module>> MakeModule() const;
 
-  // `batch`, ready to be cut into microbatches. A loss of several terms, each with a count of its
-  // own, needs the whole batch's counts as a further input, which this adds. Any other needs
-  // nothing.
+  // `batch`, ready to be cut into microbatches. Unless the loss is one cross-entropy or plain
+  // means, it needs the whole batch's counts as a further input, which this adds.
   absl::StatusOr<Inputs> WithCounts(Inputs batch) const;
 
   // What Python's `load_state_dict` takes strictly, from a dict of trained tensors such as

@@ -90,14 +90,44 @@ absl::StatusOr<loop::JobFlags> ReadJobFlags(int64_t samples, bool batch_statisti
   return loop::ReadJobFlags(defaults);
 }
 
-// Stays the same when a model is exported again, though its file then has other paths in it.
-std::string DescribeGraph(const internal::Model& model) {
+// Covers what a checkpoint does not hold: the operators, their numbers, and the constant tensors.
+// It stays the same when a model is exported again, with other paths and other initial weights.
+absl::StatusOr<std::string> DescribeGraph(const internal::Model& model) {
   std::string text;
-  for (const internal::Node& node : model.graph.nodes) absl::StrAppend(&text, node.name, " ");
-  for (const internal::State& state : model.state)
+  for (const internal::Node& node : model.graph.nodes) {
+    absl::StrAppend(&text, node.name, " ");
+    for (const internal::Argument& argument : node.arguments) {
+      const c10::IValue& value = argument.constant;
+      if (value.isDouble()) absl::StrAppend(&text, value.toDouble(), " ");
+      if (value.isInt()) absl::StrAppend(&text, value.toInt(), " ");
+      if (value.isTensor() && value.toTensor().defined())
+        absl::StrAppend(&text, c10::str(c10::IValue(value.toTensor().item())), " ");
+    }
+  }
+  for (const internal::State& state : model.state) {
     absl::StrAppend(&text, state.names[0], state.tensor.ToString());
+    if (state.kind != internal::State::Kind::kConstant) continue;
+    ABSL_ASSIGN_OR_RETURN(const uint32_t crc, state.tensor.Crc32());
+    absl::StrAppend(&text, crc);
+  }
   return absl::StrFormat("%d nodes with checksum %08x", model.graph.nodes.size(),
                          static_cast<uint32_t>(absl::ComputeCrc32c(text)));
+}
+
+absl::Status CheckTrainable(const internal::Model& model) {
+  bool trainable = false;
+  for (const internal::State& state : model.state) {
+    if (state.kind != internal::State::Kind::kParameter || !state.tensor.requires_grad()) continue;
+    trainable = true;
+    if (!c10::isComplexType(state.tensor.dtype())) continue;
+    return absl::UnimplementedError(
+        absl::StrCat("the parameter '", state.names[0],
+                     "' is complex, and the optimizers take only real ones. Store it as "
+                     "torch.view_as_real gives it, and call view_as_complex in forward"));
+  }
+  if (trainable) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      "the program has no parameter to train. Set requires_grad on some, and export it again");
 }
 
 absl::Status CheckSparesOtherFiles(const fs::path& out, const Flags& flags) {
@@ -133,6 +163,8 @@ absl::Status Train(const dist::World& world, const Flags& flags) {
   ABSL_ASSIGN_OR_RETURN(const Program program, opened.WithLoss(flags.loss));
   const internal::Model& model = *program.impl().read;
   ABSL_RETURN_IF_ERROR(internal::CheckBatchIsDynamic(program, 1));
+  ABSL_RETURN_IF_ERROR(CheckTrainable(model));
+  ABSL_ASSIGN_OR_RETURN(const std::string graph, DescribeGraph(model));
   ABSL_ASSIGN_OR_RETURN(Samples training, Samples::Open(program, flags.data));
   Samples validation = training.TakeLast(
       static_cast<int64_t>(flags.valid_fraction * static_cast<double>(training.size()) + 1e-9));
@@ -156,7 +188,7 @@ absl::Status Train(const dist::World& world, const Flags& flags) {
   const bool shuffle = absl::GetFlag(FLAGS_shuffle);
   options.inputs.clear();
   options.unit = "items";
-  options.settings = {{"program", DescribeGraph(model)},
+  options.settings = {{"program", graph},
                       {"data", data},
                       {"loss", absl::StrCat(absl::GetFlag(FLAGS_loss), " ", flags.loss.target)},
                       {"shuffle", shuffle ? "true" : "false"}};

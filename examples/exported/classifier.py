@@ -7,6 +7,7 @@ Each line of TEXTS.jsonl is an object with a "text" and a "label".
 """
 
 import json
+import random
 import sys
 from pathlib import Path
 
@@ -18,6 +19,8 @@ from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTok
 def export(name: str, texts: Path, folder: Path) -> None:
     with texts.open(encoding="utf-8-sig") as lines:
         records = [json.loads(line) for line in lines if line.strip()]
+    # The tool validates on the end of the data, and many files are sorted by label.
+    random.Random(0).shuffle(records)
     labels = sorted({str(record["label"]) for record in records})
     tokenizer = AutoTokenizer.from_pretrained(name)
     data = dict(

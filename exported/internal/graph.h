@@ -77,12 +77,15 @@ struct Node {
 };
 
 struct SlotInfo {
+  // As the result of indexing with a mask is. The symbols of such sizes are named u0, u1 and so on.
+  bool sized_by_data() const { return dynamic_sizes.find("Symbol('u") != std::string::npos; }
+
   std::string name;
   bool is_tensor = true;  // Or else a size, or a number computed from one.
   // Of a tensor, as it was exported. -1 is a dynamic size.
   at::ScalarType dtype = at::kFloat;
   std::optional<std::vector<int64_t>> shape = {};
-  bool sized_by_data = false;  // As the result of indexing with a mask is.
+  std::string dynamic_sizes = {};  // The text of their expressions, end to end.
 };
 
 struct Graph {

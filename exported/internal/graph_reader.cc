@@ -181,9 +181,7 @@ class GraphReader::Scope {
       for (const Value& size : At(*meta, "sizes").items()) {
         const Value* expression = size.FindPath({"as_expr", "expr_str"});
         info.shape->push_back(expression != nullptr ? -1 : At(size, "as_int").as_int());
-        // Such symbols are named u0, u1 and so on.
-        info.sized_by_data |=
-            expression != nullptr && absl::StrContains(expression->as_string(), "Symbol('u");
+        if (expression != nullptr) info.dynamic_sizes += expression->as_string();
       }
     }
     const int slot = static_cast<int>(graph_.slots.size());

@@ -6,25 +6,19 @@
 #include <ATen/ops/where.h>
 
 #include <algorithm>
-#include <array>
-#include <set>
-#include <string_view>
+#include <cmath>
 #include <utility>
 #include <vector>
 
-#include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "baton/exported/internal/kernels.h"
+#include "baton/exported/internal/loss_parts.h"
 #include "baton/exported/internal/operators.h"
 
 namespace baton::exported::internal {
 namespace {
 
 using Function = std::function<Stack(const Stack&)>;
-
-bool IsAnyOf(const Node& node, std::initializer_list<std::string_view> names) {
-  return node.schema != nullptr && std::ranges::count(names, node.name) > 0;
-}
+using Kind = LossPart::Kind;
 
 Node MakeNode(std::string name, std::vector<Argument> arguments, const std::vector<int>& results,
               Function function) {
@@ -58,171 +52,143 @@ Stack CountRightAnswers(const Stack& in) {
   return {scores.detach().argmax(classes).eq(labels).logical_and(counted).sum(), counted.sum()};
 }
 
-struct Term {
-  int node;  // The one whose result it is.
-  // What it is divided by: a node that counts, which follows `node`; or a slot; or neither, for 1.
-  std::optional<Node> counting = {};
-  int count = -1;
-};
-
-class Terms {
- public:
-  explicit Terms(Model& model)
-      : graph_(model.graph), producers_(FindProducers(graph_)), of_samples_(graph_.slots.size()) {
-    for (const Input& input : model.inputs) of_samples_[input.slot] = true;
-    for (const Node& node : graph_.nodes) {
-      bool reads = false;
-      ForEachRead(node.arguments, [&](int slot) { reads |= of_samples_[slot]; });
-      ForEachWrite(node, [&](int slot) { of_samples_[slot] = reads; });
+// A copy in which `mask.type_as(hidden)` and its like do not read `hidden`, so that they can be
+// counted without running the model.
+Model WithoutTemplates(Model model) {
+  for (Node& node : model.graph.nodes) {
+    if (node.schema == nullptr || node.result() < 0 || !node.name.ends_with("_as")) continue;
+    const SlotInfo& result = model.graph.slots[node.result()];
+    const Argument self = node.arguments[0];
+    if (self.slot < 0 || !result.shape) continue;
+    Argument sizes = {.kind = Argument::Kind::kList};
+    for (const int64_t size : *result.shape) sizes.items.push_back(Argument::Constant(size));
+    absl::StatusOr<Node> plain = absl::NotFoundError("");
+    if (node.name == "aten::type_as") {
+      plain = CallOperator("aten::to", "dtype",
+                           {{"self", self}, {"dtype", Argument::Constant(result.dtype)}});
+    } else if (node.name == "aten::expand_as" &&
+               model.graph.slots[self.slot].dynamic_sizes == result.dynamic_sizes) {
+      plain = CallOperator("aten::expand", "", {{"self", self}, {"size", sizes}});
+    } else if ((node.name == "aten::view_as" || node.name == "aten::reshape_as") &&
+               std::ranges::count(*result.shape, -1) <= 1) {
+      plain = CallOperator("aten::reshape", "", {{"self", self}, {"shape", sizes}});
     }
-    std::set<int> seen;
-    for (std::vector<int> pending = {graph_.outputs[0].slot}; !pending.empty();) {
-      const int slot = pending.back();
-      pending.pop_back();
-      if (slot >= 0 && producers_[slot] >= 0 && seen.insert(slot).second)
-        Follow(producers_[slot], pending);
-    }
+    if (!plain.ok()) continue;
+    plain->results = std::move(node.results);
+    node = *std::move(plain);
   }
+  return model;
+}
 
-  std::vector<Term> terms;
-  bool several = false;  // Whether anything is added to anything.
+// Appends what computes the part's count, or its factor, and returns that.
+Argument AppendCount(Graph& graph, const LossPart& part) {
+  const Node node = graph.nodes[part.node];
+  if (part.kind == Kind::kSum) return Argument::Constant(1.0);
+  if (part.kind == Kind::kFactor) return node.arguments[part.argument];
+  const int count = graph.AddSlot("count");
+  graph.nodes.push_back(
+      part.kind == Kind::kLabelMean
+          ? MakeNode("the loss's count",
+                     {*node.Find("target"), *node.Find("weight"), *node.Find("ignore_index")},
+                     {count}, CountLabels)
+          : MakeNode("the loss's count", {node.arguments[0]}, {count},
+                     [](const Stack& in) -> Stack { return {Count(in[0].toTensor().numel())}; }));
+  return Argument::Slot(count);
+}
 
- private:
-  bool IsScalar(const Argument& argument) const {
-    if (argument.slot < 0 || !graph_.slots[argument.slot].shape) return false;
-    return std::ranges::all_of(*graph_.slots[argument.slot].shape,
-                               [](int64_t size) { return size == 1; });
-  }
-  bool IsOfSamples(const Argument& argument) const {
-    return argument.slot >= 0 && of_samples_[argument.slot];
-  }
-
-  static bool Reduces(const Node& node, int64_t how) {
-    const Argument* reduction = node.Find("reduction");
-    return reduction != nullptr && reduction->is_constant() && reduction->constant.isInt() &&
-           reduction->constant.toInt() == how;
-  }
-
-  bool IsSum(const Node& node) const {
-    return node.schema != nullptr && IsOfSamples(Argument::Slot(node.result())) &&
-           ((node.name == "aten::sum" && !IsScalar(node.arguments[0])) ||
-            Reduces(node, at::Reduction::Sum));
-  }
-
-  void AddCounted(int index, std::vector<Argument> arguments, Function function) {
-    const int count = graph_.AddSlot("count");
-    terms.push_back(
-        {index, MakeNode("the loss's count", std::move(arguments), {count}, std::move(function)),
-         count});
-  }
-
-  // Notes the node as a term, or else adds the scalars of which it is a linear function.
-  void Follow(int index, std::vector<int>& pending) {
-    const Node& node = graph_.nodes[index];
-    if (node.schema == nullptr || node.result() < 0 || node.arguments.empty()) return;
-    const Argument& first = node.arguments[0];
-    if (IsAnyOf(node, {"aten::cross_entropy_loss", "aten::nll_loss", "aten::nll_loss_nd",
-                       "aten::nll_loss2d"}) &&
-        Reduces(node, at::Reduction::Mean)) {
-      return AddCounted(index,
-                        {*node.Find("target"), *node.Find("weight"), *node.Find("ignore_index")},
-                        CountLabels);
-    }
-    if (IsSum(node)) return terms.push_back({index});
-    if (!IsScalar(first) && !first.is_constant()) {
-      const bool mean = node.name == "aten::mean" ||
-                        (Reduces(node, at::Reduction::Mean) && node.name != "aten::ctc_loss");
-      if (mean && first.slot >= 0 && graph_.slots[first.slot].sized_by_data) {
-        AddCounted(index, {first},
-                   [](const Stack& in) -> Stack { return {Count(in[0].toTensor().numel())}; });
-      }
-    } else if (IsAnyOf(node,
-                       {"aten::add", "aten::add_", "aten::sub", "aten::sub_", "aten::rsub"})) {
-      several = true;
-      pending.insert(pending.end(), {first.slot, node.arguments[1].slot});
-    } else if (IsAnyOf(node, {"aten::mul", "aten::mul_", "aten::div", "aten::div_"})) {
-      const Argument& second = node.arguments[1];
-      const bool divides = node.name.starts_with("aten::div");
-      if (!IsOfSamples(second)) {
-        pending.push_back(first.slot);
-      } else if (!divides && !IsOfSamples(first)) {
-        pending.push_back(second.slot);
-      } else if (divides && graph_.slots[second.slot].is_tensor && IsSumUpToSign(first.slot)) {
-        terms.push_back({index, std::nullopt, second.slot});
-      }
-    } else if (IsAnyOf(node, {"aten::to", "aten::neg", "aten::clone", "aten::squeeze", "aten::view",
-                              "aten::reshape", "aten::contiguous", "aten::alias", "aten::mean",
-                              "aten::sum"})) {
-      pending.push_back(first.slot);
-    }
-  }
-
-  bool IsSumUpToSign(int slot) const {
-    while (slot >= 0 && producers_[slot] >= 0) {
-      const Node& node = graph_.nodes[producers_[slot]];
-      if (!IsAnyOf(node, {"aten::neg", "aten::to"})) return node.result() >= 0 && IsSum(node);
-      slot = node.arguments[0].slot;
-    }
-    return false;
-  }
-
-  Graph& graph_;
-  const std::vector<int> producers_;
-  std::vector<bool> of_samples_;  // Whether each slot depends on the user's inputs.
-};
-
-// Makes the term's node give its sum, undivided.
-void StopDividing(const Term& term, Node& node) {
+// Makes the node of a mean give its sum, undivided.
+void StopDividing(Node& node) {
   if (node.Find("reduction") != nullptr) {
     *node.Find("reduction") = Argument::Constant(int64_t{at::Reduction::Sum});
-  } else if (term.count >= 0) {
+  } else {
     node = MakeNode("the loss's sum", {node.arguments[0]}, {node.result()},
                     [](const Stack& in) -> Stack { return {in[0].toTensor().sum()}; });
   }
 }
 
-// The model that computes the terms' counts, unless they depend on what training changes.
-std::optional<Model> MakeCounter(Model model, const std::vector<Term>& terms) {
-  model.graph.outputs.clear();
-  for (const Term& term : terms) {
-    if (term.counting) model.graph.nodes.push_back(*term.counting);
-    model.graph.outputs.push_back(term.count >= 0 ? Argument::Slot(term.count)
-                                                  : Argument::Constant(1.0));
-  }
+// The model that gives the columns of `kCounts`.
+Model MakeCounter(Model model, const std::vector<LossPart>& parts) {
+  model.graph.outputs = {Argument::Constant(1.0)};
+  for (const LossPart& part : parts) model.graph.outputs.push_back(AppendCount(model.graph, part));
   Prune(model.graph, /*keep_effects=*/false);
   Seal(model.graph);
-  std::set<int> read;
-  for (const Node& node : model.graph.nodes)
-    ForEachRead(node.arguments, [&](int slot) { read.insert(slot); });
-  const auto changes = [&](const State& state) {
-    return read.contains(state.slot) && (state.kind == State::Kind::kParameter || state.written);
-  };
-  return std::ranges::any_of(model.state, changes) ? std::nullopt : std::optional(std::move(model));
+  return model;
 }
 
-// Each term becomes its sum over the count that this many samples have, on average over the batch.
-void DivideByBatchCounts(Model& model, std::vector<Term> terms) {
+// Appends `node`, with the whole batch's factor in place of the microbatch's.
+void AppendWithBatchFactor(Graph& graph, Node node, int argument, int counts, int column) {
+  const SlotInfo& info = graph.slots[node.arguments[argument].slot];
+  const at::ScalarType dtype = info.dtype == at::kDouble ? at::kDouble : at::kFloat;
+  const bool as_tensor =
+      node.schema->arguments()[argument].type()->kind() == c10::TypeKind::TensorType;
+  const bool divides = node.name.starts_with("aten::div");
+  const int factor = graph.AddSlot("factor");
+  graph.slots[factor].is_tensor = as_tensor;
+  graph.nodes.push_back(MakeNode(
+      "a factor of the loss", {Argument::Slot(counts)}, {factor}, [=](const Stack& in) -> Stack {
+        const at::Tensor row = in[0].toTensor()[0];
+        at::Tensor value = row[column] / row[0];
+        // A batch with nothing to count adds nothing.
+        if (divides) value = value.masked_fill(value.eq(0), HUGE_VAL);
+        return {as_tensor ? c10::IValue(value.to(dtype)) : c10::IValue(value.item())};
+      }));
+  node.arguments[argument] = Argument::Slot(factor);
+  graph.nodes.push_back(std::move(node));
+}
+
+// Appends `node`, which gives a sum, and divides that by the microbatch's share of the batch's
+// count.
+void AppendOverBatchCount(Graph& graph, Node node, int counts, int column) {
+  const int sum = graph.AddSlot("sum");
+  const int term = std::exchange(node.results[0].slots[0], sum);
+  graph.nodes.push_back(std::move(node));
+  graph.nodes.push_back(
+      MakeNode("a term of the loss", {Argument::Slot(sum), Argument::Slot(counts)}, {term},
+               [column](const Stack& in) -> Stack {
+                 const at::Tensor count = in[1].toTensor().select(1, column).sum();
+                 const at::Tensor factor = at::where(count.ne(0), count.reciprocal(), 0);
+                 const at::Tensor& total = in[0].toTensor();
+                 return {total * factor.to(c10::promoteTypes(total.scalar_type(), at::kFloat))};
+               }));
+}
+
+// Makes the loss an estimate of the whole batch's, whose mean over the microbatches is exact.
+void UseBatchCounts(Model& model, const std::vector<LossPart>& parts) {
   Graph& graph = model.graph;
   const int counts = graph.AddSlot("counts");
   graph.inputs.push_back(counts);
   model.inputs.push_back({kCounts, counts});
-  std::vector<int> columns(graph.nodes.size(), -1);
-  for (int i = 0; i < std::ssize(terms); ++i) columns[terms[i].node] = i;
+  std::vector<int> columns(graph.nodes.size());
+  for (int i = 0; i < std::ssize(parts); ++i) columns[parts[i].node] = i + 1;
   std::vector<Node> nodes = std::exchange(graph.nodes, {});
   for (size_t i = 0; i < nodes.size(); ++i) {
-    Node& node = graph.nodes.emplace_back(std::move(nodes[i]));
-    if (columns[i] < 0) continue;
-    StopDividing(terms[columns[i]], node);
-    const int sum = graph.AddSlot("sum");
-    const int term = std::exchange(node.results[0].slots[0], sum);
-    graph.nodes.push_back(
-        MakeNode("a term of the loss", {Argument::Slot(sum), Argument::Slot(counts)}, {term},
-                 [column = columns[i]](const Stack& in) -> Stack {
-                   const at::Tensor count = in[1].toTensor().select(1, column).sum();
-                   const at::Tensor factor = at::where(count.ne(0), count.reciprocal(), 0);
-                   return {in[0].toTensor() * factor.to(in[0].toTensor().scalar_type())};
-                 }));
+    if (columns[i] == 0) {
+      graph.nodes.push_back(std::move(nodes[i]));
+    } else if (const LossPart& part = parts[columns[i] - 1]; part.kind == Kind::kFactor) {
+      AppendWithBatchFactor(graph, std::move(nodes[i]), part.argument, counts, columns[i]);
+    } else {
+      if (part.kind != Kind::kSum) StopDividing(nodes[i]);
+      AppendOverBatchCount(graph, std::move(nodes[i]), counts, columns[i]);
+    }
   }
+}
+
+// For a loss that is one mean: outputs its sum and its count, and the accuracy's where it has one.
+void OutputSumAndCount(Graph& graph, const LossPart& part) {
+  const Node original = graph.nodes[part.node];
+  graph.outputs.push_back(AppendCount(graph, part));
+  StopDividing(graph.nodes[part.node]);
+  const auto& classes = graph.slots[original.arguments[0].slot].shape;
+  if (part.kind != Kind::kLabelMean ||
+      (classes && classes->size() >= 2 && (*classes)[1] >= kManyClasses)) {
+    return;
+  }
+  const int right = graph.AddSlot("right"), labels = graph.AddSlot("labels");
+  graph.nodes.push_back(
+      MakeNode("the accuracy",
+               {original.arguments[0], *original.Find("target"), *original.Find("ignore_index")},
+               {right, labels}, CountRightAnswers));
+  graph.outputs.insert(graph.outputs.end(), {Argument::Slot(right), Argument::Slot(labels)});
 }
 
 int AddTarget(Model& model, const std::string& name) {
@@ -251,10 +217,11 @@ Stack AlignClasses(const Stack& in) {
     return {scores, target.to(scores.scalar_type())};
   }
   TORCH_CHECK(!target.is_floating_point() && scores.dim() >= 2,
-              "cross_entropy needs scores with integer labels, or [samples, classes] of both");
+              "cross_entropy needs scores with integer labels, or [samples, classes] of both. Save "
+              "the target's labels with .long()");
   const auto fits = [&](int64_t dim) { return scores.select(dim, 0).sizes() == target.sizes(); };
   TORCH_CHECK(fits(1) || fits(-1), "the prediction ", scores.sizes(), " does not fit the target ",
-              target.sizes());
+              target.sizes(), ". Save the target without the dimension of the classes");
   TORCH_CHECK(scores.dim() == 2 || !fits(1) || !fits(-1), "the prediction ", scores.sizes(),
               " could have its classes second or last. Compute the loss in the model");
   const at::Tensor last = fits(-1) ? scores : scores.movedim(1, -1);
@@ -301,39 +268,24 @@ absl::StatusOr<WeighedLoss> WeighLoss(Model& model) {
   if (!shape || std::ranges::count(*shape, 1) < std::ssize(*shape) || model.inputs.empty()) {
     return absl::InvalidArgumentError(
         "its first output is not one number, so it is no loss. Export the model with its labels, "
-        "or "
-        "name a loss and a target, as with --loss=cross_entropy --target=labels");
+        "or name a loss and a target, as with --loss=cross_entropy --target=labels");
   }
   graph.outputs = {loss};
-  const Terms found(model);
-  const int weight = graph.AddSlot("weight");
-  if (found.terms.size() == 1 && !found.several && found.terms[0].counting) {
-    const Term& term = found.terms[0];
-    const Node original = graph.nodes[term.node];
-    StopDividing(term, graph.nodes[term.node]);
-    graph.nodes.push_back(*term.counting);
-    graph.outputs.push_back(Argument::Slot(term.count));
-    const int scores = original.arguments[0].slot;
-    const auto& classes = graph.slots[std::max(scores, 0)].shape;
-    if (original.Find("ignore_index") != nullptr &&
-        (!classes || classes->size() < 2 || (*classes)[1] < kManyClasses)) {
-      const int right = graph.AddSlot("right"), labels = graph.AddSlot("labels");
-      graph.nodes.push_back(MakeNode(
-          "the accuracy",
-          {original.arguments[0], *original.Find("target"), *original.Find("ignore_index")},
-          {right, labels}, CountRightAnswers));
-      graph.outputs.insert(graph.outputs.end(), {Argument::Slot(right), Argument::Slot(labels)});
-    }
+  Model plain = WithoutTemplates(model);
+  auto [parts, several, linear] = FindLossParts(plain);
+  if (parts.size() == 1 && !several &&
+      (parts[0].kind == Kind::kLabelMean || parts[0].kind == Kind::kSelectedMean)) {
+    OutputSumAndCount(graph, parts[0]);
     return WeighedLoss();
   }
 
-  WeighedLoss weighed;
-  if (!found.terms.empty()) {
-    weighed.counter = MakeCounter(model, found.terms);
-    weighed.exact = weighed.counter.has_value();
+  const bool counted = std::erase_if(parts, [](const LossPart& it) { return !it.countable; }) == 0;
+  WeighedLoss weighed = {.counter = std::nullopt, .exact = linear && counted};
+  if (!parts.empty()) {
+    weighed.counter = MakeCounter(std::move(plain), parts);
+    UseBatchCounts(model, parts);
   }
-  if (weighed.counter) DivideByBatchCounts(model, found.terms);
-  const int sum = graph.AddSlot("sum");
+  const int sum = graph.AddSlot("sum"), weight = graph.AddSlot("weight");
   graph.nodes.push_back(MakeNode("the loss's weight", {loss, Argument::Slot(model.inputs[0].slot)},
                                  {sum, weight}, [](const Stack& in) -> Stack {
                                    const int64_t samples = in[1].toTensor().size(0);

@@ -1,12 +1,9 @@
 // Makes a program's loss add up over microbatches to the whole batch's.
 //
-// A loss is taken apart, through sums and constant factors, into terms. A plain mean over the
-// samples needs only to be weighed by their count. Other terms are a sum over some count: of the
-// labels that are not ignored, of a mask's ones, or of nothing. If the loss is one such term, the
-// program gives its sum and its count, and the trainer divides. Otherwise each term must be divided
-// by its own count before the backward pass. Counts come from the inputs alone, so a small graph
-// computes them beforehand, on the whole batch, and every microbatch is given them as a further
-// input.
+// If the loss is one mean with a count of its own, such as cross-entropy's, the program gives its
+// sum and its count, and the trainer divides. Otherwise each part (see loss_parts.h) must have the
+// whole batch's count before the backward pass. Counts come from the inputs alone, so a small graph
+// computes them beforehand, and every microbatch is given them as a further input.
 #ifndef BATON_EXPORTED_INTERNAL_LOSS_TERMS_H_
 #define BATON_EXPORTED_INTERNAL_LOSS_TERMS_H_
 
@@ -18,14 +15,14 @@
 
 namespace baton::exported::internal {
 
-// The name of that further input: [samples, terms], with each term's count over the batch's samples
-// in every row.
+// The name of that further input. Each sample's row is 1 and then each part's count, all divided by
+// the number of samples in the batch.
 inline constexpr char kCounts[] = "%counts";
 
 struct WeighedLoss {
-  // Gives one count for each term. None if the loss needs no `kCounts`.
+  // Gives 1 and each part's count. None if the loss needs no `kCounts`.
   std::optional<Model> counter;
-  // False if a term's count depends on the weights, so that microbatches only come near the batch.
+  // False if the microbatches may only come near the batch.
   bool exact = true;
 };
 

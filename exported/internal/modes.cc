@@ -3,6 +3,7 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/full_like.h>
 
+#include <optional>
 #include <vector>
 
 namespace baton::exported::internal {
@@ -13,10 +14,14 @@ bool IsOff(const Argument* rate) {
          rate->constant.toDouble() == 0;
 }
 
-bool IsRandom(const Node& node) {
-  return c10::Dispatcher::singleton()
-      .findSchema(node.schema->operator_name())
-      ->hasTag(at::Tag::nondeterministic_seeded);
+// A microbatch with one value for each channel has no variance, and would leave NaN in the running
+// one. PyTorch refuses such a batch. Here it takes the running statistics.
+void SpareRunningVariance(Node& node, int switch_index) {
+  node.run = [run = std::move(node.run), switch_index](Stack& stack, const Pass& pass) {
+    const at::Tensor& input = stack[0].toTensor();
+    if (input.dim() > 1 && input.numel() == input.size(1)) stack[switch_index] = false;
+    run(stack, pass);
+  };
 }
 
 // Returns whether the node has a switch.
@@ -40,6 +45,8 @@ bool SetSwitch(Node& node, Modes& modes) {
     const bool matters = !IsOff(node.Find("p")) && !IsOff(node.Find("dropout"));
     (on->constant.toBool() ? modes.trains : modes.evaluates) |= matters;
     on->in_evaluation = false;
+    if (statistics != nullptr)
+      SpareRunningVariance(node, *node.schema->argumentIndexWithName(name));
     return true;
   }
   return false;
@@ -56,7 +63,31 @@ void TakeMeanInEvaluation(Node& node, double mean) {
   };
 }
 
+std::optional<double> Number(const Argument& argument) {
+  const c10::IValue& value = argument.constant;
+  if (value.isDouble()) return value.toDouble();
+  if (value.isTensor() && value.toTensor().defined() && value.toTensor().is_floating_point())
+    return value.toTensor().item<double>();
+  return std::nullopt;
+}
+
+std::set<double> ConstantDivisors(const Graph& graph) {
+  std::set<double> divisors;
+  for (const Node& node : graph.nodes) {
+    if (node.schema == nullptr || (node.name != "aten::div" && node.name != "aten::div_")) continue;
+    const std::optional<double> divisor = Number(node.arguments[1]);
+    if (divisor > 0) divisors.insert(*divisor);
+  }
+  return divisors;
+}
+
 }  // namespace
+
+bool IsRandom(const Node& node) {
+  return c10::Dispatcher::singleton()
+      .findSchema(node.schema->operator_name())
+      ->hasTag(at::Tag::nondeterministic_seeded);
+}
 
 void AddEvaluationMode(Graph& graph, Modes& modes) {
   const std::vector<int> producers = FindProducers(graph);
@@ -65,22 +96,24 @@ void AddEvaluationMode(Graph& graph, Modes& modes) {
     const Node& node = graph.nodes[producers[argument.slot]];
     return node.schema != nullptr && node.name == name ? &node : nullptr;
   };
+  // A mask is stochastic depth's only if something is divided by its chance of a one.
+  const std::set<double> divisors = ConstantDivisors(graph);
+  const auto rescaled = [&](const Argument& keep) {
+    return Number(keep) > 0 && divisors.contains(*Number(keep));
+  };
   std::set<const Node*> random;
   for (Node& node : graph.nodes) {
     if (node.schema == nullptr || SetSwitch(node, modes)) continue;
-    const Argument* chance = node.Find("p");
-    if (node.name == "aten::bernoulli_" && chance->is_constant() && chance->constant.isDouble()) {
+    if (node.name == "aten::bernoulli_" && rescaled(node.arguments[1])) {
       // timm's and torchvision's mask: bernoulli_(keep).
-      TakeMeanInEvaluation(node, chance->constant.toDouble());
+      TakeMeanInEvaluation(node, *Number(node.arguments[1]));
       modes.trains = true;
     } else if (node.name == "aten::floor" || node.name == "aten::floor_") {
       // transformers' mask: floor(rand + keep).
       const Node* sum = producer(node.arguments[0], "aten::add");
       const Node* draw = sum == nullptr ? nullptr : producer(sum->arguments[0], "aten::rand");
-      if (draw == nullptr || !sum->arguments[1].is_constant()) continue;
-      const c10::IValue& keep = sum->arguments[1].constant;
-      TakeMeanInEvaluation(node,
-                           (keep.isTensor() ? keep.toTensor().item() : keep.toScalar()).toDouble());
+      if (draw == nullptr || !rescaled(sum->arguments[1])) continue;
+      TakeMeanInEvaluation(node, *Number(sum->arguments[1]));
       modes.trains = true;
       random.erase(draw);
     } else if (IsRandom(node)) {

@@ -19,6 +19,9 @@ struct Modes {
   std::set<std::string> own_backward;
 };
 
+// `node` must be an operator.
+bool IsRandom(const Node& node);
+
 // Makes evaluation turn off dropout, stochastic depth and batch statistics. The interpreter itself
 // leaves out changes to buffers.
 void AddEvaluationMode(Graph& graph, Modes& modes);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
@@ -88,6 +89,10 @@ absl::StatusOr<Samples> Samples::Open(const Program& program, const std::filesys
   std::map<std::string, int64_t> symbols;
   const absl::Status status = base::Catching([&]() -> absl::Status {
     for (const std::string& name : program.inputs()) {
+      // The exporter writes the names of `forward`'s arguments in lower case.
+      const auto alike = [&](const auto& it) { return absl::EqualsIgnoreCase(it.first, name); };
+      if (std::ranges::count_if(found, alike) == 1)
+        found.emplace(name, std::ranges::find_if(found, alike)->second);
       if (!found.contains(name)) {
         std::vector<std::string> names;
         for (const auto& [other, tensor] : found) {
