@@ -63,17 +63,11 @@ class Runner:
 
     def matmul_flops(self) -> dict[str, float]:
         """FLOP/s by library, on all the cores together."""
-        result = subprocess.run(
-            [sys.executable, "-m", "benchmarks.peers.matmul_limit", f"--cores={self.cores}"]
-            + [f"--device={self.device}", f"--precision={self.precision}"],
-            env=_python_environment(tuned=True),
-            capture_output=True,
-            text=True,
-            check=False,
-        )
-        if result.returncode:
-            raise measure.JobError(f"measuring the matrix-multiply limit: {result.stderr.strip()}")
-        return dict(json.loads(result.stdout))
+        command = [sys.executable, "-m", "benchmarks.peers.matmul_limit", f"--cores={self.cores}"]
+        command += [f"--device={self.device}", f"--precision={self.precision}"]
+        environment = _python_environment(tuned=True)
+        output = self._call("measuring the matrix-multiply limit", command, environment)
+        return dict(json.loads(output))
 
     def run(
         self, contender: Contender, workload: Workload
@@ -112,10 +106,26 @@ class Runner:
                 str(folder),
                 json.dumps(config),
             ]
-            result = subprocess.run(command, capture_output=True, text=True, check=False)
-            if result.returncode:
-                raise measure.JobError(f"writing a random model: {result.stderr.strip()}")
+            self._call("writing a random model", command)
         return folder
+
+    def _call(
+        self, purpose: str, command: list[str], environment: dict[str, str] | None = None
+    ) -> str:
+        try:
+            result = subprocess.run(
+                command,
+                env=environment,
+                capture_output=True,
+                text=True,
+                timeout=self.timeout,
+                check=False,
+            )
+        except subprocess.TimeoutExpired as error:
+            raise measure.JobError(f"{purpose}: timed out after {self.timeout:.0f} s") from error
+        if result.returncode:
+            raise measure.JobError(f"{purpose}: {result.stderr.strip()}")
+        return result.stdout
 
     def _exported(
         self, contender: Contender, workload: Exported, flags: list[str]
@@ -129,10 +139,7 @@ class Runner:
         ]
         peer = [sys.executable, "-m", "benchmarks.peers.exported", workload.model, *sizes]
         if not program.exists():
-            command = [*peer, f"--export={program}"]
-            result = subprocess.run(command, capture_output=True, text=True, check=False)
-            if result.returncode:
-                raise measure.JobError(f"exporting the model: {result.stderr.strip()}")
+            self._call("exporting the model", [*peer, f"--export={program}"])
         if isinstance(contender, Python):
             return measure.Command([*peer, *flags], _python_environment(contender.tuned))
         own = [f"--program={program}", "--valid_fraction=0", "--noshuffle"]

@@ -24,6 +24,15 @@ namespace baton::dist {
 
 using Tensors = std::vector<at::Tensor>;
 
+namespace {
+
+// What is only moved goes as bytes, since the backends know fewer types than ATen does.
+Tensors AsBytes(const Tensors& wire) {
+  return {wire[0].as_strided({wire[0].numel()}, {1}).view(at::kByte)};
+}
+
+}  // namespace
+
 struct Group::State {
   ~State() {
     // A backend's destructor waits for its operations, which after a failure may never end.
@@ -205,8 +214,7 @@ Work Group::BroadcastAsync(const at::Tensor& tensor, int root) const {
                 .tensor = tensor,
                 .writes = root != rank(),
                 .post = [&](c10d::Backend& backend, Tensors& wire) {
-                  // As bytes, since the backends know fewer types than ATen does.
-                  Tensors bytes = {wire[0].as_strided({wire[0].numel()}, {1}).view(at::kByte)};
+                  Tensors bytes = AsBytes(wire);
                   return backend.broadcast(bytes, options);
                 }});
 }
@@ -217,7 +225,10 @@ Work Group::SendAsync(const at::Tensor& tensor, int peer) const {
                 .peer = peer,
                 .tensor = tensor,
                 .writes = false,
-                .post = [&](auto& backend, auto& wire) { return backend.send(wire, peer, 0); }});
+                .post = [&](c10d::Backend& backend, Tensors& wire) {
+                  Tensors bytes = AsBytes(wire);
+                  return backend.send(bytes, peer, 0);
+                }});
 }
 
 Work Group::ReceiveAsync(const at::Tensor& tensor, int peer) const {
@@ -225,7 +236,10 @@ Work Group::ReceiveAsync(const at::Tensor& tensor, int peer) const {
   return Start({.name = "a receive from",
                 .peer = peer,
                 .tensor = tensor,
-                .post = [&](auto& backend, auto& wire) { return backend.recv(wire, peer, 0); }});
+                .post = [&](c10d::Backend& backend, Tensors& wire) {
+                  Tensors bytes = AsBytes(wire);
+                  return backend.recv(bytes, peer, 0);
+                }});
 }
 
 Work Group::AllGatherAsync(const at::Tensor& all, const at::Tensor& tensor) const {
@@ -239,7 +253,7 @@ Work Group::AllGatherAsync(const at::Tensor& all, const at::Tensor& tensor) cons
                 .peer = std::nullopt,
                 .tensor = all,
                 .post = [&](c10d::Backend& backend, Tensors& wire) {
-                  std::vector<Tensors> rows = {wire[0].view({size(), -1}).unbind(0)};
+                  std::vector<Tensors> rows = {AsBytes(wire)[0].view({size(), -1}).unbind(0)};
                   Tensors own = {rows[0][rank()].clone()};
                   return backend.allgather(rows, own);
                 }});

@@ -176,6 +176,16 @@ TEST(TrainTest, DefaultsToBf16AndLargeMicrobatches) {
   EXPECT_EQ(run.Option("microbatch"), 64);
 }
 
+TEST(TrainTest, AStepReadsFromTheDeviceOnce) {
+  const auto reads = [](int steps) {
+    const fs::path file = NewFolder() / "reads";
+    Train(absl::StrCat(Init(), "--data_parallel=1 --microbatch=2 --sample=0 --steps=", steps),
+          absl::StrCat("BATON_TEST_READS='", file.string(), "'"));
+    return json::parse(std::ifstream(file)).get<int>();
+  };
+  EXPECT_EQ(reads(5) - reads(2), 3);
+}
+
 // These need a machine of a given shape, so they use the simulated device even beside a GPU.
 TEST(SimulatedMachineTest, EachGpuGetsAProcess) {
   const auto replicas = [](const std::string& flags) {
@@ -189,12 +199,24 @@ TEST(SimulatedMachineTest, EachGpuGetsAProcess) {
   EXPECT_EQ(replicas("--device=cpu"), 1);
 }
 
+TEST(SimulatedMachineTest, IdleReplicasAreAnnounced) {
+  const auto errors = [](const std::string& flags) {
+    return Train(Init() + "--steps=1 --sample=0 " + flags,
+                 "BATON_TEST_DEVICE=simulated BATON_TEST_DEVICE_COUNT=3")
+        .errors;
+  };
+  EXPECT_THAT(errors("--microbatch=2"), HasSubstr("only 2 of the 3 replicas"));
+  EXPECT_THAT(errors("--microbatch=1"), ::testing::Not(HasSubstr("of the 3 replicas")));
+}
+
 constexpr char kSmallGpu[] = "BATON_TEST_DEVICE=simulated BATON_TEST_DEVICE_MEMORY=2000000";
 
 TEST(SimulatedMachineTest, TheMicrobatchFitsASmallGpu) {
   const Trained run = Train(Init() + "--batch=64 --steps=1", kSmallGpu);
   EXPECT_GT(run.Option("microbatch"), 1);
   EXPECT_LT(run.Option("microbatch"), 64);
+  const Trained shared = Train(Init() + "--batch=64 --steps=1 --data_parallel=2", kSmallGpu);
+  EXPECT_LT(shared.Option("microbatch"), run.Option("microbatch"));
 }
 
 TEST(SimulatedMachineTest, RunningOutOfMemoryNamesTheRankAndTheFlags) {
@@ -291,6 +313,12 @@ TEST(StepTest, ForwardAndBackwardNeverWaitForTheDevice) {
 }  // namespace baton::lm
 
 int main(int argc, char** argv) {
+  if (const char* file = std::getenv("BATON_TEST_READS")) {
+    const baton::testing::DeviceReads reads;
+    const int code = baton::lm::TrainerMain(argc, argv, {});
+    std::ofstream(file) << reads.count();
+    return code;
+  }
   if (std::getenv("BATON_TEST_AS_TRAINER") != nullptr) {
     return baton::lm::TrainerMain(argc, argv, {});
   }

@@ -181,6 +181,9 @@ absl::StatusOr<Run> PrepareRun(const TrainerFlags& flags, const TrainerProgram& 
   std::optional<Gpu> gpu;
   if (launched != nullptr ? !launched->device().is_cpu() : ranks == 1 && CountGpus(run.job) > 0) {
     gpu = DescribeGpu(launched != nullptr ? launched->device() : FirstGpu());
+    // Ranks that outnumber the GPUs share them.
+    const int gpus = std::max(CountGpus(run.job), 1);
+    if (launched != nullptr) gpu->bytes /= (launched->local_size() + gpus - 1) / gpus;
   }
   const std::string precision =
       program.choose_fastest ? ChoosePrecision(run.start, run.job, gpu) : "fp32";

@@ -52,6 +52,15 @@ absl::Status CheckValues(const dist::Group& group, const at::Tensor& held) {
     ABSL_RETURN_IF_ERROR(Expect(got, held[from], "a send"));
   }
 
+  // NCCL has no such type.
+  const at::Tensor complex = held.to(at::kComplexFloat);
+  got = at::empty(complex.sizes(), complex.options());
+  ABSL_RETURN_IF_ERROR(group.AllGather(got, complex[group.rank()]));
+  ABSL_RETURN_IF_ERROR(Expect(got, complex, "an all-gather of complex numbers"));
+  got = complex[group.rank()].clone();
+  ABSL_RETURN_IF_ERROR(group.rank() == 0 ? group.Send(got, 1) : group.Receive(got, 0));
+  ABSL_RETURN_IF_ERROR(Expect(got, complex[0], "a send of complex numbers"));
+
   // Over NCCL the sum is still in flight when its group goes. Making the next group shuts that
   // down.
   for (int round = 0; round < 2; ++round) {

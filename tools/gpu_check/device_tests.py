@@ -40,7 +40,8 @@ def batches(listing: str) -> dict[str, Sequence[str]]:
     return found
 
 
-def run(part: Part, machine: Machine) -> None:
+def run(part: Part, machine: Machine, *, pattern: str = "") -> None:
+    """Runs the batches in whose "PROGRAM BATCH" `pattern` is found."""
     work: list[tuple[pathlib.Path, str, Sequence[str]]] = []
     passed: dict[pathlib.Path, int] = {}
 
@@ -48,8 +49,10 @@ def run(part: Part, machine: Machine) -> None:
         found = batches(_run(part, program, "list", "--gtest_list_tests"))
         if not found:
             raise CheckError("it lists no tests")
-        work.extend((program, name, cases) for name, cases in found.items())
-        passed[program] = 0
+        for name, cases in found.items():
+            if re.search(pattern, f"{program.name} {name}"):
+                work.append((program, name, cases))
+                passed[program] = 0
         return {"listed": sum(map(len, found.values()))}
 
     def run_batch(program: pathlib.Path, name: str, cases: Sequence[str]) -> Figures:
@@ -70,8 +73,13 @@ def run(part: Part, machine: Machine) -> None:
             raise CheckError("no case passed on the GPU")
         return {"cases": passed[program]}
 
+    def none_chosen() -> Figures:
+        raise CheckError(f"no batch of tests matches '{pattern}'")
+
     for program in sorted((machine.bundle / "tests").iterdir()):
         part.check(f"{program.name} starts", functools.partial(list_cases, program))
+    if not work:
+        part.check("filter", none_chosen)
     workers = max(machine.cores // _CORES_PER_BATCH, 1)
     with concurrent.futures.ThreadPoolExecutor(workers) as pool:
         counts = pool.map(lambda batch: check_batch(*batch), work)

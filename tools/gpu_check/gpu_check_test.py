@@ -6,6 +6,7 @@ import json
 import math
 import os
 import pathlib
+import signal
 import sys
 import tempfile
 import unittest
@@ -24,6 +25,7 @@ case $1 in --gtest_list_tests) printf '%s.\\n  Case\\n' "$name"; exit ;; esac
 case $name in
   Passes) [ "$BATON_TEST_DEVICE" = cuda ] && echo "[       OK ] Passes.Case (1 ms)" ;;
   Skips) echo "[  SKIPPED ] Skips.Case (0 ms)" ;;
+  Stops) echo $$ >"$BATON_BUNDLE/pid"; kill -TERM $PPID; exec sleep 600 ;;
   Fails) echo "[  FAILED  ] Fails.Case (1 ms)"; exit 1 ;;
 esac
 """
@@ -49,6 +51,8 @@ class BundleTest(unittest.TestCase):
             contextlib.redirect_stdout(printed),
             contextlib.redirect_stderr(printed),
         ):
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+                self.addCleanup(signal.signal, number, signal.getsignal(number))
             code = main.main([f"--out={self.folder}/out", *arguments])
         return code, printed.getvalue()
 
@@ -82,6 +86,25 @@ class BundleTest(unittest.TestCase):
             failed,
             {"Skips in all", "Fails Fails", "Fails in all", "Silent Silent", "Silent in all"},
         )
+
+    def test_a_filter_chooses_batches_and_must_match_one(self):
+        for name in ("Passes", "Fails"):
+            write_script(self.folder / "tests" / name, GTEST)
+        self.assertEqual(self.run_main("tests", "--filter=^Pass")[0], 0)
+        self.assertEqual(self.run_main("tests", "--filter=Other")[0], 1)
+
+    def test_a_signal_leaves_no_test_running(self):
+        write_script(self.folder / "tests/Stops", GTEST)
+        with self.assertRaisesRegex(SystemExit, "143"):
+            self.run_main("tests")
+        with self.assertRaises(ProcessLookupError):
+            os.kill(int((self.folder / "pid").read_text()), 0)
+
+    def test_the_benchmarks_preparations_have_the_parts_limit(self):
+        write_script(self.folder / "python", "exec sleep 600")
+        with mock.patch.object(sys, "executable", str(self.folder / "python")):
+            self.assertEqual(self.run_main("full", "--device=cpu", "--minutes=0.01")[0], 1)
+        self.assertRegex(self.results("full")["settings"]["error"], "timed out|time ran out")
 
     def test_a_part_ends_at_its_limit_and_keeps_its_results(self):
         with contextlib.redirect_stdout(io.StringIO()):

@@ -3,7 +3,7 @@
 parts:
   tests      the C++ tests, on CUDA
   transfers  NCCL between two ranks, even on one GPU; pipelines and replicas against one process
-  full       the speed and memory of //lm:train on a Llama of 1.1B weights, beside PyTorch
+  full       the speed and memory of //lm:train on a Llama of 1.07B weights, beside PyTorch
   lora       the same with LoRA
 """
 
@@ -12,6 +12,8 @@ import functools
 import json
 import os
 import pathlib
+import re
+import signal
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
@@ -36,6 +38,9 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument(
         "--minutes", type=float, default=9, help="the limit for each part; default: %(default)s"
     )
+    parser.add_argument(
+        "--filter", default="", metavar="REGEX", help="the batches of tests to run; default: all"
+    )
     parser.add_argument("--batch", type=int, help="the benchmark's samples per step; default: 4")
     parser.add_argument(
         "--peak_tflops",
@@ -49,6 +54,10 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     for name in ("minutes", "batch", "peak_tflops"):
         if getattr(flags, name) is not None and not getattr(flags, name) > 0:
             parser.error(f"--{name} must be positive")
+    try:
+        re.compile(flags.filter)
+    except re.error as error:
+        parser.error(f"--filter: {error}")
     return flags
 
 
@@ -66,7 +75,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 1
     os.environ.update(found.environment())
 
-    done = []
+    done: list[Part] = []
+
+    def stop(number: int, _frame: object) -> None:
+        # The commands have sessions of their own, and would otherwise keep the GPU.
+        for part in done:
+            part.stop()
+        sys.exit(128 + number)
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, stop)
     with tempfile.TemporaryDirectory(prefix="baton-gpu-") as scratch:
         benchmark = functools.partial(
             speed.run,
@@ -75,7 +93,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             scratch=pathlib.Path(scratch),
         )
         bodies: dict[str, Callable[[Part, machine.Machine], None]] = {
-            "tests": device_tests.run,
+            "tests": functools.partial(device_tests.run, pattern=flags.filter),
             "transfers": transfers.run,
             "full": functools.partial(benchmark, lora=False),
             "lora": functools.partial(benchmark, lora=True),

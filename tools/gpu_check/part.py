@@ -15,6 +15,8 @@ from benchmarks.measure import Command, JobError
 
 Figures = Mapping[str, Any]
 
+_POLL_SECONDS = 0.05
+
 
 class CheckError(Exception):
     """A check ran, and found something wrong."""
@@ -36,6 +38,10 @@ class Part:
 
     def seconds_left(self) -> float:
         return self._deadline - time.monotonic()
+
+    def stop(self) -> None:
+        """Ends the part's time, and so its commands. A signal handler may call this."""
+        self._deadline = time.monotonic()
 
     def check(self, name: str, body: Callable[[], Figures]) -> Figures | None:
         """Records and returns the figures of `body`, or records why it failed.
@@ -69,8 +75,8 @@ class Part:
         Raises CheckError if one fails, or if they outlast `most_seconds` or the part.
         """
         log_path = self._out / self.name / f"{name.replace('/', '_')}.log"
-        limit = max(min(most_seconds, self.seconds_left()), 0)
-        end = time.monotonic() + limit
+        start = time.monotonic()
+        end = start + most_seconds
         processes: list[subprocess.Popen[bytes]] = []
         try:
             with log_path.open("wb") as log:
@@ -85,10 +91,13 @@ class Part:
                             start_new_session=True,
                         )
                     )
-            statuses = [process.wait(end - time.monotonic()) for process in processes]
+            statuses = [process.poll() for process in processes]
+            while None in statuses and time.monotonic() < min(end, self._deadline):
+                time.sleep(_POLL_SECONDS)
+                statuses = [process.poll() for process in processes]
             problem = f"exit status {statuses}" if any(statuses) else None
-        except subprocess.TimeoutExpired:
-            problem = f"not finished in {limit:.0f} s"
+            if None in statuses:
+                problem = f"not finished in {time.monotonic() - start:.0f} s"
         finally:
             for process in processes:
                 if process.poll() is None:

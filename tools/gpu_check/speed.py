@@ -81,7 +81,7 @@ def run(
 
     def settings() -> Figures:
         nonlocal gauge
-        bench.model(workload)
+        dataclasses.replace(bench, timeout=part.seconds_left()).model(workload)
         figures = {"gpu": machine.gpus[0].name if machine.gpus else "none"}
         if lora:
             figures["peer_lora"] = "PEFT" if importlib.util.find_spec("peft") else "plain modules"
@@ -90,7 +90,8 @@ def run(
         return figures | dataclasses.asdict(workload)
 
     def find_peak() -> Figures:
-        measured = max(bench.matmul_flops().values()) / 1e12
+        timed = dataclasses.replace(bench, timeout=part.seconds_left() / 2)
+        measured = max(timed.matmul_flops().values()) / 1e12
         return {"matmul_tflops": measured, "peak_tflops": peak_tflops or measured}
 
     def race(name: str, peak: Figures | None, eager: Figures | None) -> Figures:

@@ -1,5 +1,6 @@
 #include "baton/loop/job/internal/host_copier.h"
 
+#include <ATen/core/CachingHostAllocator.h>
 #include <ATen/ops/empty_like.h>
 #include <c10/core/Event.h>
 #include <c10/core/StreamGuard.h>
@@ -30,6 +31,12 @@ at::Tensor HostCopier::Copy(const at::Tensor& tensor) const {
 
 void HostCopier::Wait() const {
   if (stream_) stream_->synchronize();
+}
+
+void HostCopier::FreeUnusedMemory() const {
+  if (!stream_) return;
+  if (at::HostAllocator* allocator = at::getHostAllocator(stream_->device_type()))
+    allocator->empty_cache();
 }
 
 }  // namespace baton::loop::internal

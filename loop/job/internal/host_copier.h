@@ -24,6 +24,9 @@ class HostCopier {
   at::Tensor Copy(const at::Tensor& tensor) const;
   void Wait() const;
 
+  // LibTorch keeps pinned memory for the next copies. This frees whatever no tensor holds.
+  void FreeUnusedMemory() const;
+
  private:
   std::optional<c10::Stream> stream_;  // None for the CPU.
 };

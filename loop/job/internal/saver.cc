@@ -74,8 +74,11 @@ absl::Status Saver::Start(const Position& position, Learner::Share share, Value 
     copied.set_value();
     const auto receipt = base::Catching([&]() -> absl::StatusOr<std::string> {
       ABSL_RETURN_IF_ERROR(copy);
-      return Write(folder_.Partial(position.step), group_.rank(), position, std::move(share),
-                   extra);
+      auto written =
+          Write(folder_.Partial(position.step), group_.rank(), position, std::move(share), extra);
+      // Pinning is slow, so only a save that training waits for anyway gives the memory back.
+      if (waited_for) copier.FreeUnusedMemory();
+      return written;
     });
     const absl::Status status = Commit(position, receipt);
     if (!status.ok() && group_.rank() == 0) {

@@ -67,6 +67,11 @@ absl::Status Trainee::Build(const std::filesystem::path& checkpoint,
       pipeline_, dist::Pipeline::Create(recipe_.mesh, recipe_.layers, noting_loss, std::move(how)));
   if (first && options.verbose && world().rank() == 0) {
     std::cerr << layout_.Describe(recipe_.mesh, recipe_.layers, pipeline_->stage_ranks());
+    const int64_t microbatches = (options.batch + options.microbatch - 1) / options.microbatch;
+    if (const int replicas = recipe_.mesh.data().size(); microbatches < replicas) {
+      std::cerr << "A step has microbatches for only " << microbatches << " of the " << replicas
+                << " replicas. A lower --microbatch or a higher --batch would use them all.\n";
+    }
   }
   for (const auto& item : pipeline_->stack().parameters()) {
     if (!item->defined()) continue;
