@@ -271,7 +271,7 @@ class ModelReader {
 
 absl::StatusOr<Model> ReadModel(const reading::SourcePtr& file,
                                 const serialization::OpenOptions& options) {
-  const auto not_a_program = absl::InvalidArgumentError(
+  auto not_a_program = absl::InvalidArgumentError(
       absl::StrCat(file->name(), " is not an exported program. Write one with ", kHowToExport));
   ABSL_ASSIGN_OR_RETURN(const std::string head,
                         file->ReadString(0, std::min<int64_t>(file->size(), 2)));

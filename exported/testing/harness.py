@@ -1,4 +1,4 @@
-"""Exports a model, trains it with //exported:train, and compares that with PyTorch's own training."""
+"""Exports a model, trains it with //exported:train, and compares that with PyTorch."""
 
 import copy
 import dataclasses
