@@ -6,6 +6,7 @@
 #include <ATen/core/function_schema.h>
 #include <ATen/core/ivalue.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -79,6 +80,9 @@ struct Node {
 struct SlotInfo {
   // As the result of indexing with a mask is. The symbols of such sizes are named u0, u1 and so on.
   bool sized_by_data() const { return dynamic_sizes.find("Symbol('u") != std::string::npos; }
+  bool has_one_element() const {
+    return shape && std::ranges::count(*shape, 1) == std::ssize(*shape);
+  }
 
   std::string name;
   bool is_tensor = true;  // Or else a size, or a number computed from one.

@@ -103,8 +103,7 @@ class Search {
 
   bool IsScalar(int slot) const {
     const SlotInfo& info = graph_.slots[slot];
-    return !info.is_tensor ||
-           (info.shape && std::ranges::count(*info.shape, 1) == std::ssize(*info.shape));
+    return !info.is_tensor || info.has_one_element();
   }
 
   // Queues the nodes that compute the argument, and those that change it in place.

@@ -265,8 +265,7 @@ void AppendSquaredError(Model& model, const std::string& target) {
 absl::StatusOr<WeighedLoss> WeighLoss(Model& model) {
   Graph& graph = model.graph;
   const Argument loss = graph.outputs[0];
-  const auto shape = loss.slot >= 0 ? graph.slots[loss.slot].shape : std::nullopt;
-  if (!shape || std::ranges::count(*shape, 1) < std::ssize(*shape) || model.inputs.empty()) {
+  if (loss.slot < 0 || !graph.slots[loss.slot].has_one_element() || model.inputs.empty()) {
     return absl::InvalidArgumentError(
         "its first output is not one number, so it is no loss. Export the model with its labels, "
         "or name a loss and a target, as with --loss=cross_entropy --target=labels");
