@@ -13,6 +13,8 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
+from benchmarks.peers.adamw import ClippedAdamW
+
 
 def build(name: str) -> Any:
     torch.manual_seed(0)
@@ -44,11 +46,7 @@ def train(flags: argparse.Namespace) -> None:
     torch.set_num_threads(flags.threads)
     model = build(flags.model).to(flags.device)
     parameters = list(model.parameters())
-    groups = [
-        {"params": [p for p in parameters if p.dim() >= 2], "weight_decay": 0.1},
-        {"params": [p for p in parameters if p.dim() < 2], "weight_decay": 0.0},
-    ]
-    optimizer = torch.optim.AdamW(groups, lr=1e-4, fused=flags.tuned or None)
+    optimizer = ClippedAdamW(parameters, lr=1e-4, clip=1.0, tuned=flags.tuned)
     forward = torch.compile(model) if flags.compile else model
     data = load_file(flags.data)
     flags.out.mkdir(parents=True, exist_ok=True)
@@ -61,13 +59,7 @@ def train(flags: argparse.Namespace) -> None:
                 ).loss
             loss.backward()
             norm = torch.nn.utils.get_total_norm([p.grad for p in parameters], foreach=True)
-            if flags.tuned:
-                # The fused step divides the gradients by this, as it does for a GradScaler.
-                vars(optimizer)["grad_scale"] = (norm + 1e-6).clamp(min=1.0)
-            else:
-                torch.nn.utils.clip_grads_with_norm_(parameters, 1.0, norm)
-            optimizer.step()
-            optimizer.zero_grad()
+            optimizer.step(norm)
             line = {"loss": loss.item(), "tokens": flags.batch, "time": time.time()}
             print(json.dumps(line), file=metrics, flush=True)
 

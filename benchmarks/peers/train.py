@@ -16,6 +16,7 @@ import torch
 import torch.distributed as dist
 
 from benchmarks.peers import gpt, layouts
+from benchmarks.peers.adamw import ClippedAdamW
 
 
 def parse(arguments: Sequence[str] | None = None) -> argparse.Namespace:
@@ -98,14 +99,7 @@ def train(flags: argparse.Namespace) -> Iterator[dict[str, float]]:
         layout = layouts.Replica(
             _whole_model(flags, config), device, tuned=flags.tuned, compiled=flags.compile
         )
-    optimizer = torch.optim.AdamW(
-        [
-            {"params": [p for p in layout.parameters if p.dim() >= 2], "weight_decay": 0.1},
-            {"params": [p for p in layout.parameters if p.dim() < 2], "weight_decay": 0.0},
-        ],
-        lr=flags.lr,
-        fused=flags.tuned or None,
-    )
+    optimizer = ClippedAdamW(layout.parameters, lr=flags.lr, clip=flags.clip, tuned=flags.tuned)
     data = torch.from_numpy(numpy.fromfile(flags.data, "<u2").astype(numpy.int64)).to(device)
     tokens = flags.batch * flags.context
     for step in range(flags.steps):
@@ -114,13 +108,7 @@ def train(flags: argparse.Namespace) -> Iterator[dict[str, float]]:
         loss, norm = layout.backward(
             window[:-1].view(flags.batch, -1), window[1:].view(flags.batch, -1)
         )
-        if flags.tuned:
-            # The fused step divides the gradients by this, as it does for a GradScaler.
-            vars(optimizer)["grad_scale"] = ((norm + 1e-6) / flags.clip).clamp(min=1.0)
-        else:
-            torch.nn.utils.clip_grads_with_norm_(layout.parameters, flags.clip, norm)
-        optimizer.step()
-        optimizer.zero_grad()
+        optimizer.step(norm)
         yield {
             "step": step + 1,
             "loss": loss.item(),  # On a GPU this also waits for the step.
