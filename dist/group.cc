@@ -18,6 +18,7 @@
 #include "baton/base/errors.h"
 #include "baton/dist/internal/backends.h"
 #include "baton/dist/internal/group_access.h"
+#include "baton/dist/internal/row_exchange.h"
 #include "baton/dist/internal/session.h"
 
 namespace baton::dist {
@@ -257,6 +258,32 @@ Work Group::AllGatherAsync(const at::Tensor& all, const at::Tensor& tensor) cons
                   Tensors own = {rows[0][rank()].clone()};
                   return backend.allgather(rows, own);
                 }});
+}
+
+at::Tensor Group::RowsOf(const at::Tensor& tensor, int member) const {
+  return internal::RowsOf(tensor.detach(), member, size());
+}
+
+Work Group::AllGatherRowsAsync(const at::Tensor& tensor) const {
+  if (!internal::HasRows(tensor)) {
+    return Work(absl::InvalidArgumentError("an all-gather needs a contiguous tensor with rows"));
+  }
+  return Start(
+      {.name = "an all-gather",
+       .peer = std::nullopt,
+       .tensor = tensor,
+       .post = [](auto& backend, auto& wire) { return internal::GatherRows(backend, wire[0]); }});
+}
+
+Work Group::ReduceScatterRowsAsync(const at::Tensor& tensor) const {
+  if (!internal::HasRows(tensor)) {
+    return Work(absl::InvalidArgumentError("a reduce-scatter needs a contiguous tensor with rows"));
+  }
+  return Start(
+      {.name = "a reduce-scatter",
+       .peer = std::nullopt,
+       .tensor = tensor,
+       .post = [](auto& backend, auto& wire) { return internal::ReduceRows(backend, wire[0]); }});
 }
 
 absl::StatusOr<std::vector<std::string>> Group::AllGatherBytes(std::string_view bytes) const {

@@ -83,6 +83,16 @@ class Group {
   // Row r of `all` receives rank r's `tensor`.
   Work AllGatherAsync(const at::Tensor& all, const at::Tensor& tensor) const;
 
+  // These two work in place on a contiguous tensor whose rows the members divide by `RowsOf`.
+  // After the first, every member has each member's rows. After the second, a member's own rows
+  // hold their sum over all members, and its other rows are unspecified.
+  Work AllGatherRowsAsync(const at::Tensor& tensor) const;
+  Work ReduceScatterRowsAsync(const at::Tensor& tensor) const;
+
+  // The rows of `tensor` that belong to `member`, as a detached view. Of n rows, member r's begin
+  // at n * r / size(), rounded down.
+  at::Tensor RowsOf(const at::Tensor& tensor, int member) const;
+
   absl::Status AllReduce(const at::Tensor& tensor, Reduction reduction = Reduction::kSum) const {
     return AllReduceAsync(tensor, reduction).Wait();
   }
