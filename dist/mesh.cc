@@ -1,5 +1,6 @@
 #include "baton/dist/mesh.h"
 
+#include <cstdint>
 #include <vector>
 
 #include "absl/status/status_macros.h"
@@ -8,22 +9,27 @@
 
 namespace baton::dist {
 
-absl::StatusOr<Mesh> Mesh::Create(const World& world, int pipeline) {
-  ABSL_RETURN_IF_ERROR(CheckAgreement(world.group(), {{"the pipeline", absl::StrCat(pipeline)}}));
-  if (pipeline < 1 || world.size() % pipeline != 0) {
+absl::StatusOr<Mesh> Mesh::Create(const World& world, int pipeline, int tensor) {
+  ABSL_RETURN_IF_ERROR(
+      CheckAgreement(world.group(), {{"the pipeline", absl::StrCat(pipeline)},
+                                     {"the count of tensor ranks", absl::StrCat(tensor)}}));
+  if (pipeline < 1 || tensor < 1 || world.size() % (int64_t{pipeline} * tensor) != 0) {
     return absl::InvalidArgumentError(
-        absl::StrCat("a pipeline of ", pipeline, " does not divide ", world.size(), " ranks"));
+        absl::StrCat("a pipeline of ", pipeline,
+                     tensor == 1 ? "" : absl::StrCat(" by ", tensor, " tensor ranks"),
+                     " does not divide ", world.size(), " ranks"));
   }
-  const int replicas = world.size() / pipeline;
-  std::vector<int> same_replica;
-  std::vector<int> same_position;
-  for (int rank = 0; rank < world.size(); ++rank) {
-    if (rank % replicas == world.rank() % replicas) same_replica.push_back(rank);
-    if (rank / replicas == world.rank() / replicas) same_position.push_back(rank);
-  }
-  ABSL_ASSIGN_OR_RETURN(Group along, world.group().Subgroup(same_replica));
-  ABSL_ASSIGN_OR_RETURN(Group across, world.group().Subgroup(same_position));
-  return Mesh(world, std::move(along), std::move(across));
+  const int replicas = world.size() / pipeline / tensor;
+  const auto axis = [&](int size, int stride) {
+    const int first = world.rank() - world.rank() / stride % size * stride;
+    std::vector<int> members(size);
+    for (int i = 0; i < size; ++i) members[i] = first + i * stride;
+    return world.group().Subgroup(members);
+  };
+  ABSL_ASSIGN_OR_RETURN(Group along, axis(pipeline, replicas * tensor));
+  ABSL_ASSIGN_OR_RETURN(Group across, axis(replicas, tensor));
+  ABSL_ASSIGN_OR_RETURN(Group within, axis(tensor, 1));
+  return Mesh(world, std::move(along), std::move(across), std::move(within));
 }
 
 }  // namespace baton::dist

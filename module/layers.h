@@ -19,6 +19,7 @@
 
 #include "absl/status/status.h"
 #include "baton/module/internal/erased_module.h"
+#include "baton/module/internal/tensor_split.h"
 #include "baton/module/values.h"
 
 namespace baton::module {
@@ -87,6 +88,14 @@ class Layers {
   bool WrittenBefore(int layer, const std::string& name) const;
   bool NeededAt(int layer, const std::string& name) const;
 
+  // For Baton's own models, and no part of the API. A list that cannot be split over tensor ranks
+  // has a null `split`.
+  Layers& SetTensorSplit(internal::TensorSplit split) {
+    tensor_split_ = std::move(split);
+    return *this;
+  }
+  const internal::TensorSplit& tensor_split() const { return tensor_split_; }
+
  private:
   friend class Stack;
 
@@ -116,6 +125,7 @@ class Layers {
   bool split_next_ = false;
   std::map<std::string, Uses> uses_;
   std::map<std::string, int, std::less<>> layer_by_name_;
+  internal::TensorSplit tensor_split_;
 };
 
 }  // namespace baton::module

@@ -14,6 +14,7 @@
 #include "absl/strings/str_join.h"
 #include "baton/base/errors.h"
 #include "baton/module/context.h"
+#include "baton/module/internal/extent.h"
 #include "baton/module/seeds.h"
 
 namespace baton::module {
@@ -123,19 +124,42 @@ void RunFunction(const std::function<void(Values&)>& function, const LayerOption
 
 }  // namespace
 
+absl::Status internal::CheckTensorSplit(const Layers& layers, int peers) {
+  const TensorSplit& how = layers.tensor_split();
+  if (peers == 1 || (how.split && peers <= how.most)) return absl::OkStatus();
+  const std::string asked = absl::StrCat("tensor_parallel is ", peers, ", but ");
+  if (how.split) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(asked, how.limit, "; the nearest that works is ", how.most));
+  }
+  return absl::InvalidArgumentError(absl::StrCat(
+      asked, "the model is not made of Baton's nn modules, so its layers cannot be split; ",
+      "use shard=parameters or a pipeline on those ranks"));
+}
+
 Stack::Stack(Layers layers, c10::Device device)
     : layers_(std::move(layers)), device_(device), hooks_(LayerNames(layers_)) {}
 
 absl::StatusOr<Stack> Stack::Create(const Layers& layers, const StackOptions& options) {
+  return Create(layers, options, {});
+}
+
+absl::StatusOr<Stack> Stack::Create(const Layers& layers, const StackOptions& options,
+                                    const internal::Division& division) {
   ABSL_RETURN_IF_ERROR(layers.Validate());
+  ABSL_RETURN_IF_ERROR(internal::CheckTensorSplit(layers, division.peers.size));
   std::vector<int> all(layers.size());
   std::iota(all.begin(), all.end(), 0);
   Stack stack(layers, options.device);
+  stack.peers_ = division.peers;
   for (const int layer : options.only.value_or(all)) {
     if (layer < 0 || layer >= layers.size()) {
       return absl::OutOfRangeError(absl::StrCat("no layer ", layer, " among ", layers.size()));
     }
     ABSL_ASSIGN_OR_RETURN(stack.modules_[layer], stack.Make(layer, options.seed));
+    if (!division.cut) continue;
+    ABSL_RETURN_IF_ERROR(
+        base::Catching([&] { return stack.CutUntied(layer, options.seed, division); }));
   }
   std::unordered_map<const void*, std::string> names;
   for (const auto& [layer, unused] : stack.modules_) {
@@ -146,19 +170,76 @@ absl::StatusOr<Stack> Stack::Create(const Layers& layers, const StackOptions& op
   if (!IsProfiling()) {
     ABSL_RETURN_IF_ERROR(base::Catching([&] { return stack.ShareHooks(options.seed); }));
   }
+  if (division.cut) {
+    ABSL_RETURN_IF_ERROR(base::Catching([&] { stack.CutTied(division); }));
+  }
   return stack;
 }
 
-absl::StatusOr<internal::ErasedModule> Stack::Make(int layer, uint64_t seed) const {
+absl::StatusOr<internal::ErasedModule> Stack::Make(int layer, uint64_t seed) {
   internal::ErasedModule erased;
   const absl::Status status = base::Catching([&] {
     SeedGenerators(DeriveSeed(seed, layers_.name(layer)), device_);
     erased = layers_.entries_[layers_.modules_[layer]].factory();
     if (erased.module == nullptr) throw std::invalid_argument("its factory returned null");
+    if (peers_.size > 1) Split(layer, *erased.module);
     erased.module->to(device_);
   });
   ABSL_RETURN_IF_ERROR(base::Within(absl::StrCat("layer '", layers_.name(layer), "'"), status));
   return erased;
+}
+
+void Stack::Split(int layer, torch::nn::Module& module) {
+  const std::string& prefix = layers_.name(layer);
+  const internal::TensorSlices slices = layers_.tensor_split().split(prefix, module, peers_);
+  const NamedTensors own = module.named_parameters();
+  for (const auto& [name, slice] : slices) {
+    (slice.ranges.empty() ? partial_ : sliced_).insert(FullName(prefix, name));
+    if (slice.ranges.empty()) continue;
+    const internal::Extent extent = internal::Extent::Of(slice);
+    TORCH_CHECK(own[name].sizes() == at::IntArrayRef(extent.shape), "the slice of '", name,
+                "' does not have the shape of its ranges");
+    internal::SetExtent(own[name], extent);
+  }
+}
+
+absl::Status Stack::CutUntied(int layer, uint64_t seed, const internal::Division& division) {
+  const auto& module = modules_.at(layer).module;
+  const NamedTensors own = module->named_parameters();
+  // Whoever else holds the module would find parts in place of its parameters.
+  if (module.use_count() > 1 && !own.is_empty()) {
+    ABSL_ASSIGN_OR_RETURN(const internal::ErasedModule again, Make(layer, seed));
+    if (again.module == module) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "layer '", layers_.name(layer), "' cannot be sharded, since its factory returns the ",
+          "same module each time; let it make a new one, or shard only the optimizer"));
+    }
+  }
+  std::set<const void*> seen;
+  for (const auto& tie : layers_.ties()) {
+    for (const auto& item : own) {
+      if (absl::c_linear_search(tie, FullName(layers_.name(layer), item.key()))) {
+        seen.insert(item->unsafeGetTensorImpl());
+      }
+    }
+  }
+  for (const auto& item : own) {
+    if (!seen.insert(item->unsafeGetTensorImpl()).second) continue;
+    division.cut(FullName(layers_.name(layer), item.key()), {item.value()});
+  }
+  return absl::OkStatus();
+}
+
+void Stack::CutTied(const internal::Division& division) const {
+  for (const auto& tie : layers_.ties()) {
+    const at::Tensor* shared = parameters_.find(tie.front());
+    if (shared == nullptr) continue;
+    std::vector<at::Tensor> handles = {*shared};
+    for (const Handle& handle : tied_) {
+      if (handle.name == tie.front()) handles.push_back(handle.tensor);
+    }
+    division.cut(tie.front(), handles);
+  }
 }
 
 absl::Status Stack::Register(int layer, uint64_t seed,
@@ -197,8 +278,7 @@ absl::Status Stack::Register(int layer, uint64_t seed,
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::shared_ptr<torch::nn::Module>> Stack::FindOrMake(int layer,
-                                                                     uint64_t seed) const {
+absl::StatusOr<std::shared_ptr<torch::nn::Module>> Stack::FindOrMake(int layer, uint64_t seed) {
   if (auto built = module(layer)) return built;
   ABSL_ASSIGN_OR_RETURN(const internal::ErasedModule made, Make(layer, seed));
   return made.module;

@@ -8,9 +8,11 @@
 #include <c10/core/Device.h>
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <unordered_map>
 #include <utility>
@@ -32,6 +34,21 @@ struct StackOptions {
   // The layers to build. Default: all.
   std::optional<std::vector<int>> only;
 };
+
+namespace internal {
+
+// How a stack's parameters are divided among ranks as it is built.
+struct Division {
+  TensorPeers peers = {};
+  // May replace a parameter by a part of it. `handles` are the tensors that stand for it, its own
+  // first. It is called before the next layer is made, but for a tied parameter after the last.
+  std::function<void(const std::string& name, const std::vector<at::Tensor>& handles)> cut = {};
+};
+
+// Fails unless `peers` ranks can share each of the layers.
+absl::Status CheckTensorSplit(const Layers& layers, int peers);
+
+}  // namespace internal
 
 class Stack {
  public:
@@ -61,17 +78,28 @@ class Stack {
   const Layers& layers() const { return layers_; }
   c10::Device device() const { return device_; }
 
+  // These three are for Baton's pipeline, and no part of the API.
+  static absl::StatusOr<Stack> Create(const Layers& layers, const StackOptions& options,
+                                      const internal::Division& division);
+  // Whether the tensor ranks hold different slices of the parameter.
+  bool IsSliced(const std::string& name) const { return sliced_.contains(name); }
+  // Whether the parameter is whole, but each tensor rank computes only a term of its gradient.
+  bool HasPartialGradient(const std::string& name) const { return partial_.contains(name); }
+
  private:
   Stack(Layers layers, c10::Device device);
 
-  absl::StatusOr<internal::ErasedModule> Make(int layer, uint64_t seed) const;
+  absl::StatusOr<internal::ErasedModule> Make(int layer, uint64_t seed);
+  void Split(int layer, torch::nn::Module& module);
+  absl::Status CutUntied(int layer, uint64_t seed, const internal::Division& division);
+  void CutTied(const internal::Division& division) const;
   // `names` has the name of each tensor that is registered so far.
   absl::Status Register(int layer, uint64_t seed,
                         std::unordered_map<const void*, std::string>& names);
   absl::Status TieParameter(const std::vector<std::string>& tie, const std::string& name,
                             const at::Tensor& parameter, uint64_t seed);
   // The layer's module, which is made anew if it was not built.
-  absl::StatusOr<std::shared_ptr<torch::nn::Module>> FindOrMake(int layer, uint64_t seed) const;
+  absl::StatusOr<std::shared_ptr<torch::nn::Module>> FindOrMake(int layer, uint64_t seed);
   absl::Status ShareHooks(uint64_t seed);
   void FollowTies() const;
 
@@ -85,6 +113,9 @@ class Stack {
 
   Layers layers_;
   c10::Device device_;
+  internal::TensorPeers peers_;
+  std::set<std::string> sliced_;
+  std::set<std::string> partial_;
   mutable Hooks hooks_;
   std::map<int, internal::ErasedModule> modules_;
   NamedTensors parameters_;

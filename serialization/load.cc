@@ -14,7 +14,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "baton/base/errors.h"
+#include "baton/module/internal/extent.h"
 #include "baton/serialization/internal/parallel.h"
+#include "baton/serialization/internal/read_boxes.h"
 #include "baton/serialization/internal/text.h"
 #include "baton/serialization/write/transform.h"
 
@@ -28,7 +30,17 @@ struct Copy {
   std::string key;
   LazyTensor from;
   at::Tensor to;
+  module::internal::Extent extent;  // What `to` holds of `from`.
+  bool transformed;
 };
+
+absl::Status Read(const Copy& copy) {
+  if (copy.extent.is_whole()) return copy.from.ReadInto(copy.to);
+  if (!copy.transformed) return internal::ReadBoxes(copy.from, copy.extent, copy.to);
+  // Each read would run the transform again.
+  ABSL_ASSIGN_OR_RETURN(const at::Tensor whole, copy.from.Materialize());
+  return internal::ReadBoxes(LazyTensor(whole), copy.extent, copy.to);
+}
 
 struct Plan {
   LoadReport report;
@@ -83,8 +95,9 @@ class Planner {
     ABSL_ASSIGN_OR_RETURN(LazyTensor from, internal::Transformed(*source.tensor, name, transform_));
     // Before PyTorch 0.4, a scalar was saved with one dimension.
     const bool old_scalar = tensor.dim() == 0 && from.shape().equals({1});
-    if (from.shape() != tensor.sizes() && !old_scalar) {
-      plan_.report.misshapen.push_back({key, from.shape().vec(), tensor.sizes().vec()});
+    module::internal::Extent extent = module::internal::ExtentOf(tensor);
+    if (from.shape() != at::IntArrayRef(extent.whole_shape) && !old_scalar) {
+      plan_.report.misshapen.push_back({key, from.shape().vec(), extent.whole_shape});
       return absl::OkStatus();
     }
     plan_.report.loaded.push_back(key);
@@ -92,7 +105,8 @@ class Planner {
     std::vector<Copy>& group = GroupOf(tensor);
     // Of a tied tensor's names the last wins, as in PyTorch, so the others need no reading.
     std::erase_if(group, [&](const Copy& copy) { return SameView(copy.to, to); });
-    group.push_back({std::move(key), std::move(from), to});
+    const bool transformed = &from.spec() != &source.tensor->spec();
+    group.push_back({std::move(key), std::move(from), to, std::move(extent), transformed});
     return absl::OkStatus();
   }
 
@@ -189,7 +203,7 @@ absl::StatusOr<LoadReport> Load(const Value& source, const NamedTensors& into,
   const auto load_group = [&](int64_t i) -> absl::Status {
     const at::ThreadLocalStateGuard guard(modes);
     for (const Copy& copy : plan.groups[i]) {
-      const absl::Status status = copy.from.ReadInto(copy.to);
+      const absl::Status status = Read(copy);
       if (!status.ok()) return base::Within(absl::StrCat("loading ", Quoted(copy.key)), status);
     }
     return absl::OkStatus();
@@ -221,7 +235,12 @@ absl::StatusOr<LoadReport> CheckLoad(const Value& source, const module::ModelVie
 Value StateOf(const NamedTensors& tensors, const KeyMap& keys) {
   Value state = Value::Dict();
   for (const auto& item : tensors) {
-    if (item.value().defined()) state.Set(item.key(), item.value().detach());
+    if (!item->defined()) continue;
+    if (!module::internal::ExtentOf(item.value()).is_whole()) {
+      throw std::invalid_argument(absl::StrCat("this rank holds only a part of ",
+                                               Quoted(item.key()), "; use Job::Export to save it"));
+    }
+    state.Set(item.key(), item.value().detach());
   }
   if (!keys.key && !keys.on_save) return state;
   absl::StatusOr<Value> mapped = MapKeys(state, keys);

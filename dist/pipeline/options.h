@@ -23,6 +23,14 @@ using LayerRunner = std::function<module::Values(
     int layer, const std::function<module::Values(module::Values)>& forward,
     module::Values values)>;
 
+// What the replicas divide among them, by the rows of each parameter. With either kind, the stack's
+// parameters and gradients are this rank's rows between steps, so an optimizer's state is too.
+enum class Sharding : uint8_t {
+  kNone,
+  kGradients,   // ZeRO-2: the memory of the whole parameters stays.
+  kParameters,  // ZeRO-3: a layer is whole only while it runs, or is the next to.
+};
+
 struct PipelineOptions {
   // The layers of each stage. Default: at the list's split marks, or else evenly.
   partition::Partition partition;
@@ -34,6 +42,7 @@ struct PipelineOptions {
   std::optional<at::ScalarType> autocast;
   // Default: a plain call.
   LayerRunner run_layer;
+  Sharding sharding = Sharding::kNone;
 };
 
 struct StepOptions {

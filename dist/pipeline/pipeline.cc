@@ -16,6 +16,8 @@
 #include "baton/dist/internal/group_access.h"
 #include "baton/dist/internal/session.h"
 #include "baton/dist/pipeline/internal/executor.h"
+#include "baton/dist/pipeline/internal/placements.h"
+#include "baton/dist/pipeline/internal/tensor_peers.h"
 #include "baton/module/internal/evaluation_mode.h"
 #include "baton/module/internal/gradient_norm.h"
 #include "baton/module/seeds.h"
@@ -75,8 +77,9 @@ class MeshPipeline final : public Pipeline {
         stage_ranks_(std::move(stage_ranks)) {}
 
   absl::Status Connect() {
-    ABSL_ASSIGN_OR_RETURN(
-        gradients_, internal::Gradients::Create(mesh_, stack_, options_.partition, stage_ranks_));
+    ABSL_ASSIGN_OR_RETURN(placements_, internal::Placements::Create(
+                                           mesh_, stack_, options_.partition, stage_ranks_, {}));
+    gradients_.emplace(mesh_, stack_, *placements_);
     ABSL_RETURN_IF_ERROR(
         CheckAgreement(mesh_.data(), internal::DescribeTensors(stack_.parameters())));
     for (const auto& tie : stack_.layers().ties()) {
@@ -138,10 +141,11 @@ class MeshPipeline final : public Pipeline {
 
   const module::Stack& stack() const override { return stack_; }
   const Group& HoldersOf(const std::string& name) const override {
-    return gradients_->HoldersOf(name);
+    return *placements_->Of(name).holders;
   }
   const Partition& partition() const override { return options_.partition; }
   const std::vector<int>& stage_ranks() const override { return stage_ranks_; }
+  const internal::Placements& placements() const override { return *placements_; }
 
  private:
   int position() const { return mesh_.pipeline().rank(); }
@@ -192,7 +196,8 @@ class MeshPipeline final : public Pipeline {
     const int share = start(mesh_.data().rank() + 1) - first;
 
     SetTraining(options != nullptr);
-    internal::Totals totals(/*keep_predictions=*/options == nullptr);
+    internal::Totals totals(/*keep_predictions=*/options == nullptr,
+                            /*counts_losses=*/mesh_.tensor().rank() == 0);
     // Nothing in a forward-only schedule holds the first stage back, so evaluation goes in rounds.
     // A stage receives nothing of the next round before it has finished this one.
     const int round =
@@ -222,6 +227,7 @@ class MeshPipeline final : public Pipeline {
   const LossFunction loss_;
   const PipelineOptions options_;
   const std::vector<int> stage_ranks_;
+  std::optional<internal::Placements> placements_;
   std::optional<internal::Gradients> gradients_;
   std::unique_ptr<internal::Mailbox> mailbox_;
   Schedule schedule_;
@@ -266,7 +272,8 @@ absl::StatusOr<std::unique_ptr<Pipeline>> Pipeline::Create(const Mesh& mesh,
   ABSL_ASSIGN_OR_RETURN(
       module::Stack stack,
       module::Stack::Create(layers,
-                            {.seed = options.seed, .device = mesh.world().device(), .only = own}));
+                            {.seed = options.seed, .device = mesh.world().device(), .only = own},
+                            {.peers = internal::PeersOf(mesh.tensor())}));
   auto pipeline = std::make_unique<MeshPipeline>(mesh, std::move(stack), std::move(loss),
                                                  std::move(options), sample.stage_ranks);
   ABSL_RETURN_IF_ERROR(base::Catching([&] { return pipeline->Connect(); }));

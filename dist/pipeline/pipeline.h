@@ -23,6 +23,10 @@
 
 namespace baton::dist {
 
+namespace internal {
+class Placements;
+}  // namespace internal
+
 // Only Baton derives from this, so it may gain methods.
 class Pipeline {
  public:
@@ -47,19 +51,23 @@ class Pipeline {
   virtual absl::StatusOr<StepResult> Evaluate(int count, const Microbatches& load) = 0;
 
   // The last layer's outputs, in evaluation mode, on every rank of this replica. Replicas need not
-  // call this together.
+  // call this together, unless there is `sharding`.
   virtual absl::StatusOr<module::Values> Predict(const module::Values& inputs) = 0;
 
-  // This rank's layers.
+  // This rank's layers. With tensor ranks or `sharding`, a parameter may be a part of the whole.
   virtual const module::Stack& stack() const = 0;
 
   // The ranks that hold a copy of a parameter or buffer of this rank: its replicas, and for a tied
-  // parameter those of every stage that uses it.
+  // parameter those of every stage that uses it. Other tensor ranks are not among them, nor are
+  // replicas that hold other rows.
   virtual const Group& HoldersOf(const std::string& name) const = 0;
 
   virtual const partition::Partition& partition() const = 0;
   // For each stage, its position in the mesh's pipeline.
   virtual const std::vector<int>& stage_ranks() const = 0;
+
+  // For Baton's job, and no part of the API.
+  virtual const internal::Placements& placements() const = 0;
 };
 
 }  // namespace baton::dist

@@ -54,7 +54,11 @@ ABSL_FLAG(std::optional<int>, data_parallel, std::nullopt,
           "Copies of the model. By default the program's choice, or under a launcher as many as "
           "its ranks make.");
 ABSL_FLAG(int, threads, 0, "Threads for each rank, or 0 to share the cores evenly.");
-ABSL_FLAG(bool, shard_optimizer, false, "Whether the copies divide the optimizer's state.");
+ABSL_FLAG(int, tensor_parallel, 1, "Ranks that share each layer.");
+ABSL_FLAG(
+    std::string, shard, "none",
+    "What the copies divide: none, optimizer (its state), gradients (too) or parameters (too).");
+ABSL_FLAG(bool, shard_optimizer, false, "Means --shard=optimizer.");
 ABSL_FLAG(std::string, schedule, "auto", "auto, gpipe, 1f1b, interleaved, zb_h1, zb_h2 or zb_v.");
 ABSL_FLAG(std::optional<int>, chunks, std::nullopt,
           "Stages on each rank. By default, what the schedule prefers.");
@@ -159,7 +163,13 @@ void ReadLayout(const JobFlagDefaults& defaults, FlagChecker& check, JobFlags& f
   flags.data_parallel = check.Given(FLAGS_data_parallel, 1, kMostRanks);
   flags.default_data_parallel = defaults.data_parallel;
   flags.threads = check.Number(FLAGS_threads, 0, 1024);
+  job.tensor_parallel = check.Number(FLAGS_tensor_parallel, 1, kMostRanks);
+  job.shard = check.Choice(FLAGS_shard, {"none", "optimizer", "gradients", "parameters"});
   job.shard_optimizer = absl::GetFlag(FLAGS_shard_optimizer);
+  const int64_t ranks = int64_t{job.pipeline} * job.tensor_parallel *
+                        flags.data_parallel.value_or(defaults.data_parallel);
+  check.Require(ranks <= int64_t{kMostRanks} * kMostRanks,
+                "the layout has too many ranks: ", ranks);
   job.schedule = absl::GetFlag(FLAGS_schedule);
   job.chunks = check.Given(FLAGS_chunks, 1, kMostChunks).value_or(0);
   job.partition = absl::GetFlag(FLAGS_partition);
@@ -183,8 +193,10 @@ void ReadLayout(const JobFlagDefaults& defaults, FlagChecker& check, JobFlags& f
 
 absl::Status JobFlags::SetUpRank(const dist::World& joined) const {
   if (data_parallel && processes() != joined.size()) {
-    return base::UsageError(absl::StrCat("--pipeline times --data_parallel is ", processes(),
-                                         ", but the launcher started ", joined.size(), " ranks"));
+    return base::UsageError(absl::StrCat("--pipeline times --data_parallel",
+                                         job.tensor_parallel > 1 ? " times --tensor_parallel" : "",
+                                         " is ", processes(), ", but the launcher started ",
+                                         joined.size(), " ranks"));
   }
   kernels::UseCachingAllocator();
   kernels::ShareThreads(joined.local_rank(), joined.local_size(), threads);

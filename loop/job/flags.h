@@ -50,7 +50,9 @@ struct JobFlagDefaults {
 
 struct JobFlags {
   // The ranks to start, unless a launcher has started them.
-  int processes() const { return job.pipeline * data_parallel.value_or(default_data_parallel); }
+  int processes() const {
+    return job.pipeline * job.tensor_parallel * data_parallel.value_or(default_data_parallel);
+  }
 
   // Gives this rank its share of the cores, and the caching allocator. A usage error if a launcher
   // started another count of ranks than the flags ask for.

@@ -31,7 +31,8 @@ std::map<std::string, std::string> SharedOptions(const JobOptions& o) {
   shared.insert({
       {"the layout", absl::StrCat(o.schedule, ", chunks ", o.chunks, ", partition ", o.partition,
                                   ", recompute ", o.recompute, " within ", o.memory_budget, ", ",
-                                  o.precision, o.shard_optimizer ? ", sharded" : "")},
+                                  o.precision, o.shard_optimizer ? ", sharded" : "",
+                                  o.shard == "none" ? "" : ", shard " + o.shard)},
       {"the batch", absl::StrCat(o.batch, " in microbatches of ", o.microbatch)},
       {"the last step",
        absl::StrCat(o.steps, o.samples > 0 ? absl::StrCat(" or sample ", o.samples) : "")},
@@ -119,7 +120,8 @@ absl::StatusOr<Job> Job::Create(const dist::World& world, module::Layers layers,
     return absl::InvalidArgumentError("the loss function or the optimizer factory is null");
   }
   ABSL_RETURN_IF_ERROR(dist::CheckAgreement(world.group(), SharedOptions(options)));
-  ABSL_ASSIGN_OR_RETURN(dist::Mesh mesh, dist::Mesh::Create(world, options.pipeline));
+  ABSL_ASSIGN_OR_RETURN(dist::Mesh mesh,
+                        dist::Mesh::Create(world, options.pipeline, options.tensor_parallel));
   ABSL_RETURN_IF_ERROR(internal::CheckFit(layers, options));
   ABSL_ASSIGN_OR_RETURN(auto folder, internal::RunFolder::Claim(world.group(), options.out));
   std::map<std::string, std::string> settings = options.settings;

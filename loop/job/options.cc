@@ -13,6 +13,7 @@ absl::Status Validate(const JobOptions& options) {
   using Bound = std::tuple<const char*, int64_t, int64_t>;
   for (const auto& [name, value, least] : std::initializer_list<Bound>{
            {"pipeline", options.pipeline, 1},
+           {"tensor_parallel", options.tensor_parallel, 1},
            {"chunks", options.chunks, 0},
            {"steps", options.steps, 1},
            {"batch", options.batch, 1},

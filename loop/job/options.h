@@ -27,7 +27,7 @@ class Optimizer;
 namespace baton::loop {
 
 // Makes a rank's optimizer: LibTorch's SGD, Adam, AdamW, RMSprop or Adagrad, or a subclass of one.
-// With a sharded optimizer a parameter may be some rows of the whole. Never called with none.
+// With sharding or tensor ranks a parameter may be a part of the whole. Never called with none.
 // It is called again, with just those, when parameters are unfrozen during the run.
 using OptimizerFactory =
     std::function<std::unique_ptr<torch::optim::Optimizer>(const module::NamedTensors& parameters)>;
@@ -61,7 +61,8 @@ struct Evaluation {
 };
 
 struct JobOptions {
-  // The layout, which never changes the result. The world's other ranks become replicas.
+  // The layout, which never changes the result. See also `tensor_parallel` and `shard`. The
+  // world's other ranks become replicas.
   int pipeline = 1;
   // "auto", "gpipe", "1f1b", "interleaved", "zb_h1", "zb_h2" or "zb_v".
   std::string schedule = "auto";
@@ -168,6 +169,12 @@ struct JobOptions {
   // Keeps an exponential moving average of the parameters that train, which evaluation, prediction
   // and export then use. Each update keeps this share of it. Default: 0, for none.
   double ema_decay = 0;
+
+  // The ranks that share each layer. Above 1, the model must be one of `lm/models`.
+  int tensor_parallel = 1;
+  // What the replicas divide among them: "none", the "optimizer" state, also the "gradients", or
+  // also the "parameters". `shard_optimizer` makes "none" mean "optimizer".
+  std::string shard = "none";
 };
 
 // What can be checked without a model or ranks. Errors are usage errors.

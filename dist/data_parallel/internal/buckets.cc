@@ -170,10 +170,10 @@ absl::Status Buckets::Finish() {
   return status;
 }
 
-at::Tensor Buckets::SquaresShare() const {
+at::Tensor Buckets::SquaresShare(absl::FunctionRef<bool(const std::string& name)> counted) const {
   std::vector<at::Tensor> shares;
   for (const Slot& slot : slots_) {
-    if (!slot.sink->parameter().grad().defined()) continue;
+    if (!slot.sink->parameter().grad().defined() || !counted(slot.name)) continue;
     const int64_t count = slot.flat.numel();
     shares.push_back(slot.flat.slice(0, count * group_.rank() / group_.size(),
                                      count * (group_.rank() + 1) / group_.size()));

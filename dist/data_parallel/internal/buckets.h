@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "baton/dist/group.h"
 #include "baton/module/gradient_sink.h"
@@ -49,7 +50,7 @@ class Buckets {
   absl::Status Finish();
 
   // This member's share of the gradients' sum of squares, as a double on their device.
-  at::Tensor SquaresShare() const;
+  at::Tensor SquaresShare(absl::FunctionRef<bool(const std::string& name)> counted) const;
   void Scale(double factor) const;
 
  private:

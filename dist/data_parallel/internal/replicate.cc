@@ -5,6 +5,8 @@
 #include <deque>
 #include <utility>
 
+#include "baton/module/internal/extent.h"
+
 namespace baton::dist::internal {
 namespace {
 
@@ -95,8 +97,9 @@ std::map<std::string, std::string> DescribeTensors(const module::NamedTensors& t
   std::map<std::string, std::string> settings;
   for (const auto& item : tensors) {
     if (!item->defined()) continue;
-    settings["'" + item.key() + "'"] =
-        c10::str(item->dtype(), item->sizes(), item->requires_grad() ? "" : " without a gradient");
+    const std::vector<int64_t> shape = module::internal::ExtentOf(item.value()).whole_shape;
+    settings["'" + item.key() + "'"] = c10::str(item->dtype(), at::IntArrayRef(shape),
+                                                item->requires_grad() ? "" : " without a gradient");
   }
   return settings;
 }

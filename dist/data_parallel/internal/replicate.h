@@ -21,7 +21,7 @@ at::Tensor Unexpanded(const at::Tensor& tensor);
 // and sparse ones are left as they are.
 absl::Status Replicate(const Group& group, const std::vector<std::vector<at::Tensor>>& by_owner);
 
-// Each tensor's type and shape, as settings for `CheckAgreement`.
+// Each tensor's type and whole shape, as settings for `CheckAgreement`.
 std::map<std::string, std::string> DescribeTensors(const module::NamedTensors& tensors);
 
 }  // namespace baton::dist::internal

@@ -1,53 +1,35 @@
 #include "baton/dist/pipeline/internal/gradients.h"
 
-#include <algorithm>
-#include <set>
+#include <ATen/ops/cat.h>
 
 #include "absl/status/status_macros.h"
 
 namespace baton::dist::internal {
 
-absl::StatusOr<Gradients> Gradients::Create(const Mesh& mesh, const module::Stack& stack,
-                                            const partition::Partition& partition,
-                                            const std::vector<int>& stage_ranks) {
-  const auto stage_of = [&](const std::string& name) {
-    const int layer = stack.layers().LayerOf(name);
-    const auto holds = [&](const partition::Range& range) { return layer < range.end; };
-    return static_cast<int>(std::ranges::find_if(partition, holds) - partition.begin());
-  };
-  Gradients gradients(mesh.data());
-  gradients.buckets_.emplace_back();
-  for (const auto& tie : stack.layers().ties()) {
-    const at::Tensor* parameter = stack.parameters().find(tie.front());
-    if (parameter == nullptr) continue;
-    std::set<int> ranks;
-    for (const std::string& name : tie) {
-      for (int replica = 0; replica < mesh.data().size(); ++replica) {
-        ranks.insert(mesh.WorldRank(stage_ranks[stage_of(name)], replica));
-      }
-    }
-    ABSL_ASSIGN_OR_RETURN(Group holders,
-                          mesh.world().group().Subgroup({ranks.begin(), ranks.end()}));
-    gradients.buckets_.push_back(
-        std::make_unique<Buckets>(holders, module::NamedTensors{{tie.front(), *parameter}},
-                                  kDefaultBucketBytes, /*tied=*/true));
-    gradients.tie_holders_.emplace(tie.front(), std::move(holders));
-  }
+Gradients::Gradients(const Mesh& mesh, const module::Stack& stack, const Placements& placements)
+    : peers_(mesh.tensor()), placements_(placements) {
   module::NamedTensors untied;
   for (const auto& item : stack.parameters()) {
-    if (gradients.tie_holders_.contains(item.key())) continue;
-    untied.insert(item.key(), item.value());
-    gradients.untied_stages_[item.key()] = stage_of(item.key());
+    const Placement& placement = placements.Of(item.key());
+    if (placement.partial) partial_.push_back(item.value());
+    if (!placement.tied && !placement.sharded) untied.insert(item.key(), item.value());
   }
-  gradients.buckets_[0] = std::make_unique<Buckets>(mesh.data(), untied, kDefaultBucketBytes);
-  gradients.Index();
-  return gradients;
+  buckets_.push_back(std::make_unique<Buckets>(mesh.data(), untied, kDefaultBucketBytes));
+  for (const auto& tie : stack.layers().ties()) {
+    const at::Tensor* parameter = stack.parameters().find(tie.front());
+    const Placement& placement = placements.Of(tie.front());
+    if (parameter == nullptr || placement.sharded) continue;
+    buckets_.push_back(std::make_unique<Buckets>(*placement.holders,
+                                                 module::NamedTensors{{tie.front(), *parameter}},
+                                                 kDefaultBucketBytes, /*tied=*/true));
+  }
+  Index();
 }
 
 void Gradients::Index() {
   untied_by_stage_.clear();
   for (int index = 0; index < buckets_[0]->size(); ++index) {
-    untied_by_stage_[untied_stages_.at(buckets_[0]->name(index))].push_back(index);
+    untied_by_stage_[placements_.Of(buckets_[0]->name(index)).stage].push_back(index);
   }
   sinks_.clear();
   for (const auto& buckets : buckets_) {
@@ -72,20 +54,34 @@ void Gradients::Close(int stage) {
 
 absl::Status Gradients::Finish(module::internal::Sum& squares) {
   for (const auto& buckets : buckets_) buckets->CloseAll();
-  for (const auto& buckets : buckets_) {
-    ABSL_RETURN_IF_ERROR(buckets->Finish());
-    squares.Add(buckets->SquaresShare());
+  for (const auto& buckets : buckets_) ABSL_RETURN_IF_ERROR(buckets->Finish());
+  ABSL_RETURN_IF_ERROR(SumPartial());
+  const auto counted = [&](const std::string& name) { return placements_.Of(name).counted; };
+  for (const auto& buckets : buckets_) squares.Add(buckets->SquaresShare(counted));
+  return absl::OkStatus();
+}
+
+// Tensor ranks run the same graph, so they have gradients for the same parameters.
+absl::Status Gradients::SumPartial() const {
+  std::vector<at::Tensor> gradients;
+  std::vector<at::Tensor> flat;
+  for (const at::Tensor& parameter : partial_) {
+    if (!parameter.grad().defined()) continue;
+    flat.push_back(gradients.emplace_back(parameter.grad()).reshape(-1));
+  }
+  if (flat.empty()) return absl::OkStatus();
+  const at::Tensor all = at::cat(flat);
+  ABSL_RETURN_IF_ERROR(peers_.AllReduce(all));
+  int64_t offset = 0;
+  for (const at::Tensor& gradient : gradients) {
+    gradient.copy_(all.narrow(0, offset, gradient.numel()).view(gradient.sizes()));
+    offset += gradient.numel();
   }
   return absl::OkStatus();
 }
 
 void Gradients::Scale(double factor) const {
   for (const auto& buckets : buckets_) buckets->Scale(factor);
-}
-
-const Group& Gradients::HoldersOf(const std::string& name) const {
-  const auto tie = tie_holders_.find(name);
-  return tie == tie_holders_.end() ? replicas_ : tie->second;
 }
 
 }  // namespace baton::dist::internal

@@ -1,4 +1,4 @@
-// A rank's gradients, and their sums over replicas and over the stages that share a tied weight.
+// A rank's gradients, and their sums over the ranks that their placements name.
 #ifndef BATON_DIST_PIPELINE_INTERNAL_GRADIENTS_H_
 #define BATON_DIST_PIPELINE_INTERNAL_GRADIENTS_H_
 
@@ -7,20 +7,19 @@
 #include <string>
 #include <vector>
 
-#include "absl/status/statusor.h"
+#include "absl/status/status.h"
 #include "baton/dist/data_parallel/internal/buckets.h"
 #include "baton/dist/mesh.h"
+#include "baton/dist/pipeline/internal/placements.h"
 #include "baton/module/internal/sums.h"
 #include "baton/module/stack.h"
-#include "baton/partition/partition.h"
 
 namespace baton::dist::internal {
 
 class Gradients {
  public:
-  static absl::StatusOr<Gradients> Create(const Mesh& mesh, const module::Stack& stack,
-                                          const partition::Partition& partition,
-                                          const std::vector<int>& stage_ranks);
+  // `placements` must outlive this.
+  Gradients(const Mesh& mesh, const module::Stack& stack, const Placements& placements);
 
   // Begins a step: clears the gradients, and takes in the parameters that have been unfrozen.
   void Begin();
@@ -34,16 +33,14 @@ class Gradients {
   void Scale(double factor) const;
 
   const std::vector<module::GradientSink*>& sinks() const { return sinks_; }
-  const Group& HoldersOf(const std::string& name) const;
 
  private:
-  explicit Gradients(Group replicas) : replicas_(std::move(replicas)) {}
-
   void Index();
+  absl::Status SumPartial() const;
 
-  Group replicas_;
-  std::map<std::string, int> untied_stages_;
-  std::map<std::string, Group> tie_holders_;
+  Group peers_;
+  const Placements& placements_;
+  std::vector<at::Tensor> partial_;
   // The untied parameters, and then each tied one.
   std::vector<std::unique_ptr<Buckets>> buckets_;
   std::map<int, std::vector<int>> untied_by_stage_;

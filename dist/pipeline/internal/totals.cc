@@ -44,6 +44,7 @@ at::Tensor Join(const std::string& name, const std::vector<at::Tensor>& parts) {
 }  // namespace
 
 void Totals::Add(const Loss& loss) {
+  if (!counts_losses_) return;
   loss_.total.Add(loss.sum);
   AddWeight(loss, loss_.weight);
   for (const auto& [name, metric] : loss.metrics) {
@@ -120,7 +121,7 @@ absl::StatusOr<std::map<std::string, at::Tensor>> Totals::GatherPredictions(
   for (const auto& [name, parts] : predictions_) own.named[name] = Join(name, parts);
   std::map<std::string, std::vector<at::Tensor>> all;
   for (int replica = 0; replica < mesh.data().size(); ++replica) {
-    const int root = mesh.WorldRank(last_position, replica);
+    const int root = mesh.WorldRank(last_position, replica) - mesh.tensor().rank();
     ABSL_ASSIGN_OR_RETURN(const module::Values theirs,
                           BroadcastValues(mesh.world().group(), own, root, at::kCPU));
     for (const auto& [name, rows] : theirs.named) all[name].push_back(rows);

@@ -24,7 +24,9 @@ namespace baton::dist::internal {
 
 class Totals {
  public:
-  explicit Totals(bool keep_predictions) : keep_predictions_(keep_predictions) {}
+  // Tensor ranks all compute the same losses, so only one of them counts those.
+  Totals(bool keep_predictions, bool counts_losses)
+      : keep_predictions_(keep_predictions), counts_losses_(counts_losses) {}
 
   // Takes one microbatch's loss. Waits for no device, unless it keeps predictions.
   void Add(const Loss& loss);
@@ -44,6 +46,7 @@ class Totals {
                                                                       int last_position) const;
 
   bool keep_predictions_;
+  bool counts_losses_;
   module::internal::WeightedSum loss_;
   module::internal::Sum squares_;
   std::map<std::string, module::internal::WeightedSum> metrics_;

@@ -5,32 +5,23 @@
 
 #include <algorithm>
 #include <functional>
-#include <set>
 #include <utility>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "baton/base/errors.h"
+#include "baton/dist/pipeline/internal/placements.h"
 #include "baton/kernels/adamw.h"
+#include "baton/loop/job/internal/parts.h"
 #include "baton/loop/optimizer_state.h"
 
 namespace baton::loop::internal {
 namespace {
 
+using module::internal::Extent;
 using serialization::Shard;
 using serialization::Value;
-
-// `rows`, which begin at `first_row` of a tensor shaped like `whole`.
-Shard RowsOf(std::vector<std::string> path, const at::Tensor& rows, const at::Tensor& whole,
-             int64_t first_row) {
-  Shard shard{std::move(path), rows.detach(), {}, {}};
-  if (rows.sizes() == whole.sizes()) return shard;
-  shard.global_shape = whole.sizes().vec();
-  shard.offsets.resize(whole.dim());
-  shard.offsets[0] = first_row;
-  return shard;
-}
 
 // Names an optimizer by the type of its options, so that a subclass of AdamW counts as AdamW.
 std::string KindOf(const torch::optim::Optimizer& optimizer) {
@@ -43,18 +34,15 @@ std::string KindOf(const torch::optim::Optimizer& optimizer) {
 
 Cohort::Cohort(const dist::Pipeline& pipeline, const module::NamedTensors& parameters,
                const OptimizerFactory& make_optimizer, bool sharded)
-    : parameters_(parameters), sharded_(sharded) {
-  std::set<std::string> tied;
-  for (const auto& tie : pipeline.stack().layers().ties()) tied.insert(tie.front());
-  module::NamedTensors untied;
+    : parameters_(parameters), placements_(pipeline.placements()), sharded_(sharded) {
+  std::map<const dist::Group*, module::NamedTensors> by_holders;
   for (const auto& item : parameters) {
-    if (!tied.contains(item.key())) untied.insert(item.key(), item.value());
+    by_holders[placements_.Of(item.key()).holders].insert(item.key(), item.value());
   }
-  if (!untied.is_empty()) shards_.emplace_back(pipeline.HoldersOf(untied.front().key()), untied);
-  for (const std::string& name : tied) {
-    if (!parameters.contains(name)) continue;
-    shards_.emplace_back(pipeline.HoldersOf(name), module::NamedTensors{{name, parameters[name]}});
-  }
+  // By name, so that all ranks take the groups in one order.
+  std::map<std::string, const dist::Group*> order;
+  for (const auto& [holders, held] : by_holders) order[held.front().key()] = holders;
+  for (const auto& [name, holders] : order) shards_.emplace_back(*holders, by_holders[holders]);
   if (!sharded) optimized_ = parameters;
   for (size_t i = 0; sharded && i < shards_.size(); ++i) {
     for (const auto& share : shards_[i].parameters()) {
@@ -120,12 +108,15 @@ absl::Status Cohort::AppendShare(std::vector<Shard>& share) const {
   for (const dist::OptimizerShards& shards : shards_) {
     for (const auto& own : shards.parameters()) {
       const std::string& name = own.key();
-      const at::Tensor& whole = parameters_[name];
+      const dist::internal::Placement& placement = placements_.Of(name);
+      if (!placement.counted) continue;
+      const at::Tensor& held = parameters_[name];
       const int64_t first_row = shards.first_row(name);
+      const int64_t rows = held.dim() == 0 ? 1 : own->size(0);
+      const Extent extent = placement.extent.Rows(first_row, rows);
       // Read from the parameter, in case `set_data` has given it other memory.
-      const at::Tensor weights =
-          whole.dim() == 0 ? whole : whole.narrow(0, first_row, own->size(0));
-      share.push_back(RowsOf({"model", name}, weights, whole, first_row));
+      AppendPart({"model", name}, held.dim() == 0 ? held : held.narrow(0, first_row, rows), extent,
+                 share);
 
       // The factory may have left the parameter out.
       const auto state = OptimizerState(*optimizer_, optimized_[name]);
@@ -134,9 +125,8 @@ absl::Status Cohort::AppendShare(std::vector<Shard>& share) const {
       for (const auto& part : *state) {
         std::vector<std::string> path = {"optimizer", "state", name, part.key()};
         if (part->dim() > 0) {
-          const at::Tensor rows = part->narrow(0, sharded_ ? 0 : first_row, own->size(0));
-          share.push_back(RowsOf(std::move(path), rows, whole, first_row));
-        } else if (first_row == 0) {
+          AppendPart(path, part->narrow(0, sharded_ ? 0 : first_row, rows), extent, share);
+        } else if (extent.has_origin()) {
           share.push_back({std::move(path), part.value(), {}, {}});
         }
       }
@@ -157,13 +147,13 @@ absl::Status Cohort::Restore(const Value& checkpoint) {
 
 absl::Status Cohort::RestoreState(const std::string& name, const Value& saved) {
   const at::Tensor& own = optimized_[name];
+  Extent extent = placements_.Of(name).extent;
+  if (sharded_ && own.dim() > 0) extent = extent.Rows(first_rows_.at(name), own.size(0));
   module::NamedTensors state;
   for (const auto& [key, value] : saved.entries()) {
-    serialization::LazyTensor part = value.tensor();
-    if (sharded_ && !part.shape().empty()) {
-      ABSL_ASSIGN_OR_RETURN(part, part.Narrow(0, first_rows_.at(name), own.size(0)));
-    }
-    ABSL_ASSIGN_OR_RETURN(at::Tensor tensor, part.Materialize());
+    const serialization::LazyTensor& whole = value.tensor();
+    ABSL_ASSIGN_OR_RETURN(at::Tensor tensor,
+                          whole.shape().empty() ? whole.Materialize() : ReadPart(whole, extent));
     state.insert(key.as_string(), std::move(tensor));
   }
   return SetOptimizerState(*optimizer_, own, state);

@@ -52,8 +52,9 @@ class Cohort {
   absl::Status RestoreState(const std::string& name, const serialization::Value& saved);
 
   const module::NamedTensors parameters_;
+  const dist::internal::Placements& placements_;
   const bool sharded_;
-  // One for the untied parameters, then one for each tie. They divide the saving, sharded or not.
+  // One for each group of holders. They divide the saving, sharded or not.
   std::vector<dist::OptimizerShards> shards_;
   module::NamedTensors optimized_;
   std::map<std::string, int64_t> first_rows_;  // Of the `optimized_`, where they are shares.

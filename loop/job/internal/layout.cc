@@ -72,6 +72,8 @@ std::string Layout::Describe(const dist::Mesh& mesh, const module::Layers& layer
       absl::StrFormat("Pipeline of %d, %d %s, schedule %v, on %s", mesh.pipeline().size(), replicas,
                       replicas == 1 ? "replica" : "replicas", kind,
                       c10::DeviceTypeName(mesh.world().device().type()));
+  const int peers = mesh.tensor().size();
+  if (peers > 1) absl::StrAppend(&text, ", each layer on ", peers, " ranks");
   for (const Mode mode : {Mode::kSelective, Mode::kFull}) {
     if (const auto count = std::ranges::count(modes, mode); count > 0) {
       absl::StrAppend(&text, ", ", checkpoint::ToString(mode), " recomputation of ", count,
@@ -86,11 +88,12 @@ std::string Layout::Describe(const dist::Mesh& mesh, const module::Layers& layer
       runs.push_back(layers.name(begin).empty() ? "the model" : layers.name(begin));
       if (end - begin > 1) absl::StrAppend(&runs.back(), " to ", layers.name(end - 1));
     }
-    const int first = mesh.WorldRank(position, 0);
-    absl::StrAppend(&text, "\n  ",
-                    replicas == 1 ? absl::StrCat("rank ", first)
-                                  : absl::StrCat("ranks ", first, " to ", first + replicas - 1),
-                    ": ", absl::StrJoin(runs, ", "));
+    const int first = mesh.WorldRank(position, 0) - mesh.tensor().rank();
+    const int last = first + replicas * peers - 1;
+    absl::StrAppend(
+        &text, "\n  ",
+        first == last ? absl::StrCat("rank ", first) : absl::StrCat("ranks ", first, " to ", last),
+        ": ", absl::StrJoin(runs, ", "));
   }
   return text + "\n";
 }

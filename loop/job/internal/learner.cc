@@ -9,6 +9,8 @@
 #include "absl/strings/str_cat.h"
 #include "baton/base/errors.h"
 #include "baton/dist/data_parallel/internal/replicate.h"
+#include "baton/dist/pipeline/internal/placements.h"
+#include "baton/loop/job/internal/parts.h"
 #include "baton/loop/job/internal/position.h"
 
 namespace baton::loop::internal {
@@ -100,12 +102,13 @@ absl::StatusOr<Learner::Share> Learner::ShareToSave() const {
   for (const Cohort& cohort : cohorts_) ABSL_RETURN_IF_ERROR(cohort.AppendShare(share.trained));
   for (const auto& item : SavedState()) {
     const std::string& name = item.key();
-    if (pipeline_.HoldersOf(name).rank() != 0) continue;
+    const dist::internal::Placement& placement = pipeline_.placements().Of(name);
+    if (!placement.writes()) continue;
     if (!pipeline_.stack().parameters().contains(name)) {
       share.buffers.push_back({{"model", name}, item->detach().to(at::kCPU, false, true), {}, {}});
     } else if (!trained_.contains(name)) {
-      share.frozen.push_back({{"model", name}, item.value(), {}, {}});
-    } else if (changed_.contains(name)) {
+      AppendPart({"model", name}, item.value(), placement.extent, share.frozen);
+    } else if (changed_.contains(name) && placement.extent.has_origin()) {
       share.buffers.push_back(
           {{kRequiresGrad, name}, at::scalar_tensor(item->requires_grad(), at::kBool), {}, {}});
     }

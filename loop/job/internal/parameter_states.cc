@@ -3,6 +3,10 @@
 #include <c10/core/GradMode.h>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "baton/base/errors.h"
+#include "baton/dist/pipeline/internal/placements.h"
+#include "baton/loop/job/internal/parts.h"
 
 namespace baton::loop::internal {
 
@@ -18,6 +22,9 @@ const module::NamedTensors& ParameterStates::Get(
     if (!made.defined()) continue;
     TORCH_CHECK(made.layout() == at::kStrided && !made.is_quantized(), "the state of '",
                 parameter.key(), "' is not dense");
+    TORCH_CHECK(made.sizes() == parameter->sizes() ||
+                    pipeline_.placements().Of(parameter.key()).extent.is_whole(),
+                "ranks divide '", parameter.key(), "', so its state must have its shape");
     // A copy, since `make` may return the parameter itself, or one tensor for them all.
     state.insert(parameter.key(), made.detach().to(parameter->device(), made.scalar_type(), false,
                                                    /*copy=*/true, at::MemoryFormat::Contiguous));
@@ -33,8 +40,9 @@ const module::NamedTensors* ParameterStates::Find(const std::string& name) const
 void ParameterStates::AppendShare(std::vector<serialization::Shard>& share) const {
   for (const auto& [name, state] : states_) {
     for (const auto& item : state) {
-      if (pipeline_.HoldersOf(item.key()).rank() != 0) continue;
-      share.push_back({{kEntry, name, item.key()}, item.value(), {}, {}});
+      const dist::internal::Placement& placement = pipeline_.placements().Of(item.key());
+      if (!placement.writes()) continue;
+      AppendPart({kEntry, name, item.key()}, item.value(), placement.extent, share);
     }
   }
 }
@@ -47,8 +55,12 @@ absl::Status ParameterStates::Restore(const Value& checkpoint) {
     for (const auto& parameter : pipeline_.stack().parameters()) {
       const Value* entry = saved.Find(parameter.key());
       if (entry == nullptr) continue;
-      ABSL_ASSIGN_OR_RETURN(const at::Tensor tensor, entry->tensor().Materialize());
-      state.insert(parameter.key(), tensor.to(parameter->device()));
+      const auto part =
+          ReadPart(entry->tensor(), pipeline_.placements().Of(parameter.key()).extent);
+      ABSL_RETURN_IF_ERROR(base::Within(
+          absl::StrCat("the state '", name.as_string(), "' of '", parameter.key(), "'"),
+          part.status()));
+      state.insert(parameter.key(), part->to(parameter->device()));
     }
   }
   return absl::OkStatus();

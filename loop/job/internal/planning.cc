@@ -20,6 +20,7 @@
 #include "baton/dist/pipeline/profile.h"
 #include "baton/dist/pipeline/recomputation.h"
 #include "baton/loop/job/internal/request.h"
+#include "baton/module/stack.h"
 
 namespace baton::loop::internal {
 namespace {
@@ -54,6 +55,21 @@ absl::StatusOr<partition::Plan> PlanBlindly(const module::Layers& layers,
   return partition::MakePlan(even, fixed);
 }
 
+// The layers as the first of `peers` tensor ranks has them, which is the largest share. Their
+// collectives wait for no one, so that rank 0 alone can time them.
+module::Layers FirstShare(module::Layers layers, int peers) {
+  if (peers == 1) return layers;
+  const module::internal::TensorPeers absent = {
+      .rank = 0,
+      .size = peers,
+      .sum = [](const at::Tensor& /*tensor*/) {},
+      .gather = [](const at::Tensor& all, const at::Tensor& own) { all.copy_(own); }};
+  return layers.Adapt(
+      [split = layers.tensor_split().split, absent](const std::string& layer, auto& module) {
+        split(layer, module, absent);
+      });
+}
+
 class Planner {
  public:
   Planner(const PlanningTask& task, Request request, partition::PlanOptions fixed)
@@ -83,6 +99,8 @@ class Planner {
   }
 
  private:
+  module::Layers Measured() const { return FirstShare(task_.layers, task_.mesh.tensor().size()); }
+
   dist::ProfileOptions ProfileOptions() const {
     return {task_.mesh.world().device(), request_.autocast, request_.mode.value_or(Mode::kNone)};
   }
@@ -99,7 +117,7 @@ class Planner {
         program.st_ino, " ", program.st_size, " ", program.st_mtim.tv_sec, " ", machine.nodename,
         " ", task_.mesh.world().device().str(), " ", at::get_num_threads(), " ",
         task_.options.precision, " ", checkpoint::ToString(ProfileOptions().mode), " ",
-        task_.layers.size());
+        task_.layers.size(), " ", task_.mesh.tensor().size());
     for (const auto& [name, value] : sample.named) {
       if (value.defined()) key += c10::str(" ", name, value.sizes());
     }
@@ -109,7 +127,7 @@ class Planner {
   absl::StatusOr<partition::Profile> Profile() const {
     const module::Values sample = task_.load(0);
     const auto measure = [&] {
-      return dist::ProfileLayers(task_.layers, task_.loss, sample, ProfileOptions());
+      return dist::ProfileLayers(Measured(), task_.loss, sample, ProfileOptions());
     };
     if (task_.options.settings.empty()) return measure();
     std::optional<absl::StatusOr<partition::Profile>> measured;
@@ -139,7 +157,7 @@ class Planner {
   absl::StatusOr<Layout> FitBudget(const partition::Plan& plan) const {
     ABSL_ASSIGN_OR_RETURN(
         const auto costs,
-        dist::ProfileRecomputation(task_.layers, task_.loss, task_.load(0), ProfileOptions()));
+        dist::ProfileRecomputation(Measured(), task_.loss, task_.load(0), ProfileOptions()));
     std::vector<partition::Candidate> candidates = {plan};
     if (NeedsProfile())
       candidates.insert(candidates.end(), plan.alternatives.begin(), plan.alternatives.end());
@@ -179,7 +197,8 @@ class Planner {
 
 absl::Status CheckFit(const module::Layers& layers, const JobOptions& options) {
   const auto fixed = Constraints(layers, options, /*microbatches=*/1);
-  const absl::Status status = fixed.ok() ? PlanBlindly(layers, *fixed).status() : fixed.status();
+  absl::Status status = fixed.ok() ? PlanBlindly(layers, *fixed).status() : fixed.status();
+  status.Update(module::internal::CheckTensorSplit(layers, options.tensor_parallel));
   return status.ok() ? status : base::UsageError(status.message());
 }
 
@@ -202,7 +221,10 @@ absl::StatusOr<Layout> ChooseLayout(const PlanningTask& task) {
       " chunks=", options.chunks, " partition=", options.partition, " recompute=",
       options.recompute, " memory_budget=", options.memory_budget, " batch=", options.batch,
       " microbatch=", options.microbatch, " precision=", options.precision,
-      " device=", c10::DeviceTypeName(task.mesh.world().device().type(), /*lower_case=*/true)));
+      " device=", c10::DeviceTypeName(task.mesh.world().device().type(), /*lower_case=*/true),
+      // These are left out at their defaults, so that the plans of earlier releases still match.
+      options.tensor_parallel > 1 ? absl::StrCat(" tensor_parallel=", options.tensor_parallel) : "",
+      request.sharding != dist::Sharding::kNone ? " shard=" + options.shard : ""));
   const auto read = [&](std::string_view json) {
     return Layout::FromJson(json, asked, task.layers.size(), options.pipeline);
   };
@@ -212,7 +234,7 @@ absl::StatusOr<Layout> ChooseLayout(const PlanningTask& task) {
   if (const auto recorded = read(json)) return *recorded;
 
   partition::Profile link;
-  if (planner.NeedsProfile() && task.mesh.data().rank() == 0) {
+  if (planner.NeedsProfile() && task.mesh.data().rank() == 0 && task.mesh.tensor().rank() == 0) {
     ABSL_RETURN_IF_ERROR(dist::ProfileLink(task.mesh.pipeline(), task.mesh.world().device(), link));
   }
   ABSL_RETURN_IF_ERROR(dist::RankZeroFirst(world, [&]() -> absl::Status {

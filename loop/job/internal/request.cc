@@ -66,6 +66,11 @@ absl::StatusOr<Request> Request::Parse(const JobOptions& options) {
   ABSL_ASSIGN_OR_RETURN(request.autocast, OneOf<std::optional<at::ScalarType>>(
                                               "precision", options.precision,
                                               {{"fp32", std::nullopt}, {"bf16", at::kBFloat16}}));
+  using dist::Sharding;
+  ABSL_ASSIGN_OR_RETURN(request.sharding, OneOf<Sharding>("shard", options.shard,
+                                                          {{"none", Sharding::kNone},
+                                                           {"optimizer", Sharding::kNone}}));
+  request.shard_optimizer = options.shard_optimizer || options.shard != "none";
   return request;
 }
 

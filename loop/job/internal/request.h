@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "baton/checkpoint/mode.h"
+#include "baton/dist/pipeline/options.h"
 #include "baton/loop/job/options.h"
 #include "baton/partition/planner.h"
 
@@ -23,6 +24,8 @@ struct Request {
   std::vector<int> stage_sizes;
   partition::Method method = partition::Method::kTime;
   std::optional<at::ScalarType> autocast;
+  bool shard_optimizer = false;
+  dist::Sharding sharding = dist::Sharding::kNone;
 };
 
 }  // namespace baton::loop::internal

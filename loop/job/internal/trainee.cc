@@ -58,6 +58,7 @@ absl::Status Trainee::Build(const std::filesystem::path& checkpoint,
   dist::PipelineOptions how = layout_.ToPipelineOptions(recipe_.layers);
   how.seed = options.seed;
   how.autocast = request.autocast;
+  how.sharding = request.sharding;
   const auto noting_loss = [this](const module::Values& outputs) {
     dist::Loss loss = recipe_.loss(outputs);
     for (const auto& [name, metric] : loss.metrics) returned_metrics_.insert(name);
@@ -95,7 +96,8 @@ absl::Status Trainee::Load(const std::filesystem::path& checkpoint,
                            absl::FunctionRef<absl::Status(const Value&)> load_rest,
                            serialization::LoadReport& initial) {
   const JobOptions& options = recipe_.options;
-  learner_ = std::make_unique<Learner>(*pipeline_, recipe_.make_optimizer, options.shard_optimizer,
+  ABSL_ASSIGN_OR_RETURN(const auto request, Request::Parse(options));
+  learner_ = std::make_unique<Learner>(*pipeline_, recipe_.make_optimizer, request.shard_optimizer,
                                        options.save_frozen);
   states_ = std::make_unique<ParameterStates>(*pipeline_);
   // Frozen weights that a checkpoint leaves out are made again as they were at first.
