@@ -23,6 +23,8 @@
 #include "baton/kernels/internal/parallel.h"
 #include "baton/kernels/internal/product.h"
 #include "baton/kernels/internal/rows.h"
+#include "baton/kernels/internal/sliced_softmax.h"
+#include "baton/kernels/peer_sums.h"
 #include "baton/module/internal/host_copy.h"
 
 namespace baton::kernels {
@@ -31,8 +33,10 @@ namespace {
 using internal::AddScaled;
 using internal::AsMatrix;
 using internal::AutogradContext;
+using internal::ClassSlice;
 using internal::Multiply;
 using internal::ParameterGradient;
+using internal::PeersScope;
 using internal::variable_list;
 using module::internal::Upload;
 
@@ -111,10 +115,12 @@ at::Tensor Score(const at::Tensor& logits, const at::Tensor& target, at::Tensor 
 // Returns the summed loss, and its gradients for the logits, x, the weight and the bias. Either the
 // first of those is a matrix, or the wanted ones among the others have elements. The products are
 // in the type of x, as is the gradient of the logits. All else is in at least fp32. The
-// targets are on the CPU, wherever the rest is.
+// targets are on the CPU, wherever the rest is. If `all_classes` is above 0, the weight has those
+// from `first_class` on, and the peers of the `PeersScope` have the others.
 std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor, at::Tensor> CrossEntropyOp(
     const at::Tensor& input, const at::Tensor& stored, const std::optional<at::Tensor>& maybe_bias,
-    const at::Tensor& all_targets, int64_t ignore_index, int64_t chunk, Wanted wanted) {
+    const at::Tensor& all_targets, int64_t ignore_index, int64_t chunk, Wanted wanted,
+    int64_t first_class, int64_t all_classes) {
   const at::Tensor bias = maybe_bias.value_or(at::Tensor());
   TORCH_CHECK(internal::ArePlain({input, stored, bias}) && all_targets.is_cpu() &&
                   ShapesMatch(input, stored, bias, all_targets) && chunk > 0,
@@ -127,9 +133,10 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor, at::Tensor> CrossEntr
   const int64_t tokens = scored.count();
   const int64_t classes = weight.size(0);
   if (tokens > 0) {
+    const int64_t bound = std::max(classes, all_classes);
     for (const int64_t extreme : {target.min().item<int64_t>(), target.max().item<int64_t>()}) {
-      TORCH_CHECK_INDEX(extreme >= 0 && extreme < classes, "target ", extreme,
-                        " is out of bounds for ", classes, " classes");
+      TORCH_CHECK_INDEX(extreme >= 0 && extreme < bound, "target ", extreme,
+                        " is out of bounds for ", bound, " classes");
     }
   }
   target = Upload(target, x.device());
@@ -162,7 +169,10 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor, at::Tensor> CrossEntr
     const at::Tensor scores = logits.narrow(0, 0, count);
     const at::Tensor slopes = trains ? dlogits.narrow(0, whole ? first : 0, count) : at::Tensor();
     Multiply(part, weight.t(), scores, {.bias = bias});
-    loss.add_(Score(scores, target.narrow(0, first, count), slopes));
+    const at::Tensor chosen = target.narrow(0, first, count);
+    loss.add_(all_classes == 0 ? Score(scores, chosen, slopes)
+                               : internal::ScoreSlice(scores, chosen, slopes, first_class,
+                                                      PeersScope::Current()));
     if (wanted[0]) Multiply(slopes, weight, dx.narrow(0, first, count));
     if (wanted[1]) Multiply(slopes.t(), part, dweight, {.accumulate = first > 0});
     if (wanted[2]) dbias.add_(internal::SumRows(slopes));
@@ -173,7 +183,8 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor, at::Tensor> CrossEntr
 TORCH_LIBRARY_FRAGMENT(baton, library) {
   library.def(
       "linear_cross_entropy(Tensor x, Tensor weight, Tensor? bias, Tensor target, "
-      "int ignore_index, int chunk, bool[3] wanted) -> (Tensor, Tensor, Tensor, Tensor, Tensor)");
+      "int ignore_index, int chunk, bool[3] wanted, int first_class=0, int all_classes=0) -> "
+      "(Tensor, Tensor, Tensor, Tensor, Tensor)");
   library.impl("linear_cross_entropy", c10::DispatchKey::CompositeExplicitAutograd,
                &CrossEntropyOp);
 }
@@ -190,20 +201,23 @@ void MultiplyScaled(const at::Tensor& a, const at::Tensor& b, const at::Tensor& 
 }
 
 struct CrossEntropyFunction : torch::autograd::Function<CrossEntropyFunction> {
-  static constexpr size_t kArguments = 8;
+  static constexpr size_t kArguments = 9;
 
   static at::Tensor forward(AutogradContext* context, const at::Tensor& x, const at::Tensor& weight,
                             const std::optional<at::Tensor>& bias, const at::Tensor& target,
-                            int64_t ignore_index, bool mean, int64_t chunk, Wanted wanted) {
+                            int64_t ignore_index, bool mean, int64_t chunk, Wanted wanted,
+                            const ClassSlice& slice) {
     static const auto op = c10::Dispatcher::singleton()
                                .findSchemaOrThrow("baton::linear_cross_entropy", "")
                                .typed<decltype(CrossEntropyOp)>();
+    const PeersScope scope(slice.peers);
     const auto [loss, dlogits, dx, dweight, dbias] =
-        op.call(x, weight, bias, target, ignore_index, chunk, wanted);
+        op.call(x, weight, bias, target, ignore_index, chunk, wanted, slice.first, slice.total);
     context->save_for_backward(
         {x, weight, bias.value_or(at::Tensor()), target, dlogits, dx, dweight, dbias});
     context->saved_data["ignore_index"] = ignore_index;
     context->saved_data["mean"] = mean;
+    context->saved_data["sliced"] = slice.peers != nullptr;
     return mean ? loss.div(Scored(target, ignore_index).count()) : loss.clone();
   }
 
@@ -216,6 +230,8 @@ struct CrossEntropyFunction : torch::autograd::Function<CrossEntropyFunction> {
     const int64_t ignore_index = context->saved_data["ignore_index"].toInt();
     const bool mean = context->saved_data["mean"].toBool();
     if (c10::GradMode::is_enabled()) {
+      TORCH_CHECK(!context->saved_data["sliced"].toBool(),
+                  "tensor parallelism has no second derivative");
       return internal::DifferentiableGradients(
           {saved[0], weight, bias}, kArguments, incoming[0], [&](const variable_list& in) {
             const at::ScalarType type = in[0].scalar_type();
@@ -254,10 +270,8 @@ struct CrossEntropyFunction : torch::autograd::Function<CrossEntropyFunction> {
   }
 };
 
-}  // namespace
-
-at::Tensor LinearCrossEntropy(const at::Tensor& x, const at::Tensor& weight,
-                              const at::Tensor& target, const CrossEntropyOptions& options) {
+at::Tensor CrossEntropy(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& target,
+                        const CrossEntropyOptions& options, const ClassSlice& slice) {
   TORCH_CHECK(x.dim() > 0 && target.sizes() == x.sizes().slice(0, x.dim() - 1),
               "cross-entropy takes x[..., width] and target[...], but got ", x.sizes(), " and ",
               target.sizes());
@@ -265,21 +279,39 @@ at::Tensor LinearCrossEntropy(const at::Tensor& x, const at::Tensor& weight,
   const std::optional<at::ScalarType> type = internal::ProductType({x, weight, options.bias});
   if (!type || !weight.defined() || target.device() != x.device() ||
       !ShapesMatch(x, weight, options.bias, target)) {
+    TORCH_CHECK(slice.peers == nullptr,
+                "tensor parallelism needs a cross-entropy of plain floating-point tensors of "
+                "matching shapes");
     return Reference(x, weight, options.bias, target, options.ignore_index, options.mean);
   }
   // Each chunk reads and writes the weight's whole gradient, which a GPU's products hide only in
   // large chunks.
   const int64_t chunk_logits = (x.is_cpu() ? 8 : 128) << 20;
   constexpr int64_t kLeastChunk = 256;
+  // Peers communicate for each chunk, so they must agree on its size.
+  const int64_t classes = slice.peers ? slice.total / slice.peers->size : weight.size(0);
   const int64_t chunk =
-      options.chunk > 0 ? options.chunk : std::max(kLeastChunk, chunk_logits / weight.size(0));
+      options.chunk > 0 ? options.chunk : std::max(kLeastChunk, chunk_logits / classes);
   const auto wants = [](const at::Tensor& tensor) {
     return c10::GradMode::is_enabled() && tensor.defined() && tensor.requires_grad();
   };
   return CrossEntropyFunction::apply(x.to(*type), weight, internal::IfDefined(options.bias),
                                      module::internal::HostCopy(target), options.ignore_index,
                                      options.mean, chunk,
-                                     Wanted{wants(x), wants(weight), wants(options.bias)});
+                                     Wanted{wants(x), wants(weight), wants(options.bias)}, slice);
+}
+
+}  // namespace
+
+at::Tensor LinearCrossEntropy(const at::Tensor& x, const at::Tensor& weight,
+                              const at::Tensor& target, const CrossEntropyOptions& options) {
+  return CrossEntropy(x, weight, target, options, {});
+}
+
+at::Tensor internal::SlicedCrossEntropy(const at::Tensor& x, const at::Tensor& weight,
+                                        const at::Tensor& target, const ClassSlice& slice,
+                                        int64_t chunk) {
+  return CrossEntropy(x, weight, target, {.mean = false, .chunk = chunk}, slice);
 }
 
 }  // namespace baton::kernels

@@ -15,6 +15,10 @@
 
 #include <cstdint>
 
+namespace baton::module::internal {
+struct TensorPeers;
+}  // namespace baton::module::internal
+
 namespace baton::kernels {
 
 struct CrossEntropyOptions {
@@ -35,6 +39,21 @@ struct CrossEntropyOptions {
 at::Tensor LinearCrossEntropy(const at::Tensor& x, const at::Tensor& weight,
                               const at::Tensor& target, const CrossEntropyOptions& options = {});
 
+namespace internal {
+
+// The classes that one peer of tensor parallelism has. By default there are no peers.
+struct ClassSlice {
+  const module::internal::TensorPeers* peers = nullptr;
+  int64_t first = 0;
+  int64_t total = 0;  // On all peers.
+};
+
+// The summed `LinearCrossEntropy`, where `weight` has only the rows of `slice`. All peers pass the
+// same x and targets, and get the same loss. The gradient of x is partial: it is their sum.
+at::Tensor SlicedCrossEntropy(const at::Tensor& x, const at::Tensor& weight,
+                              const at::Tensor& target, const ClassSlice& slice, int64_t chunk = 0);
+
+}  // namespace internal
 }  // namespace baton::kernels
 
 #endif  // BATON_KERNELS_CROSS_ENTROPY_H_

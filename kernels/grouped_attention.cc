@@ -3,8 +3,11 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
+#include <ATen/ops/dropout.h>
+#include <ATen/ops/ones.h>
 #include <ATen/ops/scaled_dot_product_attention.h>
 #include <c10/core/GradMode.h>
+#include <c10/core/impl/LocalDispatchKeySet.h>
 #include <torch/library.h>
 
 #include <algorithm>
@@ -41,6 +44,35 @@ int64_t Window(const at::Tensor& qkv, const Options& options) {
   return options.window > 0 ? std::min(options.window, qkv.size(1)) : qkv.size(1);
 }
 
+bool DropsAmongPeers(const Options& options) {
+  return options.dropout > 0 && options.all_heads > 0;
+}
+
+// The softmax of the scaled products of queries and keys, [rows, heads, length, length].
+at::Tensor AttentionWeights(const at::Tensor& queries, const at::Tensor& keys,
+                            const at::Tensor& visible) {
+  return queries.matmul(keys.mT())
+      .div(std::sqrt(queries.size(3)))
+      .masked_fill(visible.logical_not(), -std::numeric_limits<float>::infinity())
+      .softmax(3);
+}
+
+// What ATen's attention with dropout computes on the CPU, for some of its heads. That works in at
+// least fp32, and draws one mask for the weights of all heads.
+at::Tensor AttendWithSlicedDropout(const std::vector<at::Tensor>& qkv, const at::Tensor& visible,
+                                   const Options& options) {
+  const at::ScalarType type = ProductType({qkv[2]}).value_or(qkv[2].scalar_type());
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  const auto wide = [&](int i) { return qkv[i].to(type).to(SumType(type)); };
+  const at::Tensor weights = AttentionWeights(wide(0), wide(1), visible);
+  c10::DimVector shape(weights.sizes());
+  shape[1] = options.all_heads;
+  const at::Tensor mask = at::dropout(at::ones(shape, weights.options()), options.dropout, true)
+                              .narrow(1, options.first_head, options.heads)
+                              .clone();
+  return weights.mul(mask).matmul(wide(2)).to(type);
+}
+
 // ATen's fused attention has no second derivative on the CPU.
 at::Tensor Reference(const at::Tensor& qkv, const at::Tensor& positions, const Options& options,
                      bool twice_differentiable = false) {
@@ -66,12 +98,9 @@ at::Tensor Reference(const at::Tensor& qkv, const at::Tensor& positions, const O
   };
   at::Tensor attended;
   if (twice_differentiable) {
-    attended = parts[0]
-                   .matmul(parts[1].mT())
-                   .div(std::sqrt(parts[0].size(3)))
-                   .masked_fill(visible().logical_not(), -std::numeric_limits<float>::infinity())
-                   .softmax(3)
-                   .matmul(parts[2]);
+    attended = AttentionWeights(parts[0], parts[1], visible()).matmul(parts[2]);
+  } else if (DropsAmongPeers(options)) {
+    attended = AttendWithSlicedDropout(parts, visible(), options);
   } else {
     const bool causal = !positions.defined() && Window(qkv, options) == qkv.size(1);
     attended = at::scaled_dot_product_attention(parts[0], parts[1], parts[2],
@@ -92,6 +121,8 @@ void CheckArguments(const at::Tensor& qkv, const at::Tensor& positions, const Op
                                        positions.sizes() == qkv.sizes().slice(0, 2)),
               "attention on ", qkv.sizes(), " takes int64 positions[rows, length], but got ",
               positions.scalar_type(), positions.sizes());
+  TORCH_CHECK(qkv.is_cpu() || !DropsAmongPeers(options),
+              "attention dropout under tensor parallelism is implemented only on the CPU");
   const at::Tensor& frequencies = options.frequencies;
   TORCH_CHECK(!frequencies.defined() ||
                   (frequencies.dim() == 1 && 2 * frequencies.size(0) == qkv.size(2) / all_heads),

@@ -18,6 +18,10 @@ struct GroupedAttentionOptions {
   // A token sees this many tokens, itself included. Default: 0, for all of its document so far.
   int64_t window = 0;
   double dropout = 0;
+  // Under tensor parallelism, the query heads are those from `first_head` among `all_heads`.
+  // Dropout then draws the mask of them all, as one process would, which only a CPU can do.
+  int64_t first_head = 0;
+  int64_t all_heads = 0;
 };
 
 // Takes qkv[rows, length, (heads + 2 kv_heads) · head size]: the queries, the keys and then the

@@ -1,15 +1,19 @@
 #include "baton/nn/attention.h"
 
 #include <ATen/ops/arange.h>
+#include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/ones.h>
 #include <ATen/ops/scaled_dot_product_attention.h>
 
 #include <algorithm>
 #include <utility>
+#include <vector>
 
 #include "baton/kernels/cached_attention.h"
 #include "baton/kernels/grouped_attention.h"
+#include "baton/nn/internal/share.h"
+#include "baton/nn/internal/trace.h"
 
 namespace baton::nn {
 
@@ -20,15 +24,35 @@ Attention::Attention(AttentionOptions options) : options_(std::move(options)) {
 }
 
 at::Tensor Attention::forward(const at::Tensor& qkv, const at::Tensor& positions) {
+  if (internal::Trace* trace = internal::Trace::Current()) {
+    std::vector<const Module*> modules = {this};
+    if (options_.query_norm) modules.push_back(options_.query_norm.get());
+    if (options_.key_norm) modules.push_back(options_.key_norm.get());
+    const int64_t head_size = qkv.size(2) / (options_.heads + 2 * options_.kv_heads);
+    return trace->Record(std::move(modules), qkv, qkv.sizes().slice(0, 2),
+                         options_.heads * head_size);
+  }
   // The frequencies are no buffer, so that no checkpoint holds them and no cast rounds them.
   if (options_.frequencies.defined()) options_.frequencies = options_.frequencies.to(qkv.device());
-  if (cached_) return ContinueCached(qkv.detach());
-  return kernels::internal::GroupedAttention(qkv, positions,
+  if (cached_) return ContinueCached(NormalizeHeads(qkv).detach());
+  return kernels::internal::GroupedAttention(NormalizeHeads(qkv), positions,
                                              {.heads = options_.heads,
                                               .kv_heads = options_.kv_heads,
                                               .frequencies = options_.frequencies,
                                               .window = options_.window,
-                                              .dropout = is_training() ? options_.dropout : 0});
+                                              .dropout = is_training() ? options_.dropout : 0,
+                                              .first_head = share_ ? share_->first : 0,
+                                              .all_heads = share_ ? share_->total : 0});
+}
+
+at::Tensor Attention::NormalizeHeads(const at::Tensor& qkv) const {
+  if (!options_.query_norm && !options_.key_norm) return qkv;
+  std::vector<at::Tensor> parts =
+      qkv.unflatten(2, {options_.heads + 2 * options_.kv_heads, -1})
+          .split_with_sizes({options_.heads, options_.kv_heads, options_.kv_heads}, 2);
+  if (options_.query_norm) parts[0] = options_.query_norm->forward(parts[0]).to(qkv.scalar_type());
+  if (options_.key_norm) parts[1] = options_.key_norm->forward(parts[1]).to(qkv.scalar_type());
+  return at::cat(parts, 2).flatten(2);
 }
 
 void Attention::KeepCached(std::optional<int64_t> tokens) {

@@ -13,9 +13,18 @@
 #include <torch/nn/module.h>
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 
+#include "baton/nn/norm.h"
+
 namespace baton::nn {
+
+namespace internal {
+class Cutter;
+class Planner;
+struct Share;
+}  // namespace internal
 
 struct AttentionOptions {
   int64_t heads = 1;
@@ -28,6 +37,10 @@ struct AttentionOptions {
   int64_t window = 0;
   // On the attention weights, in training.
   double dropout = 0;
+  // Norms over each head of the queries and of the keys, before the rotation, as in Qwen3. The
+  // caller registers them, under names of its choice. Default: none.
+  std::shared_ptr<Norm> query_norm = nullptr;
+  std::shared_ptr<Norm> key_norm = nullptr;
 };
 
 class Attention : public torch::nn::Module {
@@ -48,11 +61,16 @@ class Attention : public torch::nn::Module {
   void KeepCached(std::optional<int64_t> tokens);
 
  private:
+  friend class internal::Cutter;
+  friend class internal::Planner;
+
+  at::Tensor NormalizeHeads(const at::Tensor& qkv) const;
   at::Tensor ContinueCached(const at::Tensor& qkv);
 
   AttentionOptions options_;
   std::optional<int64_t> cached_;
   at::Tensor cache_;  // [2 kv_heads, capacity, head size]: the rotated keys, then the values.
+  std::shared_ptr<const internal::Share> share_;  // Null unless tensor parallelism split it.
 };
 
 }  // namespace baton::nn

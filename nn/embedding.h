@@ -8,18 +8,28 @@
 #include <torch/nn/module.h>
 
 #include <cstdint>
+#include <memory>
 #include <optional>
+#include <string>
 
 namespace baton::nn {
+
+namespace internal {
+class Cutter;
+class Planner;
+struct Share;
+}  // namespace internal
 
 struct EmbeddingOptions {
   // A row that starts at 0 and gets no gradient from the lookup. Default: none.
   std::optional<int64_t> padding_index;
   // The standard deviation of the initial weights.
   double deviation = 0.02;
+  // The parameter's name.
+  std::string weight_name = "weight";
 };
 
-// Its parameter is "weight", of shape [rows, width].
+// Its one parameter has the shape [rows, width].
 class Embedding : public torch::nn::Module {
  public:
   // Throws if the padding index is not a row.
@@ -29,8 +39,14 @@ class Embedding : public torch::nn::Module {
   at::Tensor forward(const at::Tensor& indices) const;
 
  private:
+  friend class internal::Cutter;
+  friend class internal::Planner;
+
+  at::Tensor LookUpAmongPeers(const at::Tensor& indices) const;
+
   int64_t padding_index_;  // Or -1.
   at::Tensor weight_;
+  std::shared_ptr<const internal::Share> share_;  // Null unless tensor parallelism split it.
 };
 
 }  // namespace baton::nn

@@ -20,6 +20,12 @@
 
 namespace baton::nn {
 
+namespace internal {
+class Cutter;
+class Planner;
+struct Share;
+}  // namespace internal
+
 struct HeadOptions {
   // The norm's name among the head's modules.
   std::string norm_name = "norm";
@@ -39,8 +45,14 @@ class Head : public torch::nn::Module {
   at::Tensor forward(const at::Tensor& x, const at::Tensor& target) const;
 
  private:
+  friend class internal::Cutter;
+  friend class internal::Planner;
+
+  at::Tensor GatherLogits(const at::Tensor& own) const;
+
   std::shared_ptr<Norm> norm_;
   at::Tensor weight_;
+  std::shared_ptr<const internal::Share> share_;  // Null unless tensor parallelism split it.
 };
 
 }  // namespace baton::nn

@@ -3,13 +3,17 @@
 #include <ATen/ops/cat.h>
 #include <ATen/ops/dropout.h>
 #include <ATen/ops/empty.h>
+#include <ATen/ops/ones.h>
 #include <ATen/ops/zeros.h>
 
 #include <algorithm>
 #include <cmath>
 
+#include "baton/kernels/peer_sums.h"
 #include "baton/kernels/projection.h"
 #include "baton/nn/internal/initialization.h"
+#include "baton/nn/internal/share.h"
+#include "baton/nn/internal/trace.h"
 
 namespace baton::nn {
 namespace {
@@ -43,6 +47,7 @@ at::Tensor Linear::Together(const at::Tensor& x,
 
 void Linear::AddLora(const LoraOptions& options) {
   TORCH_CHECK(options.rank > 0, "a LoRA rank cannot be ", options.rank);
+  TORCH_CHECK(!share_, "LoRA must be added before tensor parallelism splits a layer");
   const int64_t in = weight_.size(1);
   const double bound = 1 / std::sqrt(static_cast<double>(in));
   const at::Tensor a = at::empty({options.rank, in}).uniform_(-bound, bound);
@@ -54,11 +59,48 @@ void Linear::AddLora(const LoraOptions& options) {
 
 at::Tensor Linear::Project(const at::Tensor& x, const std::vector<const Linear*>& layers,
                            Activation activation) {
+  TORCH_CHECK(!layers.empty(), "Linear::Together needs a layer");
+  if (internal::Trace* trace = internal::Trace::Current()) {
+    int64_t width = 0;
+    for (const Linear* layer : layers) width += layer->weight_.size(0);
+    return trace->Record({layers.begin(), layers.end()}, x, x.sizes().slice(0, x.dim() - 1), width);
+  }
+  const Linear& first = *layers.front();
+  for (const Linear* layer : layers) {
+    TORCH_CHECK(!layer->share_ == !first.share_ && (layers.size() == 1 || !layer->SplitsInput()),
+                "tensor parallelism needs a model to call its linear layers alike on every pass");
+  }
+  if (!first.share_) return ProjectLocally(x, layers, activation);
+  const kernel::TensorPeers& peers = first.share_->peers;
+  if (first.SplitsInput()) {
+    return kernel::SumOverPeers(ProjectLocally(x, layers, activation), peers, first.bias_);
+  }
+  return ProjectLocally(kernel::ShareWithPeers(x, peers), layers, activation);
+}
+
+bool Linear::SplitsInput() const { return share_ && share_->splits_input; }
+
+at::Tensor Linear::DropForLora(const at::Tensor& input) const {
+  // In bf16, the factor 1 / (1 - p) would be rounded.
+  const at::Tensor wide = input.to(lora_a_.scalar_type());
+  if (!SplitsInput()) return at::dropout(wide, lora_.dropout, /*train=*/true);
+  // Every peer draws one process's whole mask, and keeps its own features.
+  c10::DimVector shape(wide.sizes());
+  shape.back() = share_->total;
+  const at::Tensor mask = at::dropout(at::ones(shape, wide.options()), lora_.dropout, true);
+  return wide.mul(mask.narrow(-1, share_->first, wide.size(-1)).contiguous());
+}
+
+at::Tensor Linear::ProjectLocally(const at::Tensor& x, const std::vector<const Linear*>& layers,
+                                  Activation activation) {
+  const auto bias = [](const Linear* layer) {
+    return layer->SplitsInput() ? at::Tensor() : layer->bias_;
+  };
   const auto drops = [](const Linear* layer) {
     return layer->lora_.dropout > 0 && layer->is_training();
   };
-  const auto fused = [](const Linear* layer) -> kernel::Projection {
-    return {layer->weight_, layer->bias_, layer->lora_a_, layer->lora_b_, layer->lora_.scale};
+  const auto fused = [&](const Linear* layer) -> kernel::Projection {
+    return {layer->weight_, bias(layer), layer->lora_a_, layer->lora_b_, layer->lora_.scale};
   };
   if (std::ranges::none_of(layers, drops)) {
     std::vector<kernel::Projection> projections(layers.size());
@@ -73,12 +115,10 @@ at::Tensor Linear::Project(const at::Tensor& x, const std::vector<const Linear*>
       outputs.push_back(kernel::Project(input, {fused(layer)}));
       continue;
     }
-    // In bf16, the factor 1 / (1 - p) would be rounded.
-    const at::Tensor dropped =
-        at::dropout(input.to(layer->lora_a_.scalar_type()), layer->lora_.dropout, /*train=*/true);
+    const at::Tensor dropped = layer->DropForLora(input);
     const at::Tensor low_rank = kernel::Project(dropped, {{.weight = layer->lora_a_}});
     outputs.push_back(
-        kernel::Project(input, {{.weight = layer->weight_, .bias = layer->bias_}})
+        kernel::Project(input, {{.weight = layer->weight_, .bias = bias(layer)}})
             .add(kernel::Project(low_rank, {{.weight = layer->lora_b_}}), layer->lora_.scale));
   }
   return outputs.size() == 1 ? outputs[0] : at::cat(outputs, -1);

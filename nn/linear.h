@@ -17,6 +17,12 @@
 
 namespace baton::nn {
 
+namespace internal {
+class Cutter;
+class Planner;
+struct Share;
+}  // namespace internal
+
 struct LinearOptions {
   bool bias = false;
   // The standard deviation of the initial weights. The bias starts at 0.
@@ -56,11 +62,20 @@ class Linear : public torch::nn::Module {
   void AddLora(const LoraOptions& options);
 
  private:
+  friend class internal::Cutter;
+  friend class internal::Planner;
+
   static at::Tensor Project(const at::Tensor& x, const std::vector<const Linear*>& layers,
                             Activation activation);
+  // The same on this peer alone, without the bias of a layer whose input is split.
+  static at::Tensor ProjectLocally(const at::Tensor& x, const std::vector<const Linear*>& layers,
+                                   Activation activation);
+  at::Tensor DropForLora(const at::Tensor& input) const;
+  bool SplitsInput() const;
 
   at::Tensor weight_, bias_, lora_a_, lora_b_;
   LoraOptions lora_;
+  std::shared_ptr<const internal::Share> share_;  // Null unless tensor parallelism split it.
 };
 
 }  // namespace baton::nn

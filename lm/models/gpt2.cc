@@ -16,6 +16,7 @@
 #include "baton/kernels/embedding.h"
 #include "baton/kernels/internal/normalization.h"
 #include "baton/nn/attention.h"
+#include "baton/nn/embedding.h"
 #include "baton/nn/head.h"
 #include "baton/nn/internal/initialization.h"
 #include "baton/nn/linear.h"
@@ -31,25 +32,23 @@ struct Shape {
   double residual_dropout, embedding_dropout, attention_dropout, epsilon;
 };
 
-struct Embeddings : torch::nn::Module {
+// The token table is a base and no submodule, so that its name is "embed.tokens".
+struct Embeddings : nn::Embedding {
   explicit Embeddings(const Shape& s)
-      : dropout(s.embedding_dropout),
-        tokens(Table("tokens", s.vocabulary, s.width)),
-        places(Table("positions", s.positions, s.width)) {}
-
-  at::Tensor Table(const char* name, int64_t rows, int64_t width) {
-    return register_parameter(name, nn::internal::NormalMatrix(rows, width, kDeviation));
-  }
+      : nn::Embedding(s.vocabulary, s.width, {.deviation = kDeviation, .weight_name = "tokens"}),
+        dropout(s.embedding_dropout),
+        places(register_parameter("positions",
+                                  nn::internal::NormalMatrix(s.positions, s.width, kDeviation))) {}
 
   at::Tensor forward(const at::Tensor& input, at::Tensor positions) const {
     if (positions.numel() == 0) positions = at::arange(input.size(1), input.options());
-    const at::Tensor x = kernels::internal::PaddedEmbedding(tokens, input, -1) +
-                         kernels::internal::PaddedEmbedding(places, positions, -1);
+    const at::Tensor x =
+        nn::Embedding::forward(input) + kernels::internal::PaddedEmbedding(places, positions, -1);
     return at::dropout(x, dropout, is_training());
   }
 
   double dropout;
-  at::Tensor tokens, places;
+  at::Tensor places;
 };
 
 struct Block : torch::nn::Module {

@@ -1,7 +1,6 @@
 #include "baton/lm/models/llama.h"
 
 #include <ATen/TensorOperators.h>
-#include <ATen/ops/cat.h>
 #include <torch/nn/module.h>
 
 #include <algorithm>
@@ -51,40 +50,29 @@ Linear AddLinear(torch::nn::Module& to, const char* name, int64_t in, int64_t ou
 }
 
 struct SelfAttention : torch::nn::Module {
-  SelfAttention(const Shape& s, int64_t window)
-      : head_size(s.variant.head_size), heads({s.heads, s.variant.kv_heads, s.variant.kv_heads}) {
+  SelfAttention(const Shape& s, int64_t window) {
     const Variant& v = s.variant;
+    const int64_t head_size = v.head_size;
     qkv = {AddLinear(*this, "q_proj", s.width, s.heads * head_size, v.qkv_bias, s),
            AddLinear(*this, "k_proj", s.width, v.kv_heads * head_size, v.qkv_bias, s),
            AddLinear(*this, "v_proj", s.width, v.kv_heads * head_size, v.qkv_bias, s)};
     output = AddLinear(*this, "o_proj", s.heads * head_size, s.width, v.output_bias, s);
+    std::shared_ptr<nn::Norm> q_norm, k_norm;
     if (v.head_norms) {
       q_norm = register_module("q_norm", std::make_shared<nn::RmsNorm>(head_size, s.epsilon));
       k_norm = register_module("k_norm", std::make_shared<nn::RmsNorm>(head_size, s.epsilon));
     }
-    attention =
-        register_module("attention", std::make_shared<nn::Attention>(nn::AttentionOptions{
-                                         s.heads, v.kv_heads, s.frequencies, window, s.dropout}));
+    attention = register_module(
+        "attention", std::make_shared<nn::Attention>(nn::AttentionOptions{
+                         s.heads, v.kv_heads, s.frequencies, window, s.dropout, q_norm, k_norm}));
   }
 
   at::Tensor forward(const at::Tensor& x, const at::Tensor& positions) const {
-    at::Tensor joint = nn::Linear::Together(x, qkv);
-    if (q_norm != nullptr) {
-      const auto parts = joint.unflatten(2, {-1, head_size}).split_with_sizes(heads, 2);
-      const auto type = joint.scalar_type();
-      joint =
-          at::cat(
-              {q_norm->forward(parts[0]).to(type), k_norm->forward(parts[1]).to(type), parts[2]}, 2)
-              .flatten(2);
-    }
-    return output->forward(attention->forward(joint, positions));
+    return output->forward(attention->forward(nn::Linear::Together(x, qkv), positions));
   }
 
-  int64_t head_size;
-  std::vector<int64_t> heads;  // Of the queries, the keys and the values.
   std::vector<Linear> qkv;
   Linear output;
-  std::shared_ptr<nn::Norm> q_norm, k_norm;
   std::shared_ptr<nn::Attention> attention;
 };
 

@@ -35,6 +35,8 @@ struct Model {
   // Whether its attention is `nn::Attention`, so that it can be cached and keeps documents apart.
   bool known_attention = false;
   bool dropout = false;  // Whether one of its family's `dropout_keys` is above 0.
+  // The weights that tensor parallelism splits, once it is planned. Each peer has all the others.
+  int64_t split_weights = 0;
 };
 
 // `dropout` replaces the config's rates. Errors name the key that is at fault.
