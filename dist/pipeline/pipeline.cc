@@ -17,6 +17,7 @@
 #include "baton/dist/internal/session.h"
 #include "baton/dist/pipeline/internal/executor.h"
 #include "baton/dist/pipeline/internal/placements.h"
+#include "baton/dist/pipeline/internal/sharded_layers.h"
 #include "baton/dist/pipeline/internal/tensor_peers.h"
 #include "baton/module/internal/evaluation_mode.h"
 #include "baton/module/internal/gradient_norm.h"
@@ -59,6 +60,7 @@ std::map<std::string, std::string> Layout(const module::Layers& layers,
       {"the placement of stages", absl::StrJoin(schedule.stage_ranks, " ")},
       {"the schedule's first rank", absl::StrJoin(schedule.actions[0], " ")},
       {"the precision", c10::toString(options.autocast.value_or(at::kFloat))},
+      {"the sharding", absl::StrCat(static_cast<int>(options.sharding))},
       {"the seed", absl::StrCat(options.seed)},
   };
   for (int i = 0; i < layers.size(); ++i) layout[absl::StrCat("the layer ", i)] = layers.name(i);
@@ -69,17 +71,24 @@ std::map<std::string, std::string> Layout(const module::Layers& layers,
 class MeshPipeline final : public Pipeline {
  public:
   MeshPipeline(Mesh mesh, module::Stack stack, LossFunction loss, PipelineOptions options,
-               std::vector<int> stage_ranks)
+               std::vector<int> stage_ranks, std::unique_ptr<internal::ShardedLayers> sharded)
       : mesh_(std::move(mesh)),
         stack_(std::move(stack)),
         loss_(std::move(loss)),
         options_(std::move(options)),
-        stage_ranks_(std::move(stage_ranks)) {}
+        stage_ranks_(std::move(stage_ranks)),
+        sharded_(std::move(sharded)) {}
 
   absl::Status Connect() {
-    ABSL_ASSIGN_OR_RETURN(placements_, internal::Placements::Create(
-                                           mesh_, stack_, options_.partition, stage_ranks_, {}));
-    gradients_.emplace(mesh_, stack_, *placements_);
+    const std::set<std::string> sharded = sharded_ ? sharded_->names() : std::set<std::string>();
+    if (sharded_) {
+      ABSL_RETURN_IF_ERROR(
+          CheckAgreement(mesh_.data(), {{"what is sharded", absl::StrJoin(sharded, " ")}}));
+    }
+    ABSL_ASSIGN_OR_RETURN(
+        placements_,
+        internal::Placements::Create(mesh_, stack_, options_.partition, stage_ranks_, sharded));
+    gradients_.emplace(mesh_, stack_, *placements_, sharded_.get());
     ABSL_RETURN_IF_ERROR(
         CheckAgreement(mesh_.data(), internal::DescribeTensors(stack_.parameters())));
     for (const auto& tie : stack_.layers().ties()) {
@@ -132,7 +141,7 @@ class MeshPipeline final : public Pipeline {
       const Schedule schedule = partition::ForwardOnly(stage_ranks_, 1);
       const Microbatches load = [&](int /*index*/) { return inputs; };
       Executor executor({stack_, options_, schedule, position(), *mailbox_, load, 0, options_.seed,
-                         nullptr, nullptr, nullptr});
+                         nullptr, nullptr, nullptr, sharded_.get()});
       ABSL_RETURN_IF_ERROR(executor.Run());
       return internal::BroadcastValues(mesh_.pipeline(), executor.outputs(), stage_ranks_.back(),
                                        stack_.device());
@@ -194,6 +203,8 @@ class MeshPipeline final : public Pipeline {
     };
     const int first = start(mesh_.data().rank());
     const int share = start(mesh_.data().rank() + 1) - first;
+    // Replicas that shard must all run one schedule. The first has the most microbatches.
+    const int scheduled = sharded_ ? start(1) : share;
 
     SetTraining(options != nullptr);
     internal::Totals totals(/*keep_predictions=*/options == nullptr,
@@ -201,17 +212,18 @@ class MeshPipeline final : public Pipeline {
     // Nothing in a forward-only schedule holds the first stage back, so evaluation goes in rounds.
     // A stage receives nothing of the next round before it has finished this one.
     const int round =
-        options != nullptr ? share : std::max(16, 4 * static_cast<int>(stage_ranks_.size()));
-    for (int done = 0; done < share; done += round) {
+        options != nullptr ? scheduled : std::max(16, 4 * static_cast<int>(stage_ranks_.size()));
+    for (int done = 0; done < scheduled; done += round) {
       Schedule forward_only;
       const Schedule* schedule = &forward_only;
       if (options != nullptr) {
-        ABSL_ASSIGN_OR_RETURN(schedule, TrainingSchedule(share));
+        ABSL_ASSIGN_OR_RETURN(schedule, TrainingSchedule(scheduled));
       } else {
-        forward_only = partition::ForwardOnly(stage_ranks_, std::min(round, share - done));
+        forward_only = partition::ForwardOnly(stage_ranks_, std::min(round, scheduled - done));
       }
       Executor executor({stack_, options_, *schedule, position(), *mailbox_, load, first + done,
-                         seed, &loss_, &totals, options != nullptr ? &*gradients_ : nullptr});
+                         seed, &loss_, &totals, options != nullptr ? &*gradients_ : nullptr,
+                         sharded_.get(), share - done});
       ABSL_RETURN_IF_ERROR(executor.Run());
     }
     const base::TraceScope trace("reduce");
@@ -227,6 +239,7 @@ class MeshPipeline final : public Pipeline {
   const LossFunction loss_;
   const PipelineOptions options_;
   const std::vector<int> stage_ranks_;
+  const std::unique_ptr<internal::ShardedLayers> sharded_;  // Null without sharding.
   std::optional<internal::Placements> placements_;
   std::optional<internal::Gradients> gradients_;
   std::unique_ptr<internal::Mailbox> mailbox_;
@@ -269,13 +282,23 @@ absl::StatusOr<std::unique_ptr<Pipeline>> Pipeline::Create(const Mesh& mesh,
     const partition::Range range = options.partition[stage];
     for (int layer = range.begin; layer < range.end; ++layer) own.push_back(layer);
   }
+  module::internal::Division division = {.peers = internal::PeersOf(mesh.tensor())};
+  std::unique_ptr<internal::ShardedLayers> sharded;
+  if (options.sharding != Sharding::kNone && mesh.data().size() > 1) {
+    ABSL_ASSIGN_OR_RETURN(Group replicas, mesh.data().Duplicate());
+    sharded = std::make_unique<internal::ShardedLayers>(
+        std::move(replicas), /*stay_whole=*/options.sharding == Sharding::kGradients);
+    division.cut = [&](const std::string& name, const std::vector<at::Tensor>& handles) {
+      sharded->Cut(layers, name, handles);
+    };
+  }
   ABSL_ASSIGN_OR_RETURN(
       module::Stack stack,
-      module::Stack::Create(layers,
-                            {.seed = options.seed, .device = mesh.world().device(), .only = own},
-                            {.peers = internal::PeersOf(mesh.tensor())}));
-  auto pipeline = std::make_unique<MeshPipeline>(mesh, std::move(stack), std::move(loss),
-                                                 std::move(options), sample.stage_ranks);
+      module::Stack::Create(
+          layers, {.seed = options.seed, .device = mesh.world().device(), .only = own}, division));
+  auto pipeline =
+      std::make_unique<MeshPipeline>(mesh, std::move(stack), std::move(loss), std::move(options),
+                                     sample.stage_ranks, std::move(sharded));
   ABSL_RETURN_IF_ERROR(base::Catching([&] { return pipeline->Connect(); }));
   return pipeline;
 }

@@ -104,8 +104,8 @@ class Job::Impl : public internal::Course {
   absl::Status Advise(const absl::Status& status) const {
     return dist::internal::AdviseOnGpuMemory(
         status, world().size(),
-        "Try a smaller --microbatch, --recompute=full, --precision=bf16, --shard_optimizer, or a "
-        "longer --pipeline on more GPUs");
+        "Try a smaller --microbatch, --recompute=full, --precision=bf16, --shard_optimizer, "
+        "--shard=parameters, or a longer --pipeline on more GPUs");
   }
 
   int depth_ = 0;

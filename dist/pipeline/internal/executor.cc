@@ -1,5 +1,6 @@
 #include "baton/dist/pipeline/internal/executor.h"
 
+#include <ATen/SequenceNumber.h>
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/ones_like.h>
 #include <c10/core/GradMode.h>
@@ -32,16 +33,31 @@ absl::Status Executor::Run() {
   if (task_.mailbox.ordered()) {
     ABSL_ASSIGN_OR_RETURN(steps, OrderTransfers(task_.schedule, task_.rank));
   }
+  if (task_.sharded != nullptr) {
+    ABSL_RETURN_IF_ERROR(
+        task_.sharded->Begin(actions, task_.options.partition, task_.gradients != nullptr));
+  }
   for (const ScheduleStep& step : steps) {
     const Transfer* transfer = std::get_if<Transfer>(&step);
+    if (transfer && !IsOwn(transfer->address.microbatch)) continue;
     ABSL_RETURN_IF_ERROR(transfer ? task_.mailbox.Post(*transfer) : Act(std::get<Action>(step)));
+  }
+  if (task_.sharded != nullptr) {
+    ABSL_RETURN_IF_ERROR(task_.sharded->End());
   }
   return task_.mailbox.Drain();
 }
 
 absl::Status Executor::Act(const Action& action) {
+  if (task_.sharded != nullptr) {
+    if (!IsOwn(action.microbatch) || action.pass == Pass::kWeight)
+      return task_.sharded->EndAction();
+    // A later W would need each layer's whole parameters and gradients once more.
+    if (action.pass == Pass::kInput) return Act({Pass::kBackward, action.stage, action.microbatch});
+  }
   const bool is_last_of_stage = (action.pass == Pass::kBackward || action.pass == Pass::kWeight) &&
-                                ++weight_passes_[action.stage] == task_.schedule.microbatches;
+                                ++weight_passes_[action.stage] ==
+                                    std::min(task_.schedule.microbatches, task_.own_microbatches);
   const module::StageScope stage(action.stage);
   if (is_last_of_stage) task_.gradients->Arm(action.stage);
   if (action.pass == Pass::kForward) {
@@ -53,12 +69,13 @@ absl::Status Executor::Act(const Action& action) {
     ABSL_RETURN_IF_ERROR(Backward(action));
   }
   if (is_last_of_stage) task_.gradients->Close(action.stage);
-  return absl::OkStatus();
+  return task_.sharded != nullptr ? task_.sharded->EndAction() : absl::OkStatus();
 }
 
 void Executor::ExpectMessages() {
   std::map<int, int> counts;
   for (const Action& action : task_.schedule.actions[task_.rank]) {
+    if (!IsOwn(action.microbatch)) continue;
     if (action.pass == Pass::kForward) {
       if (action.stage > 0) ++counts[RankOf(action.stage - 1)];
     } else if (action.pass != Pass::kWeight && !IsLast(action.stage)) {
@@ -105,9 +122,14 @@ absl::Status Executor::Forward(int stage, int microbatch) {
       const module::StageScope scope(stage);  // A recomputation may run on another thread.
       return stack->ForwardLayer(layer, std::move(inputs), seed);
     };
+    if (task_.sharded != nullptr) {
+      ABSL_RETURN_IF_ERROR(task_.sharded->Reach(layer));
+      if (training) first_nodes_[{stage, microbatch}].push_back(at::sequence_number::peek());
+    }
     values = training && task_.options.run_layer
                  ? task_.options.run_layer(layer, forward, std::move(values))
                  : forward(std::move(values));
+    if (task_.sharded != nullptr) task_.sharded->CopyViews(layer, values);
   }
 
   if (!IsLast(stage)) {
@@ -130,6 +152,17 @@ absl::Status Executor::Forward(int stage, int microbatch) {
   return absl::OkStatus();
 }
 
+// The loss counts as a part of the last layer.
+void Executor::WatchLayers(int stage, int microbatch) {
+  const auto firsts = std::move(first_nodes_.extract({stage, microbatch}).mapped());
+  graphs_.at({stage, microbatch}).ForEachNode([&](torch::autograd::Node& node) {
+    const auto begun = std::ranges::upper_bound(firsts, node.sequence_nr()) - firsts.begin();
+    // The accumulators of parameters have no edges, and outlive this graph.
+    if (begun == 0 || node.next_edges().empty()) return;
+    task_.sharded->Watch(node, task_.options.partition[stage].begin + static_cast<int>(begun) - 1);
+  });
+}
+
 absl::Status Executor::Backward(const Action& action) {
   const auto [pass, stage, microbatch] = action;
   module::Values gradients;
@@ -140,6 +173,7 @@ absl::Status Executor::Backward(const Action& action) {
                           task_.mailbox.Take(RankOf(stage + 1), {true, stage, microbatch}));
   }
   const base::TraceScope trace([&] { return ToString(action); });
+  if (task_.sharded != nullptr) WatchLayers(stage, microbatch);
   gradients.positional =
       pass == Pass::kInput
           ? graphs_.at({stage, microbatch})

@@ -2,13 +2,17 @@
 #ifndef BATON_DIST_PIPELINE_INTERNAL_EXECUTOR_H_
 #define BATON_DIST_PIPELINE_INTERNAL_EXECUTOR_H_
 
+#include <cstdint>
+#include <limits>
 #include <map>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "baton/dist/pipeline/internal/gradients.h"
 #include "baton/dist/pipeline/internal/mailbox.h"
+#include "baton/dist/pipeline/internal/sharded_layers.h"
 #include "baton/dist/pipeline/internal/stage_graph.h"
 #include "baton/dist/pipeline/internal/totals.h"
 #include "baton/dist/pipeline/loss.h"
@@ -30,6 +34,10 @@ class Executor {
     const LossFunction* loss;  // Null to keep the outputs instead.
     Totals* totals;            // Takes each `loss`.
     Gradients* gradients;      // Null for forward passes alone.
+    ShardedLayers* sharded;    // Null if no parameter is.
+    // The schedule's later microbatches are those that only other replicas have. For them this
+    // rank just joins the collectives of `sharded`.
+    int own_microbatches = std::numeric_limits<int>::max();
   };
 
   explicit Executor(const Task& task) : task_(task) {}
@@ -44,8 +52,10 @@ class Executor {
   absl::Status Act(const partition::Action& action);
   absl::Status Forward(int stage, int microbatch);
   absl::Status Backward(const partition::Action& action);
+  void WatchLayers(int stage, int microbatch);
   module::Values Microbatch(int stage, int microbatch);
 
+  bool IsOwn(int microbatch) const { return microbatch < task_.own_microbatches; }
   int RankOf(int stage) const { return task_.schedule.stage_ranks[stage]; }
   bool IsLast(int stage) const { return stage + 1 == task_.schedule.stages(); }
 
@@ -53,6 +63,8 @@ class Executor {
   std::map<int, module::Values> microbatches_;  // Those that a stage here has still to see.
   std::map<int, int> weight_passes_;            // By stage.
   std::map<std::pair<int, int>, StageGraph> graphs_;
+  // With sharding: for each layer of a graph, the sequence number of its first autograd node.
+  std::map<std::pair<int, int>, std::vector<uint64_t>> first_nodes_;
   std::map<int, StageGraph::Tensors> loss_gradients_;
   module::Values outputs_;
 };

@@ -3,15 +3,18 @@
 #include <ATen/ops/cat.h>
 
 #include "absl/status/status_macros.h"
+#include "baton/module/internal/gradient_norm.h"
 
 namespace baton::dist::internal {
 
-Gradients::Gradients(const Mesh& mesh, const module::Stack& stack, const Placements& placements)
-    : peers_(mesh.tensor()), placements_(placements) {
+Gradients::Gradients(const Mesh& mesh, const module::Stack& stack, const Placements& placements,
+                     const ShardedLayers* sharded)
+    : peers_(mesh.tensor()), placements_(placements), sharded_layers_(sharded) {
   module::NamedTensors untied;
   for (const auto& item : stack.parameters()) {
     const Placement& placement = placements.Of(item.key());
     if (placement.partial) partial_.push_back(item.value());
+    if (placement.sharded) sharded_.insert(item.key(), item.value());
     if (!placement.tied && !placement.sharded) untied.insert(item.key(), item.value());
   }
   buckets_.push_back(std::make_unique<Buckets>(mesh.data(), untied, kDefaultBucketBytes));
@@ -55,9 +58,17 @@ void Gradients::Close(int stage) {
 absl::Status Gradients::Finish(module::internal::Sum& squares) {
   for (const auto& buckets : buckets_) buckets->CloseAll();
   for (const auto& buckets : buckets_) ABSL_RETURN_IF_ERROR(buckets->Finish());
+  if (sharded_layers_ != nullptr) {
+    ABSL_RETURN_IF_ERROR(sharded_layers_->Publish(placements_));
+  }
   ABSL_RETURN_IF_ERROR(SumPartial());
   const auto counted = [&](const std::string& name) { return placements_.Of(name).counted; };
   for (const auto& buckets : buckets_) squares.Add(buckets->SquaresShare(counted));
+  std::vector<at::Tensor> rows;
+  for (const auto& item : sharded_) {
+    if (item->grad().defined() && placements_.Of(item.key()).writes()) rows.push_back(item->grad());
+  }
+  if (!rows.empty()) squares.Add(module::internal::SumOfSquares(rows));
   return absl::OkStatus();
 }
 
@@ -82,6 +93,9 @@ absl::Status Gradients::SumPartial() const {
 
 void Gradients::Scale(double factor) const {
   for (const auto& buckets : buckets_) buckets->Scale(factor);
+  for (const auto& item : sharded_) {
+    if (item->grad().defined()) item->grad().mul_(factor);
+  }
 }
 
 }  // namespace baton::dist::internal

@@ -11,6 +11,7 @@
 #include "baton/dist/data_parallel/internal/buckets.h"
 #include "baton/dist/mesh.h"
 #include "baton/dist/pipeline/internal/placements.h"
+#include "baton/dist/pipeline/internal/sharded_layers.h"
 #include "baton/module/internal/sums.h"
 #include "baton/module/stack.h"
 
@@ -18,8 +19,9 @@ namespace baton::dist::internal {
 
 class Gradients {
  public:
-  // `placements` must outlive this.
-  Gradients(const Mesh& mesh, const module::Stack& stack, const Placements& placements);
+  // `placements` and `sharded`, which may be null, must outlive this.
+  Gradients(const Mesh& mesh, const module::Stack& stack, const Placements& placements,
+            const ShardedLayers* sharded);
 
   // Begins a step: clears the gradients, and takes in the parameters that have been unfrozen.
   void Begin();
@@ -40,6 +42,8 @@ class Gradients {
 
   Group peers_;
   const Placements& placements_;
+  const ShardedLayers* sharded_layers_;
+  module::NamedTensors sharded_;
   std::vector<at::Tensor> partial_;
   // The untied parameters, and then each tied one.
   std::vector<std::unique_ptr<Buckets>> buckets_;

@@ -198,6 +198,10 @@ void StageGraph::Leave(const module::Values& outputs) {
   });
 }
 
+void StageGraph::ForEachNode(absl::FunctionRef<void(Node&)> visit) const {
+  for (const NodePointer& node : NodesUnder(outputs_)) visit(*node);
+}
+
 StageGraph::Roots StageGraph::TakeRoots(const Tensors& output_gradients) {
   TORCH_CHECK(output_gradients.size() == outputs_.size(), "expected ", outputs_.size(),
               " gradients from the next stage, but got ", output_gradients.size());

@@ -7,6 +7,7 @@
 
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "baton/module/gradient_sink.h"
 #include "baton/module/values.h"
 
@@ -23,6 +24,9 @@ class StageGraph {
 
   // Makes `outputs` its end. Their data is not kept.
   void Leave(const module::Values& outputs);
+
+  // Between `Leave` and backward: visits each node that backward could run.
+  void ForEachNode(absl::FunctionRef<void(torch::autograd::Node&)> visit) const;
 
   // B: accumulates the weights' gradients, and returns the inputs'.
   Tensors Backward(const Tensors& output_gradients);

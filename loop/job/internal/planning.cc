@@ -214,6 +214,12 @@ absl::StatusOr<Layout> ChooseLayout(const PlanningTask& task) {
       (!fixed.partition || fixed.partition->size() == 1)) {
     fixed.kind = ScheduleKind::kOneFOneB;
   }
+  // With sharded gradients, I does the work of W too, so a schedule that splits them gains nothing.
+  if (request.sharding != dist::Sharding::kNone && replicas > 1 && !fixed.kind) {
+    const bool one_chunk = fixed.partition ? std::ssize(*fixed.partition) == fixed.ranks
+                                           : fixed.chunks.value_or(1) == 1;
+    fixed.kind = one_chunk ? ScheduleKind::kOneFOneB : ScheduleKind::kInterleaved;
+  }
   Planner planner(task, request, fixed);
 
   const std::string asked = absl::CEscape(absl::StrCat(

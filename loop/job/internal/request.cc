@@ -69,7 +69,9 @@ absl::StatusOr<Request> Request::Parse(const JobOptions& options) {
   using dist::Sharding;
   ABSL_ASSIGN_OR_RETURN(request.sharding, OneOf<Sharding>("shard", options.shard,
                                                           {{"none", Sharding::kNone},
-                                                           {"optimizer", Sharding::kNone}}));
+                                                           {"optimizer", Sharding::kNone},
+                                                           {"gradients", Sharding::kGradients},
+                                                           {"parameters", Sharding::kParameters}}));
   request.shard_optimizer = options.shard_optimizer || options.shard != "none";
   return request;
 }
