@@ -13,18 +13,23 @@ MICROBATCHES = 8
 class Baton:
     pipeline: int = 1
     data_parallel: int = 1
-    shard_optimizer: bool = False
+    shard: str = ""
+    tensor_parallel: int = 1
 
     @property
     def ranks(self) -> int:
-        return self.pipeline * self.data_parallel
+        return self.pipeline * self.data_parallel * self.tensor_parallel
 
     def flags(self, workload: Workload) -> list[str]:
         flags = [f"--pipeline={self.pipeline}", f"--data_parallel={self.data_parallel}"]
         if not isinstance(workload, Llama):  # //lm:train chooses its own microbatch.
             microbatches = MICROBATCHES if self.pipeline > 1 else self.data_parallel
             flags.append(f"--microbatch={workload.batch // microbatches}")
-        return flags + ["--shard_optimizer"] * self.shard_optimizer
+        if self.shard:
+            flags.append(f"--shard={self.shard}")
+        if self.tensor_parallel > 1:
+            flags.append(f"--tensor_parallel={self.tensor_parallel}")
+        return flags
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,9 +39,12 @@ class Python:
     tuned: bool = True  # Also tunes malloc.
     compiled: bool = False
     partition: tuple[int, ...] = ()  # By default balanced if tuned, and even if not.
+    split: str = ""  # "fully_shard" or "tensor_parallel", in place of DDP.
 
     def flags(self, workload: Workload) -> list[str]:
         flags = ["--tuned"] * self.tuned + ["--compile"] * self.compiled
+        if self.split:
+            flags.append(f"--{self.split}")
         if self.schedule:
             partition = self.partition or (
                 workload.balanced_partition(self.schedule)
@@ -56,7 +64,9 @@ Contender = Baton | Python
 CONTENDERS: dict[str, Contender] = {
     "baton_pipeline": Baton(pipeline=2),
     "baton_data_parallel": Baton(data_parallel=2),
-    "baton_sharded": Baton(data_parallel=2, shard_optimizer=True),
+    "baton_sharded": Baton(data_parallel=2, shard="optimizer"),
+    "baton_sharded_parameters": Baton(data_parallel=2, shard="parameters"),
+    "baton_tensor_parallel": Baton(tensor_parallel=2),
     "baton_single": Baton(),
     "python_pipeline": Python(schedule="1f1b", tuned=False),
     "python_1f1b_tuned": Python(schedule="1f1b"),
@@ -68,6 +78,8 @@ CONTENDERS: dict[str, Contender] = {
     "python_ddp": Python(tuned=False),
     "python_ddp_tuned": Python(),
     "python_ddp_compiled": Python(compiled=True),
+    "python_fully_shard_tuned": Python(split="fully_shard"),
+    "python_tensor_parallel_tuned": Python(split="tensor_parallel"),
     "python_single_tuned": Python(ranks=1),
     "python_single_compiled": Python(ranks=1, compiled=True),
 }
@@ -108,6 +120,18 @@ SUITES = {
         ),
         Comparison("data parallel / tuned DDP", ("baton_data_parallel",), ("python_ddp_tuned",)),
     ],
+    "sharding": [
+        Comparison(
+            "sharded parameters / tuned fully_shard",
+            ("baton_sharded_parameters",),
+            ("python_fully_shard_tuned",),
+        ),
+        Comparison(
+            "tensor parallel / tuned parallelize_module",
+            ("baton_tensor_parallel",),
+            ("python_tensor_parallel_tuned",),
+        ),
+    ],
     "all": [
         _USUAL_PIPELINE,
         Comparison(
@@ -125,10 +149,14 @@ SUITES = {
 
 
 def for_workload(comparisons: Sequence[Comparison], workload: Workload) -> list[Comparison]:
-    """Leaves out what Python's peer lacks: a Llama's has no stages, and an export's no ranks."""
+    """Leaves out what Python's peer lacks: only GPT-2's is split, and an export's has one rank."""
     if not isinstance(workload, Llama | Exported):
         return list(comparisons)
-    whole = {name for name, each in CONTENDERS.items() if not getattr(each, "schedule", "")}
+    whole = {
+        name
+        for name, each in CONTENDERS.items()
+        if isinstance(each, Python) and not each.schedule and each.split != "tensor_parallel"
+    }
     if isinstance(workload, Exported):
         whole = {name for name in whole if CONTENDERS[name].ranks == 1}
     return [

@@ -46,11 +46,15 @@ def parse(arguments: Sequence[str] | None = None) -> argparse.Namespace:
         "--tuned", action="store_true", help="fused AdamW and clipping, gradients as bucket views"
     )
     parser.add_argument("--compile", action="store_true", help="use torch.compile")
+    parser.add_argument("--fully_shard", action="store_true", help="FSDP2 in place of DDP")
+    parser.add_argument("--tensor_parallel", action="store_true", help="use parallelize_module")
     flags = parser.parse_args(arguments)
     if flags.schedule and sum(flags.partition or []) != flags.layers + 2:
         parser.error(f"--partition must add up to {flags.layers + 2}")
-    if flags.schedule and flags.init:
-        parser.error("only GPT-2 is cut into stages")
+    if (flags.schedule or flags.tensor_parallel) and flags.init:
+        parser.error("only GPT-2 is cut into stages, or split over tensor ranks")
+    if bool(flags.schedule) + flags.fully_shard + flags.tensor_parallel > 1:
+        parser.error("give only one of --schedule, --fully_shard and --tensor_parallel")
     if flags.compile and flags.schedule in ("interleaved_zb", "zb_v"):
         parser.error("PyTorch cannot split the backward pass of a compiled stage")
     return flags
@@ -95,6 +99,15 @@ def train(flags: argparse.Namespace) -> Iterator[dict[str, float]]:
             tuned=flags.tuned,
             compiled=flags.compile,
         )
+    elif flags.fully_shard:
+        # These two are imported on use, so that DTensor does not add to the others' memory.
+        from benchmarks.peers import sharded
+
+        layout = sharded.FullyShard(_whole_model(flags, config), device, compiled=flags.compile)
+    elif flags.tensor_parallel:
+        from benchmarks.peers import tensor_parallel
+
+        layout = tensor_parallel.TensorParallel(config, device, compiled=flags.compile)
     else:
         layout = layouts.Replica(
             _whole_model(flags, config), device, tuned=flags.tuned, compiled=flags.compile
@@ -123,7 +136,10 @@ def main() -> None:
     flags = parse()
     torch.set_num_threads(flags.threads)
     rank, ranks = int(os.environ.get("RANK", "0")), int(os.environ.get("WORLD_SIZE", "1"))
-    if flags.batch % (flags.microbatches if flags.schedule else ranks):
+    if (
+        flags.batch % (flags.microbatches if flags.schedule else ranks)
+        and not flags.tensor_parallel
+    ):
         raise SystemExit("--batch must divide evenly among the microbatches or replicas")
     backend = "gloo"
     if flags.device == "cuda":

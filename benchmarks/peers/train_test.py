@@ -19,6 +19,10 @@ from benchmarks.peers import train
 TWO_RANKS = [
     "",
     "--tuned",
+    "--fully_shard",
+    "--fully_shard --tuned",
+    "--tensor_parallel",
+    "--tensor_parallel --tuned",
     "--schedule=1f1b --partition=3,3",
     "--schedule=1f1b --partition=5,1 --tuned",
     "--schedule=gpipe --partition=1,5 --tuned",
