@@ -22,6 +22,7 @@ class Baton:
 
     def flags(self, workload: Workload) -> list[str]:
         flags = [f"--pipeline={self.pipeline}", f"--data_parallel={self.data_parallel}"]
+        flags.append("--layout=manual")
         if not isinstance(workload, Llama):  # //lm:train chooses its own microbatch.
             microbatches = MICROBATCHES if self.pipeline > 1 else self.data_parallel
             flags.append(f"--microbatch={workload.batch // microbatches}")
@@ -79,7 +80,9 @@ CONTENDERS: dict[str, Contender] = {
     "python_ddp_tuned": Python(),
     "python_ddp_compiled": Python(compiled=True),
     "python_fully_shard_tuned": Python(split="fully_shard"),
+    "python_fully_shard_compiled": Python(split="fully_shard", compiled=True),
     "python_tensor_parallel_tuned": Python(split="tensor_parallel"),
+    "python_tensor_parallel_compiled": Python(split="tensor_parallel", compiled=True),
     "python_single_tuned": Python(ranks=1),
     "python_single_compiled": Python(ranks=1, compiled=True),
 }
@@ -122,14 +125,14 @@ SUITES = {
     ],
     "sharding": [
         Comparison(
-            "sharded parameters / tuned fully_shard",
+            "sharded parameters / best fully_shard",
             ("baton_sharded_parameters",),
-            ("python_fully_shard_tuned",),
+            ("python_fully_shard_tuned", "python_fully_shard_compiled"),
         ),
         Comparison(
-            "tensor parallel / tuned parallelize_module",
+            "tensor parallel / best parallelize_module",
             ("baton_tensor_parallel",),
-            ("python_tensor_parallel_tuned",),
+            ("python_tensor_parallel_tuned", "python_tensor_parallel_compiled"),
         ),
     ],
     "all": [

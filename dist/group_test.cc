@@ -52,6 +52,24 @@ TEST_P(GroupTest, Collectives) {
   });
 }
 
+// With fewer rows than ranks, with uneven shares, and with even ones.
+TEST_P(GroupTest, RowsAreScatteredAndGatheredInPlace) {
+  OnRanks(GetParam(), [](const World& world) {
+    const Group& group = world.group();
+    const int n = group.size();
+    for (const int64_t rows : {2, 7, 6}) {
+      const at::Tensor base = at::arange(2 * rows, world.device()).view({rows, 2}).to(at::kFloat);
+      const at::Tensor sum = base * n + n * (n - 1) / 2;
+      const at::Tensor tensor = base + group.rank();
+      ASSERT_OK(group.ReduceScatterRowsAsync(tensor).Wait());
+      EXPECT_TRUE(group.RowsOf(tensor, group.rank()).equal(group.RowsOf(sum, group.rank())));
+      ASSERT_OK(group.AllGatherRowsAsync(tensor).Wait());
+      EXPECT_TRUE(tensor.equal(sum));
+    }
+    EXPECT_THAT(group.AllGatherRowsAsync(at::ones({2, 3}).t()).Wait(), Fails("contiguous"));
+  });
+}
+
 TEST(GroupTest, OnlyTheThreadsOfGloosDevicesYieldToOthers) {
   const sched_param none = {};
   if (sched_setscheduler(0, SCHED_BATCH, &none) != 0) GTEST_SKIP() << "no SCHED_BATCH here";
@@ -91,7 +109,9 @@ TEST(GroupTest, MessagesArriveInOrder) {
 
 TEST(MeshTest, HasAGroupAlongEachAxis) {
   OnRanks(6, [](const World& world) {
-    EXPECT_THAT(Mesh::Create(world, 4), Fails("a pipeline of 4 does not divide 6 ranks"));
+    EXPECT_THAT(
+        Mesh::Create(world, 4),
+        Fails("a pipeline of 4 does not divide 6 ranks; the nearest that does is a pipeline of 3"));
     ASSERT_OK_AND_ASSIGN(const Mesh mesh, Mesh::Create(world, 3));
     EXPECT_EQ(mesh.WorldRank(mesh.pipeline().rank(), mesh.data().rank()), world.rank());
     const auto name = [](int rank) { return std::to_string(rank); };

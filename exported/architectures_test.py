@@ -13,7 +13,7 @@ PIPELINE = "--microbatch=2 --pipeline=2"
 EVERY_LAYOUT = [
     ONE,
     f"{PIPELINE} --schedule=zb_v --recompute=selective",
-    "--microbatch=1 --pipeline=2 --data_parallel=2 --shard_optimizer --partition=uniform",
+    "--microbatch=1 --pipeline=2 --data_parallel=2 --shard=parameters --partition=uniform",
 ]
 ENCODER = {
     "hidden_size": 16,

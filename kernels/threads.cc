@@ -33,22 +33,30 @@ std::optional<double> QuotaOf(const std::filesystem::path& group) {
 
 }  // namespace
 
-std::optional<double> internal::CgroupQuota(const std::filesystem::path& mount,
-                                            std::string_view membership) {
-  std::optional<double> tightest;
-  const auto visit = [&](const std::filesystem::path& group) {
-    if (const auto quota = QuotaOf(group)) tightest = std::min(*quota, tightest.value_or(*quota));
-  };
+std::vector<std::filesystem::path> internal::Cgroups(const std::filesystem::path& mount,
+                                                     std::string_view membership,
+                                                     std::string_view controller) {
+  std::vector<std::filesystem::path> groups;
   for (const std::string_view line : absl::StrSplit(membership, '\n')) {
     // "ID:CONTROLLERS:PATH", where version 2 names no controllers.
     const std::vector<std::string_view> fields = absl::StrSplit(line, absl::MaxSplits(':', 2));
     if (fields.size() != 3) continue;
     const std::vector<std::string_view> controllers = absl::StrSplit(fields[1], ',');
-    if (!fields[1].empty() && std::ranges::count(controllers, "cpu") == 0) continue;
+    if (!fields[1].empty() && std::ranges::count(controllers, controller) == 0) continue;
     // In a container the mount's root may be the group itself, whatever the path says.
     std::filesystem::path group = mount / fields[1];
-    visit(group);
-    for (const auto& name : std::filesystem::path(fields[2]).relative_path()) visit(group /= name);
+    groups.push_back(group);
+    for (const auto& name : std::filesystem::path(fields[2]).relative_path())
+      groups.push_back(group /= name);
+  }
+  return groups;
+}
+
+std::optional<double> internal::CgroupQuota(const std::filesystem::path& mount,
+                                            std::string_view membership) {
+  std::optional<double> tightest;
+  for (const std::filesystem::path& group : Cgroups(mount, membership, "cpu")) {
+    if (const auto quota = QuotaOf(group)) tightest = std::min(*quota, tightest.value_or(*quota));
   }
   return tightest;
 }

@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <optional>
 #include <string_view>
+#include <vector>
 
 namespace baton::kernels {
 
@@ -21,8 +22,13 @@ int ShareThreads(int local_rank, int local_size, int threads = 0);
 
 namespace internal {
 
-// The tightest CPU quota, in cores, on the cgroups that `membership` (the text of
-// /proc/self/cgroup) names under `mount`, and on their ancestors.
+// The folders under `mount` of the cgroups that `membership` (the text of /proc/self/cgroup) names
+// for `controller`, and of their ancestors.
+std::vector<std::filesystem::path> Cgroups(const std::filesystem::path& mount,
+                                           std::string_view membership,
+                                           std::string_view controller);
+
+// The tightest CPU quota among them, in cores.
 std::optional<double> CgroupQuota(const std::filesystem::path& mount, std::string_view membership);
 
 }  // namespace internal

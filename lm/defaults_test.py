@@ -37,7 +37,7 @@ class DefaultsTest(unittest.TestCase):
             ("", 16),
             ("--batch=8", 8),
             ("--batch=8 --data_parallel=2", 4),
-            ("--pipeline=2", 4),
+            ("--pipeline=2 --layout=manual", 4),
             ("--microbatch=3", 3),
             ("--batch=8 --dropout=0.1", 2),
             ("--batch=8 --dropout=0.1 --pipeline=2", 2),

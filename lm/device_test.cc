@@ -141,8 +141,10 @@ INSTANTIATE_TEST_SUITE_P(LoraRank, TuningTest, ::testing::Values(0, 4));
 
 TEST_P(TuningTest, PackedChatsTrainAsOnTheCpu) {
   const Trained cpu = Train(Flags() + "--device=cpu --precision=fp32");
-  for (const char* layout : {"--data_parallel=1", "--data_parallel=2 --shard_optimizer",
-                             "--data_parallel=1 --pipeline=2 --schedule=zb_h1 --recompute=full"}) {
+  for (const char* layout :
+       {"--data_parallel=1", "--data_parallel=2 --shard_optimizer",
+        "--data_parallel=2 --shard=parameters", "--data_parallel=1 --tensor_parallel=2",
+        "--data_parallel=1 --pipeline=2 --schedule=zb_h1 --recompute=full"}) {
     SCOPED_TRACE(layout);
     const Trained run = Train(Flags() + "--device=cuda --precision=fp32 " + layout);
     ExpectSameRun(run, cpu, 1e-4);
@@ -188,15 +190,18 @@ TEST(TrainTest, AStepReadsFromTheDeviceOnce) {
 
 // These need a machine of a given shape, so they use the simulated device even beside a GPU.
 TEST(SimulatedMachineTest, EachGpuGetsAProcess) {
-  const auto replicas = [](const std::string& flags) {
-    return Train(Init() + "--steps=1 --sample=0 " + flags,
-                 "BATON_TEST_DEVICE=simulated BATON_TEST_DEVICE_COUNT=3")
-        .Option("data_parallel");
+  const auto ranks = [](const std::string& flags) {
+    const Trained run = Train(Init() + "--steps=1 --sample=0 " + flags,
+                              "BATON_TEST_DEVICE=simulated BATON_TEST_DEVICE_COUNT=3");
+    return run.Option("pipeline").get<int>() * run.Option("data_parallel").get<int>() *
+           run.Option("tensor_parallel").get<int>();
   };
-  EXPECT_EQ(replicas(""), 3);
-  EXPECT_EQ(replicas("--pipeline=2"), 1);
-  EXPECT_EQ(replicas("--data_parallel=1"), 1);
-  EXPECT_EQ(replicas("--device=cpu"), 1);
+  EXPECT_EQ(ranks(""), 3);
+  EXPECT_EQ(ranks("--layout=manual"), 3);
+  EXPECT_EQ(ranks("--pipeline=2"), 2);
+  EXPECT_EQ(ranks("--data_parallel=1"), 1);
+  EXPECT_EQ(ranks("--ranks=2"), 2);
+  EXPECT_EQ(ranks("--device=cpu"), 1);
 }
 
 TEST(SimulatedMachineTest, IdleReplicasAreAnnounced) {
@@ -205,23 +210,29 @@ TEST(SimulatedMachineTest, IdleReplicasAreAnnounced) {
                  "BATON_TEST_DEVICE=simulated BATON_TEST_DEVICE_COUNT=3")
         .errors;
   };
-  EXPECT_THAT(errors("--microbatch=2"), HasSubstr("only 2 of the 3 replicas"));
-  EXPECT_THAT(errors("--microbatch=1"), ::testing::Not(HasSubstr("of the 3 replicas")));
+  EXPECT_THAT(errors("--data_parallel=3 --microbatch=2"), HasSubstr("only 2 of the 3 replicas"));
+  EXPECT_THAT(errors("--data_parallel=3 --microbatch=1"),
+              ::testing::Not(HasSubstr("of the 3 replicas")));
 }
 
 constexpr char kSmallGpu[] = "BATON_TEST_DEVICE=simulated BATON_TEST_DEVICE_MEMORY=2000000";
 
 TEST(SimulatedMachineTest, TheMicrobatchFitsASmallGpu) {
-  const Trained run = Train(Init() + "--batch=64 --steps=1", kSmallGpu);
-  EXPECT_GT(run.Option("microbatch"), 1);
-  EXPECT_LT(run.Option("microbatch"), 64);
-  const Trained shared = Train(Init() + "--batch=64 --steps=1 --data_parallel=2", kSmallGpu);
-  EXPECT_LT(shared.Option("microbatch"), run.Option("microbatch"));
+  for (const char* layout : {"auto", "manual"}) {
+    SCOPED_TRACE(layout);
+    const std::string flags = Init() + "--batch=64 --steps=1 --layout=" + layout;
+    const Trained run = Train(flags, kSmallGpu);
+    EXPECT_GT(run.Option("microbatch"), 1);
+    EXPECT_LT(run.Option("microbatch"), 64);
+    const Trained shared = Train(flags + " --data_parallel=2", kSmallGpu);
+    EXPECT_LT(shared.Option("microbatch"), run.Option("microbatch"));
+  }
 }
 
 TEST(SimulatedMachineTest, RunningOutOfMemoryNamesTheRankAndTheFlags) {
   for (const char* layout : {"", "--data_parallel=2", "--recompute=full"}) {
-    const Trained run = Attempt(Init() + "--batch=256 --microbatch=128 " + layout, kSmallGpu);
+    const Trained run =
+        Attempt(Init() + "--layout=manual --batch=256 --microbatch=128 " + layout, kSmallGpu);
     EXPECT_EQ(run.exit_code, 1);
     EXPECT_THAT(run.errors, ContainsRegex("[Rr]ank [01] .*ran out of GPU memory.*--microbatch"));
     EXPECT_EQ(run.errors.find("--recompute=full") == std::string::npos,

@@ -33,9 +33,12 @@ using internal::Run;
 using nn::internal::Initialization;
 
 void Announce(const Run& run) {
-  std::cerr << absl::StrCat(
-      run.data.summary, "Using --precision=", run.job.job.precision, " --batch=", run.job.job.batch,
-      " --microbatch=", run.job.job.microbatch, " --threads=", at::get_num_threads(), "\n");
+  const loop::JobOptions& job = run.job.job;
+  // An automatic layout announces its own microbatch.
+  std::cerr << absl::StrCat(run.data.summary, "Using --precision=", job.precision,
+                            " --batch=", job.batch,
+                            job.auto_layout ? "" : absl::StrCat(" --microbatch=", job.microbatch),
+                            " --threads=", at::get_num_threads(), "\n");
   if (!run.start.adapter) return;
   std::cerr << absl::StrCat("LoRA: ", base::FormatCount(run.start.adapter->CountWeights()),
                             " weights train in ", run.start.adapter->targets.size(),
@@ -50,10 +53,8 @@ absl::Status Fit(const Run& run, loop::Job& job) {
   return job.Run(run.batches);
 }
 
-absl::Status Train(const dist::World& world, const Run& run) {
+absl::Status Train(const dist::World& world, const Run& run, loop::Job& job) {
   const bool first = world.rank() == 0;
-  ABSL_ASSIGN_OR_RETURN(loop::Job job, loop::Job::Create(world, run.layers, internal::TokenLoss,
-                                                         run.job.make_optimizer, run.job.job));
   if (first) Announce(run);
   const int64_t resumed_at = job.step();
   ABSL_RETURN_IF_ERROR(Fit(run, job));
@@ -110,9 +111,13 @@ int TrainerMain(int argc, char** argv, const TrainerProgram& program) {
     if (!run) run = prepare(&world);
     ABSL_RETURN_IF_ERROR(dist::Rejoin(world.group(), run->status()));
     const Run& ready = **run;
+    ABSL_ASSIGN_OR_RETURN(loop::Job job,
+                          loop::Job::Create(world, ready.layers, internal::TokenLoss,
+                                            ready.job.make_optimizer, ready.job.job));
+    const absl::Status status = base::Catching([&] { return Train(world, ready, job); });
     return dist::internal::AdviseOnGpuMemory(
-        base::Catching([&] { return Train(world, ready); }), world.size(),
-        internal::MemoryAdvice(ready.start, ready.job.job, ready.context, world.size()));
+        status, world.size(),
+        internal::MemoryAdvice(ready.start, job.options(), ready.context, world.size()));
   };
   return dist::Main(argc, argv, internal::CountProcesses(*early, program), early->world, rank_main);
 }

@@ -25,8 +25,8 @@ struct TrainerProgram {
   // The defaults of `--data` and `--pipeline`.
   std::filesystem::path data;
   int pipeline = 1;
-  // Whether `--precision`, `--microbatch` and `--data_parallel` default to what is fastest for the
-  // model, the layout and the machine. Otherwise they are fp32, 4 or with `--init` 1, and 1.
+  // Whether `--precision`, `--microbatch` and the layout default to what is fastest for the model
+  // and the machine. Otherwise they are fp32, 4 or with `--init` 1, and `--layout=manual`.
   bool choose_fastest = true;
   // Whether the tokenizer may have more ids than the model, so long as the data uses none of them.
   bool allow_larger_tokenizer = false;

@@ -1,4 +1,4 @@
-// What the plan splits, and the loss over a split vocabulary. //lm:tensor_parallel_test trains.
+// What the plan splits, and the loss over a split vocabulary. //lm:layouts_test trains.
 #include "baton/nn/internal/tensor_parallel.h"
 
 #include <ATen/ops/randint.h>

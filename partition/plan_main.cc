@@ -33,6 +33,7 @@
 #include "baton/base/units.h"
 #include "baton/partition/memory_cap.h"
 #include "baton/partition/partition.h"
+#include "baton/partition/plan_layout.h"
 #include "baton/partition/planner.h"
 #include "baton/partition/profile.h"
 #include "baton/partition/schedule.h"
@@ -57,7 +58,8 @@ ABSL_FLAG(std::optional<int>, chunks, std::nullopt,
 ABSL_FLAG(std::string, method, "balanced", "balanced or uniform; with --profile also parameters.");
 ABSL_FLAG(std::vector<std::string>, times, {},
           "F, I and W for one microbatch on one rank, then the transfer time. Default: 1,1,1,0.");
-ABSL_FLAG(std::string, memory_cap, "", "With --profile, the most memory on a rank, as in 80GiB.");
+ABSL_FLAG(std::string, memory_cap, "",
+          "With --profile or --config, the most memory on a rank, as in 80GiB.");
 ABSL_FLAG(std::optional<double>, max_in_flight, std::nullopt,
           "With --schedule=search, a rank's memory in microbatches. Default: twice the ranks.");
 ABSL_FLAG(double, weight_memory, 1,
@@ -80,7 +82,8 @@ constexpr std::string_view kUsage =
   plan --costs=1,4,2,2 --ranks=3
   plan --schedule=zb_h1 --ranks=4 --microbatches=8 --times=1,1,1,0
   plan --csv=schedule.csv --times=1,1,1,0
-  plan --profile=model.json --ranks=64 --microbatches=256 --memory_cap=80GiB)";
+  plan --profile=model.json --ranks=64 --microbatches=256 --memory_cap=80GiB
+  plan --config=config.json --cluster=cluster.json --batch=64 --context=8192)";
 
 // The bytes that stand for one microbatch on one stage, where only times are given.
 constexpr double kUnit = 1e6;
@@ -251,7 +254,7 @@ absl::StatusOr<Schedule> NamedSchedule() {
   }
   const std::string name = absl::GetFlag(FLAGS_schedule);
   if (name == "auto")
-    return base::UsageError("give --costs, --schedule, --csv or --profile; see --help");
+    return base::UsageError("give --costs, --schedule, --csv, --profile or --config; see --help");
   ABSL_ASSIGN_OR_RETURN(const ScheduleKind kind,
                         FromFlags(ParseScheduleKind(name == "search"    ? "zb_h1"
                                                     : name == "forward" ? "gpipe"
@@ -350,16 +353,21 @@ absl::StatusOr<Profile> GivenProfile() {
   return profile;
 }
 
-absl::Status PlanJob() {
+absl::StatusOr<PlanOptions> GivenOptions() {
   PlanOptions options;
-  ABSL_ASSIGN_OR_RETURN(options.ranks, Required(FLAGS_ranks));
-  ABSL_ASSIGN_OR_RETURN(options.microbatches, Required(FLAGS_microbatches));
   ABSL_ASSIGN_OR_RETURN(options.kind, Kind());
   ABSL_ASSIGN_OR_RETURN(options.method, ChosenMethod());
   options.chunks = absl::GetFlag(FLAGS_chunks);
   if (const std::string cap = absl::GetFlag(FLAGS_memory_cap); !cap.empty()) {
     ABSL_ASSIGN_OR_RETURN(options.memory_cap, FromFlags(base::ParseBytes(cap)));
   }
+  return options;
+}
+
+absl::Status PlanJob() {
+  ABSL_ASSIGN_OR_RETURN(PlanOptions options, GivenOptions());
+  ABSL_ASSIGN_OR_RETURN(options.ranks, Required(FLAGS_ranks));
+  ABSL_ASSIGN_OR_RETURN(options.microbatches, Required(FLAGS_microbatches));
   ABSL_ASSIGN_OR_RETURN(const Profile profile, GivenProfile());
   ABSL_ASSIGN_OR_RETURN(const Plan plan, FromFlags(MakePlan(profile, options)));
   ABSL_ASSIGN_OR_RETURN(const Schedule schedule,
@@ -386,6 +394,15 @@ absl::Status Run(const std::vector<std::string>& operands) {
   if (!operands.empty())
     return base::UsageError(
         absl::StrCat("unexpected '", absl::CHexEscape(operands[0]), "': see --help"));
+  ABSL_ASSIGN_OR_RETURN(const bool whole_layout, internal::WantsLayout());
+  if (whole_layout) {
+    ABSL_RETURN_IF_ERROR(Unused("to --config", FLAGS_costs, FLAGS_profile, FLAGS_csv, FLAGS_ranks,
+                                FLAGS_microbatches, FLAGS_times, FLAGS_max_in_flight,
+                                FLAGS_weight_memory, FLAGS_objective, FLAGS_svg, FLAGS_trace,
+                                FLAGS_write_csv));
+    ABSL_ASSIGN_OR_RETURN(const PlanOptions fixed, GivenOptions());
+    return internal::PlanLayout(fixed, absl::GetFlag(FLAGS_json));
+  }
   const bool has_profile = !absl::GetFlag(FLAGS_profile).empty();
   if (!has_profile) {
     ABSL_RETURN_IF_ERROR(Unused("without --profile", FLAGS_memory_cap));

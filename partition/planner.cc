@@ -214,7 +214,8 @@ std::string Sizes(const Partition& partition) {
 
 }  // namespace
 
-absl::StatusOr<Plan> MakePlan(const Profile& profile, const PlanOptions& options) {
+absl::StatusOr<std::vector<Candidate>> internal::Candidates(const Profile& profile,
+                                                            const PlanOptions& options) {
   ABSL_RETURN_IF_ERROR(Validate(profile));
   const internal::CostModel model(profile);
   if (options.partition) {
@@ -229,7 +230,11 @@ absl::StatusOr<Plan> MakePlan(const Profile& profile, const PlanOptions& options
     if (candidate.ok()) candidates.push_back(*std::move(candidate));
   }
   if (candidates.empty()) return refusal;
+  return candidates;
+}
 
+absl::StatusOr<Plan> MakePlan(const Profile& profile, const PlanOptions& options) {
+  ABSL_ASSIGN_OR_RETURN(std::vector<Candidate> candidates, internal::Candidates(profile, options));
   const auto speed = [](const Candidate& candidate) {
     return std::pair(!candidate.fits, candidate.step_seconds);
   };

@@ -74,6 +74,14 @@ absl::StatusOr<Plan> MakePlan(const Profile& profile, const PlanOptions& options
 // A table of the plan and its alternatives, with their predicted times and memory.
 std::string Explain(const Plan& plan);
 
+namespace internal {
+
+// The best partition for each kind and chunk count that `options` allow, simplest first, whether or
+// not it fits the cap. There is at least one.
+absl::StatusOr<std::vector<Candidate>> Candidates(const Profile& profile,
+                                                  const PlanOptions& options);
+
+}  // namespace internal
 }  // namespace baton::partition
 
 #endif  // BATON_PARTITION_PLANNER_H_

@@ -24,10 +24,10 @@ struct Job {
 };
 
 constexpr Job kJobs[] = {
-    {"GPT-2 small", {12, 768, 768, 3072, 2, 50257, true, 1024, 8}, 4, 16},
-    {"GPT-2 XL", {48, 1600, 1600, 6400, 2, 50257, true, 1024, 4}, 8, 32},
-    {"Llama 3 8B", {32, 4096, 1024, 14336, 3, 128256, false, 8192, 1}, 8, 32},
-    {"Llama 2 13B", {40, 5120, 5120, 13824, 3, 32000, false, 4096, 1}, 8, 32},
+    {"GPT-2 small", {{12, 768, 12, 12, 64, 3072, false, 50257, true}, 1024, 8}, 4, 16},
+    {"GPT-2 XL", {{48, 1600, 25, 25, 64, 6400, false, 50257, true}, 1024, 4}, 8, 32},
+    {"Llama 3 8B", {{32, 4096, 32, 8, 128, 14336, true, 128256, false}, 8192, 1}, 8, 32},
+    {"Llama 2 13B", {{40, 5120, 40, 40, 128, 13824, true, 32000, false}, 4096, 1}, 8, 32},
 };
 
 // The faster of two even splits: of all layers, and of the blocks with the embedding and the head
@@ -38,10 +38,10 @@ absl::StatusOr<Plan> EvenSplit(const Profile& profile, const Job& job) {
                          .kind = ScheduleKind::kOneFOneB,
                          .method = Method::kUniform};
   ABSL_ASSIGN_OR_RETURN(const Plan by_layers, MakePlan(profile, options));
-  ABSL_ASSIGN_OR_RETURN(const Partition blocks, Uniform(job.shape.blocks, job.ranks));
+  ABSL_ASSIGN_OR_RETURN(const Partition blocks, Uniform(job.shape.model.blocks, job.ranks));
   std::vector<int> marks;
   for (int rank = 1; rank < job.ranks; ++rank) marks.push_back(blocks[rank].begin + 1);
-  ABSL_ASSIGN_OR_RETURN(options.partition, AtMarks(marks, job.shape.blocks + 2));
+  ABSL_ASSIGN_OR_RETURN(options.partition, AtMarks(marks, job.shape.model.blocks + 2));
   ABSL_ASSIGN_OR_RETURN(const Plan by_blocks, MakePlan(profile, options));
   return std::ranges::min({by_layers, by_blocks}, {}, &Plan::step_seconds);
 }

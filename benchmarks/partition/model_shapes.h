@@ -5,24 +5,21 @@
 
 #include <cstdint>
 
-#include "baton/partition/profile.h"
+#include "baton/dist/layout/transformer.h"
 
 namespace baton::partition {
 
 struct ModelShape {
-  int blocks;
-  int64_t width;
-  int64_t key_width;  // Less than `width` under grouped-query attention.
-  int64_t hidden;
-  int mlp_matrices;  // 3 if gated.
-  int64_t vocabulary;
-  bool tied;
+  dist::internal::Transformer model;
   int64_t context;
   int64_t sequences;  // In a microbatch.
 };
 
-// The embedding, each block and the head are layers.
-Profile ProfileOf(const ModelShape& shape);
+inline Profile ProfileOf(const ModelShape& shape) {
+  const dist::internal::Cluster cluster = {.within_machine = {20e-6, 25e9, 12.5e9}};
+  const auto costs = EstimateCosts(shape.model, {shape.context}, {150e12, 1.5e12}, cluster);
+  return cluster.WithPipelineLink(costs.profile(/*tensor=*/1, shape.sequences).value());
+}
 
 }  // namespace baton::partition
 

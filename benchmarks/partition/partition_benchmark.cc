@@ -25,7 +25,7 @@ BENCHMARK(BalanceMillionLayers<int64_t>)->Unit(benchmark::kMillisecond);
 BENCHMARK(BalanceMillionLayers<double>)->Unit(benchmark::kMillisecond);
 
 void Plan128Layers(benchmark::State& state) {
-  Profile profile = ProfileOf({126, 4096, 1024, 14336, 3, 128256, false, 2048, 1});
+  Profile profile = ProfileOf({{126, 4096, 32, 8, 128, 14336, true, 128256, false}, 2048, 1});
   // Measured times differ from layer to layer, which gives the search more to do.
   std::mt19937 random(1);
   for (LayerProfile& layer : profile.layers)

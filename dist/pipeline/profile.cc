@@ -51,6 +51,15 @@ absl::StatusOr<partition::Profile> ProfileLayers(const module::Layers& layers,
                                                  const LossFunction& loss,
                                                  const module::Values& microbatch,
                                                  const ProfileOptions& options) {
+  internal::Twins twins;
+  return internal::ProfileLayers(layers, loss, microbatch, options, twins);
+}
+
+absl::StatusOr<partition::Profile> internal::ProfileLayers(const module::Layers& layers,
+                                                           const LossFunction& loss,
+                                                           const module::Values& microbatch,
+                                                           const ProfileOptions& options,
+                                                           Twins& twins) {
   partition::Profile profile;
   profile.layers.resize(layers.size());
   std::map<std::string, size_t> tie_of;
@@ -86,8 +95,8 @@ absl::StatusOr<partition::Profile> ProfileLayers(const module::Layers& layers,
     profile.layers[layer] = profile.layers[like];
     profile.layers[layer].name = layers.name(layer);
   };
-  ABSL_RETURN_IF_ERROR(
-      Probe::ForEach(layers, loss, microbatch, options.device, options.autocast, measure, copy));
+  ABSL_RETURN_IF_ERROR(Probe::ForEach(layers, loss, microbatch, options.device, options.autocast,
+                                      twins, measure, copy));
   std::ranges::sort(overheads);
   if (!overheads.empty()) profile.split_overhead = std::max(overheads[overheads.size() / 2], 0.0);
   return profile;
@@ -96,6 +105,13 @@ absl::StatusOr<partition::Profile> ProfileLayers(const module::Layers& layers,
 absl::StatusOr<std::vector<checkpoint::LayerCosts>> ProfileRecomputation(
     const module::Layers& layers, const LossFunction& loss, const module::Values& microbatch,
     const ProfileOptions& options) {
+  internal::Twins twins;
+  return internal::ProfileRecomputation(layers, loss, microbatch, options, twins);
+}
+
+absl::StatusOr<std::vector<checkpoint::LayerCosts>> internal::ProfileRecomputation(
+    const module::Layers& layers, const LossFunction& loss, const module::Values& microbatch,
+    const ProfileOptions& options, Twins& twins) {
   std::vector<checkpoint::LayerCosts> costs(layers.size());
   const auto measure = [&](int layer, Probe& probe) {
     const Probe::Trial keep = probe.Measure(Mode::kNone, /*split=*/false);
@@ -112,10 +128,12 @@ absl::StatusOr<std::vector<checkpoint::LayerCosts>> ProfileRecomputation(
     costs[layer] = costs[like];
     costs[layer].name = layers.name(layer);
   };
-  ABSL_RETURN_IF_ERROR(
-      Probe::ForEach(layers, loss, microbatch, options.device, options.autocast, measure, copy));
+  ABSL_RETURN_IF_ERROR(Probe::ForEach(layers, loss, microbatch, options.device, options.autocast,
+                                      twins, measure, copy));
   return costs;
 }
+
+void internal::AdvanceProfilingClock(double seconds) { ClockOffset() += seconds; }
 
 absl::Status ProfileLink(const Group& group, c10::Device device, partition::Profile& profile) {
   if (group.size() == 1) return absl::OkStatus();

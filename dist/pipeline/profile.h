@@ -6,6 +6,7 @@
 #ifndef BATON_DIST_PIPELINE_PROFILE_H_
 #define BATON_DIST_PIPELINE_PROFILE_H_
 
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -44,6 +45,24 @@ absl::StatusOr<std::vector<checkpoint::LayerCosts>> ProfileRecomputation(
 // it, and gets the same.
 absl::Status ProfileLink(const Group& group, c10::Device device, partition::Profile& profile);
 
+namespace internal {
+
+// The layers that are like an earlier one and keep the shapes of their values, with that earlier
+// one. A profile fills it in, and later profiles of the same list do not even build those layers.
+using Twins = std::map<int, int>;
+
+absl::StatusOr<partition::Profile> ProfileLayers(const module::Layers& layers,
+                                                 const LossFunction& loss,
+                                                 const module::Values& microbatch,
+                                                 const ProfileOptions& options, Twins& twins);
+absl::StatusOr<std::vector<checkpoint::LayerCosts>> ProfileRecomputation(
+    const module::Layers& layers, const LossFunction& loss, const module::Values& microbatch,
+    const ProfileOptions& options, Twins& twins);
+
+// Counts `seconds` towards the pass that the calling thread is profiling, without spending them.
+void AdvanceProfilingClock(double seconds);
+
+}  // namespace internal
 }  // namespace baton::dist
 
 #endif  // BATON_DIST_PIPELINE_PROFILE_H_

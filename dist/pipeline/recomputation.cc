@@ -8,18 +8,13 @@
 #include "baton/partition/validator.h"
 
 namespace baton::dist {
-namespace {
 
+using internal::RankLayers;
 using partition::Pass;
 
-struct RankLayers {
-  std::vector<int> indices;
-  std::vector<checkpoint::LayerCosts> costs;
-};
-
-absl::StatusOr<std::vector<RankLayers>> ByRank(const std::vector<checkpoint::LayerCosts>& costs,
-                                               const partition::Schedule& schedule,
-                                               const partition::Partition& partition) {
+absl::StatusOr<std::vector<RankLayers>> internal::LayersByRank(
+    const std::vector<checkpoint::LayerCosts>& costs, const partition::Schedule& schedule,
+    const partition::Partition& partition) {
   ABSL_RETURN_IF_ERROR(partition::Validate(schedule));
   const auto outside = [&](const auto& range) {
     return range.begin < 0 || range.end > std::ssize(costs);
@@ -48,13 +43,11 @@ absl::StatusOr<std::vector<RankLayers>> ByRank(const std::vector<checkpoint::Lay
   return ranks;
 }
 
-}  // namespace
-
 absl::StatusOr<checkpoint::Plan> PlanRecomputation(const std::vector<checkpoint::LayerCosts>& costs,
                                                    const partition::Schedule& schedule,
                                                    const partition::Partition& partition,
                                                    int64_t memory_budget) {
-  ABSL_ASSIGN_OR_RETURN(const auto ranks, ByRank(costs, schedule, partition));
+  ABSL_ASSIGN_OR_RETURN(const auto ranks, internal::LayersByRank(costs, schedule, partition));
   checkpoint::Plan whole{.modes = std::vector(costs.size(), checkpoint::Mode::kNone)};
   for (size_t rank = 0; rank < ranks.size(); ++rank) {
     const auto plan = checkpoint::PlanRecomputation(ranks[rank].costs, memory_budget);
@@ -70,7 +63,7 @@ absl::StatusOr<checkpoint::Plan> PlanRecomputation(const std::vector<checkpoint:
 absl::StatusOr<int64_t> LeastBudget(const std::vector<checkpoint::LayerCosts>& costs,
                                     const partition::Schedule& schedule,
                                     const partition::Partition& partition) {
-  ABSL_ASSIGN_OR_RETURN(const auto ranks, ByRank(costs, schedule, partition));
+  ABSL_ASSIGN_OR_RETURN(const auto ranks, internal::LayersByRank(costs, schedule, partition));
   int64_t budget = 0;
   for (const RankLayers& rank : ranks) {
     ABSL_ASSIGN_OR_RETURN(const int64_t least, checkpoint::LeastBudget(rank.costs));

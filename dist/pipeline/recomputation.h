@@ -25,6 +25,19 @@ absl::StatusOr<int64_t> LeastBudget(const std::vector<checkpoint::LayerCosts>& c
                                     const partition::Schedule& schedule,
                                     const partition::Partition& partition);
 
+namespace internal {
+
+// A rank's layers, with the microbatches that the schedule keeps in flight in each.
+struct RankLayers {
+  std::vector<int> indices;
+  std::vector<checkpoint::LayerCosts> costs;
+};
+
+absl::StatusOr<std::vector<RankLayers>> LayersByRank(
+    const std::vector<checkpoint::LayerCosts>& costs, const partition::Schedule& schedule,
+    const partition::Partition& partition);
+
+}  // namespace internal
 }  // namespace baton::dist
 
 #endif  // BATON_DIST_PIPELINE_RECOMPUTATION_H_

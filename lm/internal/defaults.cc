@@ -15,7 +15,7 @@ namespace {
 // of a pipeline has fewer blocks but more microbatches in flight, which comes to the same. The
 // count is a power of two, so that GPUs of nearly one size agree.
 int64_t RowsThatFit(const Start& start, int64_t context, const loop::JobOptions& job,
-                    const Gpu& gpu) {
+                    const Gpu& gpu, int64_t replicas) {
   const auto real = [](int64_t count) { return static_cast<double>(count); };
   const double element = job.precision == "bf16" ? 2 : 4;
   const double weights = real(start.model.CountWeights());
@@ -27,7 +27,9 @@ int64_t RowsThatFit(const Start& start, int64_t context, const loop::JobOptions&
   const Architecture& model = start.model.architecture;
   const double blocks = job.recompute == "full" ? 2 + real(model.depth) / 8 : real(model.depth);
   const double row = 20 * element * blocks * real(model.width) * real(context);
-  const double rows = (0.75 * real(gpu.bytes) - state / job.pipeline) / row;
+  const int64_t holders =
+      int64_t{job.pipeline} * job.tensor_parallel * (job.shard == "parameters" ? replicas : 1);
+  const double rows = (0.75 * real(gpu.bytes) - state / real(holders)) / row;
   return static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(std::clamp(rows, 1.0, 1e9))));
 }
 
@@ -43,6 +45,7 @@ loop::JobFlagDefaults JobDefaults(const TrainerFlags& flags, const TrainerProgra
     defaults = {.steps = 100, .batch = 8, .microbatch = 1, .lr = lr, .warmup = 10};
   }
   defaults.pipeline = program.pipeline;
+  if (program.choose_fastest) defaults.layout = "auto";
   defaults.epoch_samples = data != nullptr ? data->training->size() : 1;
   if (!flags.init.empty() && data != nullptr && data->records) {
     defaults.epochs = 3;
@@ -83,33 +86,36 @@ std::string ChoosePrecision(const Start& start, const loop::JobFlags& flags,
   return gains ? "bf16" : "fp32";
 }
 
+bool HasDropout(const Start& start) {
+  const auto drops = [](const auto& target) { return target.second.lora.dropout > 0; };
+  return start.model.dropout ||
+         (start.adapter && std::ranges::any_of(start.adapter->targets, drops));
+}
+
 int64_t ChooseMicrobatch(const Start& start, const Rows& rows, int64_t context,
                          const loop::JobOptions& job, int ranks, const std::optional<Gpu>& gpu) {
   const int64_t sampled = std::min<int64_t>(rows.size(), 256);
   const int64_t length = std::max<int64_t>(rows.CountInputTokens({}, 0, sampled) / sampled, 1);
   // Dropout masks are drawn for each microbatch, so its size must not follow the layout then.
-  const auto drops = [](const auto& target) { return target.second.lora.dropout > 0; };
-  if (start.model.dropout ||
-      (start.adapter && std::ranges::any_of(start.adapter->targets, drops))) {
+  if (HasDropout(start)) {
     return std::clamp<int64_t>((gpu ? 2048 : 256) / length, 1, std::max<int64_t>(job.batch / 4, 1));
   }
-  const int64_t replicas = std::max(ranks / job.pipeline, 1);
-  const int64_t least_count = replicas * (job.pipeline > 1 ? 4 * job.pipeline : 1);
-  const int64_t most = (job.batch + least_count - 1) / least_count;
-  if (gpu) {
-    return std::clamp<int64_t>(8192 / length, 1,
-                               std::min(most, RowsThatFit(start, context, job, *gpu)));
-  }
   // Activations are most of LoRA's memory, and halving them costs it a few percent of its speed.
-  const int64_t tokens = start.adapter ? 512 : 1024;
-  return std::clamp<int64_t>(tokens / length, 1, most);
+  const int64_t tokens = gpu ? 8192 : start.adapter ? 512 : 1024;
+  const int64_t efficient = std::clamp<int64_t>(tokens / length, 1, job.batch);
+  if (job.auto_layout) return efficient;
+  const int64_t replicas = std::max(ranks / job.pipeline / job.tensor_parallel, 1);
+  const int64_t least_count = replicas * (job.pipeline > 1 ? 4 * job.pipeline : 1);
+  const int64_t most = std::min(efficient, (job.batch + least_count - 1) / least_count);
+  return gpu ? std::min(most, RowsThatFit(start, context, job, *gpu, replicas)) : most;
 }
 
 std::string DescribeDefaults(const TrainerProgram& program) {
   const char* by_speed = program.choose_fastest ? R"(
-  --data_parallel  enough for a process on each GPU, or 1
-  --microbatch up to 1,024 tokens (512 with LoRA), or on a GPU up to 8,192 that fit its
-               memory; or fewer to keep every rank busy
+  --layout     auto, which chooses the layout flags that are not given
+  --ranks      a process on each GPU, or as many as the layout flags make
+  --microbatch up to 1,024 tokens (512 with LoRA), or on a GPU up to 8,192; or fewer to fit
+               the memory or keep every rank busy
   --precision  that of a resumed run; otherwise bf16 if this processor or GPU is faster in it)"
                                                 : R"(
   --microbatch 4             1             1

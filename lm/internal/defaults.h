@@ -29,8 +29,11 @@ int64_t DefaultContext(const TrainerFlags& flags, const Architecture& model);
 std::string ChoosePrecision(const Start& start, const loop::JobFlags& flags,
                             const std::optional<Gpu>& gpu);
 
+// In the model or its adapter.
+bool HasDropout(const Start& start);
+
 // Enough rows for efficient matrix products, but few enough to keep all `ranks` busy, and to fit
-// `gpu` at `context` tokens each.
+// `gpu` at `context` tokens each. An automatic layout sees to the last two itself.
 int64_t ChooseMicrobatch(const Start& start, const Rows& rows, int64_t context,
                          const loop::JobOptions& job, int ranks, const std::optional<Gpu>& gpu);
 

@@ -23,7 +23,7 @@ int CountGpus(const loop::JobFlags& flags) {
 }
 
 int CountProcesses(const loop::JobFlags& flags, const TrainerProgram& program) {
-  if (!program.choose_fastest || flags.data_parallel) return flags.processes();
+  if (!program.choose_fastest || flags.data_parallel || flags.ranks) return flags.processes();
   return flags.processes() * std::max(CountGpus(flags) / flags.processes(), 1);
 }
 
@@ -41,7 +41,10 @@ std::string MemoryAdvice(const Start& start, const loop::JobOptions& job, int64_
   if (job.microbatch > 1) ways.push_back(absl::StrCat("a --microbatch below ", job.microbatch));
   if (job.recompute != "full") ways.emplace_back("--recompute=full");
   if (job.precision != "bf16") ways.emplace_back("--precision=bf16");
-  if (ranks > job.pipeline && !job.shard_optimizer) ways.emplace_back("--shard_optimizer");
+  if (ranks > job.pipeline * job.tensor_parallel && job.shard != "parameters") {
+    ways.emplace_back("--shard=parameters");
+  }
+  if (job.auto_layout) ways.emplace_back("a lower --memory_cap");
   if (start.pretrained && !start.adapter) ways.emplace_back("--lora_rank=8");
   ways.push_back(absl::StrCat("a --context below ", context));
   return absl::StrCat("Try ", absl::StrJoin(ways, ", "), ", or a --pipeline above ", job.pipeline,

@@ -22,7 +22,7 @@ bool IsLaunched();
 // The GPUs that `--device` allows. A process that is yet to start ranks does not initialise CUDA.
 int CountGpus(const loop::JobFlags& flags);
 
-// The ranks to start: what the flags ask for, or by default as many replicas as the GPUs hold.
+// The ranks to start: what the flags ask for, or by default the most such sets that the GPUs hold.
 int CountProcesses(const loop::JobFlags& flags, const TrainerProgram& program);
 
 c10::Device FirstGpu();

@@ -8,6 +8,7 @@
 #include "baton/base/command_line.h"
 #include "baton/base/units.h"
 #include "baton/lm/internal/gpus.h"
+#include "baton/module/stack.h"
 
 namespace baton::lm::internal {
 
@@ -19,7 +20,13 @@ absl::Status CheckStages(const Model& model, const loop::JobOptions& job) {
                                        stages, "). Lower --pipeline or --chunks"));
 }
 
-absl::Status CheckFitsThisMachine(const Start& start, const loop::JobFlags& flags,
+absl::Status CheckTensorRanks(const Model& model, const loop::JobOptions& job) {
+  const absl::Status status =
+      module::internal::CheckTensorSplit(model.architecture.layers, job.tensor_parallel);
+  return status.ok() ? status : base::UsageError(status.message());
+}
+
+absl::Status CheckFitsThisMachine(const Start& start, const loop::JobFlags& flags, int ranks,
                                   int64_t context) {
   struct sysinfo machine = {};
   if (sysinfo(&machine) != 0) return absl::OkStatus();
@@ -30,13 +37,18 @@ absl::Status CheckFitsThisMachine(const Start& start, const loop::JobFlags& flag
   const loop::JobOptions& job = flags.job;
   const double replicas = flags.data_parallel.value_or(1);
   constexpr double kLeastProcess = 64 << 20;
-  double needed = kLeastProcess * replicas * job.pipeline;
+  double needed = kLeastProcess * ranks;
   if (CountGpus(flags) == 0) {
     const double all = real(start.model.CountWeights());
     const double trained = start.adapter ? real(start.adapter->CountWeights()) : all;
-    if (start.adapter) needed += all * (job.precision == "bf16" ? 2 : 4) * replicas;
-    // Weights and gradients, then AdamW's two moments.
-    needed += trained * 8 * (replicas + (job.shard_optimizer ? 1 : replicas));
+    const bool may_shard = job.auto_layout && job.auto_layout->shard;
+    const auto copies = [&](bool sharded) { return sharded || may_shard ? 1 : replicas; };
+    const double weights = copies(job.shard == "parameters");
+    if (start.adapter) needed += all * (job.precision == "bf16" ? 2 : 4) * weights;
+    // Weights, gradients, and AdamW's two moments.
+    needed += trained * 4 *
+              (weights + copies(job.shard == "parameters" || job.shard == "gradients") +
+               2 * copies(job.shard_optimizer || job.shard != "none"));
     // Each block's input, and one block's insides, for one microbatch in 16 bits.
     needed += real(std::min(job.batch, job.microbatch) * context) * 2 *
               real((model.depth + 6) * model.width);

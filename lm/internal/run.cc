@@ -185,15 +185,21 @@ absl::StatusOr<Run> PrepareRun(const TrainerFlags& flags, const TrainerProgram& 
     const int gpus = std::max(CountGpus(run.job), 1);
     if (launched != nullptr) gpu->bytes /= (launched->local_size() + gpus - 1) / gpus;
   }
+  if (run.job.job.tensor_parallel > 1 || (run.job.job.auto_layout && ranks > 1)) {
+    const bool on_cpu = launched != nullptr ? !gpu : CountGpus(run.job) == 0;
+    ABSL_RETURN_IF_ERROR(AllowTensorParallelism(run.start.model, on_cpu));
+    ABSL_RETURN_IF_ERROR(CheckTensorRanks(run.start.model, run.job.job));
+  }
   const std::string precision =
       program.choose_fastest ? ChoosePrecision(run.start, run.job, gpu) : "fp32";
   const auto read_job_flags = [&](loop::JobFlagDefaults defaults) {
     defaults.precision = precision;
+    defaults.any_microbatch = !HasDropout(run.start);
     return loop::ReadJobFlags(defaults);
   };
   if (launched == nullptr) {
     ABSL_ASSIGN_OR_RETURN(run.job, read_job_flags(JobDefaults(flags, program, nullptr)));
-    ABSL_RETURN_IF_ERROR(CheckFitsThisMachine(run.start, run.job, run.context));
+    ABSL_RETURN_IF_ERROR(CheckFitsThisMachine(run.start, run.job, ranks, run.context));
   }
   ABSL_RETURN_IF_ERROR(OpenData(run));
   loop::JobFlagDefaults defaults = JobDefaults(flags, program, &run.data);

@@ -1,5 +1,6 @@
 #include "baton/lm/models/model.h"
 
+#include <ATen/ops/zeros.h>
 #include <c10/util/accumulate.h>
 
 #include <algorithm>
@@ -16,6 +17,7 @@
 #include "baton/module/state.h"
 #include "baton/nn/attention.h"
 #include "baton/nn/internal/initialization.h"
+#include "baton/nn/internal/tensor_parallel.h"
 #include "baton/nn/linear.h"
 
 namespace baton::lm::internal {
@@ -120,6 +122,20 @@ absl::StatusOr<Model> ReadModel(const fs::path& folder, const std::vector<Family
   auto model = DescribeModel(std::move(config), families, dropout);
   ABSL_RETURN_IF_ERROR(base::Within(path.string(), model.status()));
   return model;
+}
+
+absl::Status AllowTensorParallelism(Model& model, bool on_cpu) {
+  module::Layers& layers = model.architecture.layers;
+  const at::Tensor token = at::zeros({1, 1}, at::kLong);
+  ABSL_ASSIGN_OR_RETURN(
+      nn::internal::TensorPlan plan,
+      nn::internal::PlanTensorSplit(layers, {{token}, {{"positions", token}, {"target", token}}}));
+  if (plan.attention_dropout && !on_cpu) {
+    plan.split.most = 1;
+    plan.split.limit = "a GPU cannot split attention with dropout (--dropout=0 removes that)";
+  }
+  layers.SetTensorSplit(std::move(plan.split));
+  return absl::OkStatus();
 }
 
 dist::Loss TokenLoss(const module::Values& outputs) {

@@ -35,8 +35,6 @@ struct Model {
   // Whether its attention is `nn::Attention`, so that it can be cached and keeps documents apart.
   bool known_attention = false;
   bool dropout = false;  // Whether one of its family's `dropout_keys` is above 0.
-  // The weights that tensor parallelism splits, once it is planned. Each peer has all the others.
-  int64_t split_weights = 0;
 };
 
 // `dropout` replaces the config's rates. Errors name the key that is at fault.
@@ -47,6 +45,9 @@ absl::StatusOr<Model> DescribeModel(nlohmann::json config, const std::vector<Fam
 absl::StatusOr<Model> ReadModel(const std::filesystem::path& folder,
                                 const std::vector<Family>& families,
                                 std::optional<double> dropout = std::nullopt);
+
+// Lets tensor ranks share the model's layers, as far as they can on a CPU, or else on a GPU.
+absl::Status AllowTensorParallelism(Model& model, bool on_cpu);
 
 // The head's summed loss, weighed by the count of the targets that are not ignored.
 dist::Loss TokenLoss(const module::Values& outputs);

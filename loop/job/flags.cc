@@ -49,14 +49,22 @@ ABSL_FLAG(int64_t, patience, 0,
 ABSL_FLAG(double, ema_decay, 0,
           "Validates and exports a moving average of the weights with this decay, such as 0.999.");
 
+ABSL_FLAG(std::optional<std::string>, layout, std::nullopt,
+          "auto times the layers, and chooses the layout flags that are not given. manual leaves "
+          "them at their defaults.");
+ABSL_FLAG(std::optional<int>, ranks, std::nullopt,
+          "The processes to start. By default, as many as the other flags make.");
+ABSL_FLAG(std::string, memory_cap, "",
+          "For each rank's whole peak, such as 20GiB. By default its share of the device. This "
+          "implies --layout=auto.");
 ABSL_FLAG(std::optional<int>, pipeline, std::nullopt, "Ranks that share one copy of the model.");
 ABSL_FLAG(std::optional<int>, data_parallel, std::nullopt,
           "Copies of the model. By default the program's choice, or under a launcher as many as "
           "its ranks make.");
 ABSL_FLAG(int, threads, 0, "Threads for each rank, or 0 to share the cores evenly.");
-ABSL_FLAG(int, tensor_parallel, 1, "Ranks that share each layer.");
+ABSL_FLAG(std::optional<int>, tensor_parallel, std::nullopt, "Ranks that share each layer.");
 ABSL_FLAG(
-    std::string, shard, "none",
+    std::optional<std::string>, shard, std::nullopt,
     "What the copies divide: none, optimizer (its state), gradients (too) or parameters (too).");
 ABSL_FLAG(bool, shard_optimizer, false, "Means --shard=optimizer.");
 ABSL_FLAG(std::string, schedule, "auto", "auto, gpipe, 1f1b, interleaved, zb_h1, zb_h2 or zb_v.");
@@ -64,7 +72,7 @@ ABSL_FLAG(std::optional<int>, chunks, std::nullopt,
           "Stages on each rank. By default, what the schedule prefers.");
 ABSL_FLAG(std::string, partition, "auto",
           "auto (by measured time), uniform, parameters, or layers per stage, such as 3,5.");
-ABSL_FLAG(std::string, recompute, "none",
+ABSL_FLAG(std::optional<std::string>, recompute, std::nullopt,
           "none, selective, full, or auto: the fastest plan that fits --memory_budget.");
 ABSL_FLAG(std::string, memory_budget, "", "For each rank's activations, such as 512MiB.");
 ABSL_FLAG(std::string, device, "auto", "auto, cpu or cuda.");
@@ -157,14 +165,48 @@ void ReadOptimizer(const JobFlagDefaults& defaults, FlagChecker& check, JobFlags
                {"weight_decay", absl::StrCat(weight_decay)}};
 }
 
+// 0 if the flag is not given.
+int64_t ReadBytes(const absl::Flag<std::string>& flag, FlagChecker& check) {
+  const std::string text = absl::GetFlag(flag);
+  const int64_t bytes = base::ParseBytes(text).value_or(0);
+  check.Require(text.empty() || bytes > 0, "--", flag.Name(),
+                " must be a size such as 512MiB, not ", QuoteArgument(text));
+  return bytes;
+}
+
+// After `ReadLayout`.
+void ReadAutoLayout(const JobFlagDefaults& defaults, FlagChecker& check, JobFlags& flags) {
+  JobOptions& job = flags.job;
+  flags.ranks = check.Given(FLAGS_ranks, 1, kMostRanks);
+  const int64_t cap = ReadBytes(FLAGS_memory_cap, check);
+  const std::string layout =
+      absl::GetFlag(FLAGS_layout).value_or(cap > 0 ? "auto" : defaults.layout);
+  if (layout != "auto") {
+    check.Require(layout == "manual", "--layout must be one of auto, manual, not ",
+                  QuoteArgument(layout));
+    check.Require(cap == 0, "--memory_cap needs --layout=auto");
+    return;
+  }
+  // With no budget of its own, --recompute=auto asks for what the layout does anyway.
+  const bool recompute = absl::GetFlag(FLAGS_recompute).value_or("auto") == "auto";
+  if (recompute) job.recompute = job.memory_budget > 0 ? "auto" : "none";
+  job.auto_layout = {.memory_cap = cap,
+                     .pipeline = !absl::GetFlag(FLAGS_pipeline),
+                     .tensor_parallel = !absl::GetFlag(FLAGS_tensor_parallel),
+                     .shard = !absl::GetFlag(FLAGS_shard) && !job.shard_optimizer,
+                     .recompute = recompute && job.memory_budget == 0,
+                     .microbatch = defaults.any_microbatch && !absl::GetFlag(FLAGS_microbatch),
+                     .data_parallel = flags.data_parallel.value_or(0)};
+}
+
 void ReadLayout(const JobFlagDefaults& defaults, FlagChecker& check, JobFlags& flags) {
   JobOptions& job = flags.job;
   job.pipeline = check.Given(FLAGS_pipeline, 1, kMostRanks).value_or(defaults.pipeline);
   flags.data_parallel = check.Given(FLAGS_data_parallel, 1, kMostRanks);
   flags.default_data_parallel = defaults.data_parallel;
   flags.threads = check.Number(FLAGS_threads, 0, 1024);
-  job.tensor_parallel = check.Number(FLAGS_tensor_parallel, 1, kMostRanks);
-  job.shard = check.Choice(FLAGS_shard, {"none", "optimizer", "gradients", "parameters"});
+  job.tensor_parallel = check.Given(FLAGS_tensor_parallel, 1, kMostRanks).value_or(1);
+  job.shard = absl::GetFlag(FLAGS_shard).value_or("none");
   job.shard_optimizer = absl::GetFlag(FLAGS_shard_optimizer);
   const int64_t ranks = int64_t{job.pipeline} * job.tensor_parallel *
                         flags.data_parallel.value_or(defaults.data_parallel);
@@ -173,13 +215,9 @@ void ReadLayout(const JobFlagDefaults& defaults, FlagChecker& check, JobFlags& f
   job.schedule = absl::GetFlag(FLAGS_schedule);
   job.chunks = check.Given(FLAGS_chunks, 1, kMostChunks).value_or(0);
   job.partition = absl::GetFlag(FLAGS_partition);
-  job.recompute = absl::GetFlag(FLAGS_recompute);
+  job.recompute = absl::GetFlag(FLAGS_recompute).value_or("none");
   job.precision = absl::GetFlag(FLAGS_precision).value_or(defaults.precision);
-  if (const std::string budget = absl::GetFlag(FLAGS_memory_budget); !budget.empty()) {
-    job.memory_budget = base::ParseBytes(budget).value_or(0);
-    check.Require(job.memory_budget > 0, "--memory_budget must be a size such as 512MiB, not ",
-                  QuoteArgument(budget));
-  }
+  job.memory_budget = ReadBytes(FLAGS_memory_budget, check);
 
   const std::string device = check.Choice(FLAGS_device, {"auto", "cpu", "cuda"});
   if (device != "auto") flags.world.device = device == "cpu" ? c10::kCPU : c10::kCUDA;
@@ -192,13 +230,21 @@ void ReadLayout(const JobFlagDefaults& defaults, FlagChecker& check, JobFlags& f
 }  // namespace
 
 absl::Status JobFlags::SetUpRank(const dist::World& joined) const {
-  if (data_parallel && processes() != joined.size()) {
-    return base::UsageError(absl::StrCat("--pipeline times --data_parallel",
-                                         job.tensor_parallel > 1 ? " times --tensor_parallel" : "",
-                                         " is ", processes(), ", but the launcher started ",
+  if (ranks && *ranks != joined.size()) {
+    return base::UsageError(absl::StrCat("--ranks is ", *ranks, ", but the launcher started ",
                                          joined.size(), " ranks"));
   }
-  kernels::UseCachingAllocator();
+  const int product = job.pipeline * job.tensor_parallel * data_parallel.value_or(1);
+  if (data_parallel && !job.auto_layout && product != joined.size()) {
+    return base::UsageError(absl::StrCat(
+        "--pipeline times --data_parallel",
+        job.tensor_parallel > 1 ? " times --tensor_parallel" : "", " is ", product,
+        ranks ? ", but there are " : ", but the launcher started ", joined.size(), " ranks"));
+  }
+  kernels::AllocatorOptions allocator;
+  // Idle pages count towards a cap too.
+  if (job.auto_layout && job.auto_layout->memory_cap > 0) allocator.max_overhead = 0;
+  kernels::UseCachingAllocator(allocator);
   kernels::ShareThreads(joined.local_rank(), joined.local_size(), threads);
   return absl::OkStatus();
 }
@@ -209,6 +255,7 @@ absl::StatusOr<JobFlags> ReadJobFlags(const JobFlagDefaults& defaults) {
   ReadLength(defaults, check, flags.job);
   ReadOptimizer(defaults, check, flags);
   ReadLayout(defaults, check, flags);
+  ReadAutoLayout(defaults, check, flags);
   JobOptions& job = flags.job;
   job.seed = absl::GetFlag(FLAGS_seed);
   job.valid_every = check.Number(FLAGS_valid_every, 0, kMostSteps);

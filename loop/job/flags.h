@@ -46,12 +46,17 @@ struct JobFlagDefaults {
   double clip = 1;
   std::string out = {};
   std::string keep_best = {};
+  // "manual" or "auto".
+  std::string layout = "manual";
+  // Whether `--layout=auto` may lower `microbatch`: only if that leaves the losses as they are.
+  bool any_microbatch = false;
 };
 
 struct JobFlags {
   // The ranks to start, unless a launcher has started them.
   int processes() const {
-    return job.pipeline * job.tensor_parallel * data_parallel.value_or(default_data_parallel);
+    return ranks.value_or(job.pipeline * job.tensor_parallel *
+                          data_parallel.value_or(default_data_parallel));
   }
 
   // Gives this rank its share of the cores, and the caching allocator. A usage error if a launcher
@@ -65,6 +70,7 @@ struct JobFlags {
   std::optional<int> data_parallel;
   int threads = 0;
   int default_data_parallel = 1;
+  std::optional<int> ranks = {};
 };
 
 // Checks the parsed flags. It may be called again with other defaults, once the data is known.

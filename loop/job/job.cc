@@ -11,6 +11,7 @@
 #include "baton/base/errors.h"
 #include "baton/dist/coordination.h"
 #include "baton/dist/internal/accelerator.h"
+#include "baton/loop/job/internal/auto_layout.h"
 #include "baton/loop/job/internal/course.h"
 #include "baton/loop/job/internal/feed.h"
 #include "baton/loop/job/internal/metric_names.h"
@@ -51,6 +52,14 @@ std::map<std::string, std::string> SharedOptions(const JobOptions& o) {
       {"the saving", absl::StrCat("every ", o.save_every, o.trace ? ", with a trace" : "",
                                   o.save_frozen ? "" : ", without what is frozen")},
   });
+  if (const auto& choose = o.auto_layout) {
+    shared["the automatic layout"] = absl::StrCat(
+        "a cap of ", choose->memory_cap, " bytes, pipeline ", choose->pipeline ? 0 : o.pipeline,
+        ", tensor ranks ", choose->tensor_parallel ? 0 : o.tensor_parallel, ", replicas ",
+        choose->data_parallel, choose->shard ? ", any sharding" : "",
+        choose->recompute ? ", any recomputation" : "",
+        choose->microbatch ? ", any microbatch" : "");
+  }
   return shared;
 }
 
@@ -120,15 +129,19 @@ absl::StatusOr<Job> Job::Create(const dist::World& world, module::Layers layers,
     return absl::InvalidArgumentError("the loss function or the optimizer factory is null");
   }
   ABSL_RETURN_IF_ERROR(dist::CheckAgreement(world.group(), SharedOptions(options)));
-  ABSL_ASSIGN_OR_RETURN(dist::Mesh mesh,
-                        dist::Mesh::Create(world, options.pipeline, options.tensor_parallel));
-  ABSL_RETURN_IF_ERROR(internal::CheckFit(layers, options));
+  std::optional<dist::Mesh> mesh;
+  if (!options.auto_layout) {
+    ABSL_ASSIGN_OR_RETURN(mesh,
+                          dist::Mesh::Create(world, options.pipeline, options.tensor_parallel));
+  }
+  ABSL_RETURN_IF_ERROR(mesh ? internal::CheckFit(layers, options)
+                            : internal::CheckAutoLayout(layers, options, world.size()));
   ABSL_ASSIGN_OR_RETURN(auto folder, internal::RunFolder::Claim(world.group(), options.out));
   std::map<std::string, std::string> settings = options.settings;
   settings.emplace("seed", absl::StrCat(options.seed));
   ABSL_ASSIGN_OR_RETURN(auto position, internal::FindPosition(world.group(), folder, settings,
                                                               options.newer_settings));
-  return Job(std::make_unique<Impl>(std::move(mesh), std::move(layers), std::move(loss),
+  return Job(std::make_unique<Impl>(world, std::move(mesh), std::move(layers), std::move(loss),
                                     std::move(make_optimizer), std::move(options),
                                     std::move(folder), std::move(position)));
 }

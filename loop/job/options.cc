@@ -32,6 +32,10 @@ absl::Status Validate(const JobOptions& options) {
   if (!(options.clip >= 0) || options.memory_budget < 0) {
     return base::UsageError("clip and memory_budget must be numbers, and not negative");
   }
+  if (const auto& choose = options.auto_layout;
+      choose && (choose->memory_cap < 0 || choose->data_parallel < 0)) {
+    return base::UsageError("auto_layout's memory_cap and data_parallel must not be negative");
+  }
   if (options.samples < 0 || options.samples / options.batch >= kMost) {
     return base::UsageError(absl::StrCat("samples is ", options.samples,
                                          ", but must make from 0 to ", kMost - 1, " steps"));

@@ -60,6 +60,22 @@ struct Evaluation {
   Batch predictions;
 };
 
+// What the job chooses itself, in place of the options of the same names. It takes the fastest
+// layout that fits, by timing the layers. Whatever is "auto" in the options is chosen with it.
+struct AutoLayoutOptions {
+  // The most bytes on each rank, counting all of the process, or of its use of a GPU. Default: 0,
+  // for the rank's share of what its device has.
+  int64_t memory_cap = 0;
+  bool pipeline = true;
+  bool tensor_parallel = true;
+  bool shard = true;
+  bool recompute = true;
+  // Whether `microbatch` may be lowered. That changes random draws and batch statistics.
+  bool microbatch = false;
+  // The count of replicas. Default: 0, for any.
+  int data_parallel = 0;
+};
+
 struct JobOptions {
   // The layout, which never changes the result. See also `tensor_parallel` and `shard`. The
   // world's other ranks become replicas.
@@ -175,6 +191,8 @@ struct JobOptions {
   // What the replicas divide among them: "none", the "optimizer" state, also the "gradients", or
   // also the "parameters". `shard_optimizer` makes "none" mean "optimizer".
   std::string shard = "none";
+  // From `Job::Start` on, `Job::options` has what was chosen. Default: the layout is as given.
+  std::optional<AutoLayoutOptions> auto_layout = {};
 };
 
 // What can be checked without a model or ranks. Errors are usage errors.

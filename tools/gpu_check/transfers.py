@@ -35,6 +35,10 @@ _LAYOUTS: dict[str, tuple[str, Mapping[str, str]]] = {
     "1f1b": (f"{_PIPELINE} --schedule=1f1b --sample=4 --trace", {}),
     "replicas": (_REPLICAS, {}),
     "sharded_replicas": (f"{_REPLICAS} --shard_optimizer", {}),
+    "sharded_gradients": (f"{_REPLICAS} --shard=gradients", {}),
+    "sharded_parameters": (f"{_REPLICAS} --shard=parameters", {}),
+    "tensor_parallel": ("--tensor_parallel=2 --data_parallel=1", {}),
+    "auto": ("--layout=auto", {}),
     "zb_v": (f"{_PIPELINE} --schedule=zb_v", {}),
     "zb_v_blocking": (f"{_PIPELINE} --schedule=zb_v", _BLOCKING),
     "zb_h2_blocking": (f"{_PIPELINE} --schedule=zb_h2", _BLOCKING),
@@ -118,7 +122,7 @@ def run(part: Part, machine: Machine) -> None:
             command += [*runner.BATON_FLAGS, f"--device={machine.device}", "--precision=fp32"]
             command += [f"--microbatch={workload.batch // _MICROBATCHES}", "--timeout=90s"]
             # At the full learning rate from the start, a wrong update shows in the next step.
-            command += ["--warmup=0", "--lr=3e-4", *layout.split()]
+            command += ["--warmup=0", "--lr=3e-4", "--layout=manual", *layout.split()]
             if added is None:
                 part.run(name, [Command(command, os.environ)], _JOB_SECONDS)
             else:

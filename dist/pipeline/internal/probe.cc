@@ -50,12 +50,17 @@ module::Values Fresh(const module::Values& values) {
 
 }  // namespace
 
+double& ClockOffset() {
+  thread_local double seconds = 0;
+  return seconds;
+}
+
 double DeviceClock(c10::Device device) {
   if (!device.is_cpu()) at::zeros({}, device).item();
   const bool alone = device.is_cpu() && at::get_num_threads() == 1;
   timespec now = {};
   clock_gettime(alone ? CLOCK_THREAD_CPUTIME_ID : CLOCK_MONOTONIC, &now);
-  return static_cast<double>(now.tv_sec) + static_cast<double>(now.tv_nsec) * 1e-9;
+  return static_cast<double>(now.tv_sec) + static_cast<double>(now.tv_nsec) * 1e-9 + ClockOffset();
 }
 
 Probe::Probe(module::Stack stack, int layer, const LossFunction* loss, module::Values inputs,
@@ -68,7 +73,7 @@ Probe::Probe(module::Stack stack, int layer, const LossFunction* loss, module::V
 
 absl::Status Probe::ForEach(const module::Layers& layers, const LossFunction& loss,
                             const module::Values& microbatch, c10::Device device,
-                            std::optional<at::ScalarType> autocast,
+                            std::optional<at::ScalarType> autocast, std::map<int, int>& twins,
                             absl::FunctionRef<void(int layer, Probe&)> measure,
                             absl::FunctionRef<void(int layer, int like)> copy) {
   ABSL_RETURN_IF_ERROR(layers.Validate());
@@ -78,6 +83,10 @@ absl::Status Probe::ForEach(const module::Layers& layers, const LossFunction& lo
     std::map<std::string, int> seen;
     module::Values values = AsInputs(microbatch, device);
     for (int layer = 0; layer < layers.size(); ++layer) {
+      if (twins.contains(layer)) {
+        copy(layer, twins[layer]);
+        continue;
+      }
       ABSL_ASSIGN_OR_RETURN(auto stack,
                             module::Stack::Create(layers, {.device = device, .only = {{layer}}}));
       const auto [twin, is_new] = seen.emplace(Signature(stack, layer, values), layer);
@@ -88,8 +97,10 @@ absl::Status Probe::ForEach(const module::Layers& layers, const LossFunction& lo
         values = probe.outputs_;
       } else {
         copy(layer, twin->second);
+        const auto before = Envelope::Describe({}, values).Encode();
         StageGraph().Enter(values);
         values = Fresh(probe.Forward(checkpoint::Mode::kNone, values));
+        if (Envelope::Describe({}, values).Encode() == before) twins[layer] = twin->second;
       }
     }
     return absl::OkStatus();

@@ -3,6 +3,7 @@
 #define BATON_DIST_PIPELINE_INTERNAL_PROBE_H_
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -19,6 +20,8 @@ namespace baton::dist::internal {
 // Seconds since some moment, once `device` is idle. A lone CPU thread counts its own time only,
 // which other processes do not disturb.
 double DeviceClock(c10::Device device);
+// What that clock adds on the calling thread.
+double& ClockOffset();
 
 class Probe {
  public:
@@ -29,14 +32,15 @@ class Probe {
     int64_t saved_bytes = 0;
   };
 
-  // Calls `measure` for each layer in turn, but `copy` for one that is like an earlier one.
+  // Calls `measure` for each layer in turn, but `copy` for one that is like an earlier one. For
+  // `twins`, see profile.h.
   static absl::Status ForEach(const module::Layers& layers, const LossFunction& loss,
                               const module::Values& microbatch, c10::Device device,
-                              std::optional<at::ScalarType> autocast,
+                              std::optional<at::ScalarType> autocast, std::map<int, int>& twins,
                               absl::FunctionRef<void(int layer, Probe&)> measure,
                               absl::FunctionRef<void(int layer, int like)> copy);
 
-  // The least of a few trials: fewer for a dear layer.
+  // The least of a few trials: fewer for an expensive layer.
   Trial Measure(checkpoint::Mode mode, bool split);
 
   // The seconds of one streaming pass over a parameter and its gradient.

@@ -14,6 +14,7 @@
 #include "baton/base/trace.h"
 #include "baton/dist/coordination.h"
 #include "baton/loop/internal/stop_vote.h"
+#include "baton/loop/job/internal/auto_layout.h"
 #include "baton/loop/job/internal/generator_guard.h"
 #include "baton/loop/job/internal/metric_names.h"
 #include "baton/loop/job/internal/moving_average.h"
@@ -33,10 +34,11 @@ constexpr double kSavedVote = 2 * kSaveVote;
 
 }  // namespace
 
-Course::Course(dist::Mesh mesh, module::Layers layers, dist::LossFunction loss,
-               OptimizerFactory make_optimizer, JobOptions options, RunFolder folder,
-               Position position)
-    : mesh_(std::move(mesh)),
+Course::Course(dist::World joined, std::optional<dist::Mesh> mesh, module::Layers layers,
+               dist::LossFunction loss, OptimizerFactory make_optimizer, JobOptions options,
+               RunFolder folder, Position position)
+    : world_(std::move(joined)),
+      mesh_(std::move(mesh)),
       layers_(std::move(layers)),
       loss_(std::move(loss)),
       make_optimizer_(std::move(make_optimizer)),
@@ -64,7 +66,7 @@ int64_t Course::NextBatch() const {
 }
 
 Feed Course::Cut(const Batches& batches, int64_t step, int64_t first, int64_t samples) const {
-  return {options_, mesh_.world().device(), batches, step, first, samples};
+  return {options_, world_.device(), batches, step, first, samples};
 }
 
 // For the next update, of `samples`. None leaves the optimizer's own.
@@ -85,7 +87,7 @@ double Course::learning_rate() const {
 void Course::Seed(const char* purpose) const {
   module::SeedGenerators(
       module::DeriveSeed(module::DeriveSeed(options_.seed, purpose), position_.step),
-      mesh_.world().device());
+      world_.device());
 }
 
 absl::Status Course::TakeData(const Data& training, const Data& validation) {
@@ -130,16 +132,13 @@ absl::Status Course::Start(const Data& training, const Data& validation) {
         finished() ? "This run has already finished, at step " : "Resuming after step ",
         position_.step, ".\n");
   }
-  const Feed next = Cut(training_.batches, position_.step + 1, position_.samples, NextBatch());
-  const int microbatches = Cut(training_.batches, 0, 0, options_.batch).count();
-  ABSL_ASSIGN_OR_RETURN(Layout layout,
-                        ChooseLayout({mesh_, layers_, loss_, options_, folder_.path(), microbatches,
-                                      next, position_.step > 0}));
-  trainee_.emplace(Trainee::Recipe{mesh_, layers_, loss_, make_optimizer_, options_},
+  ABSL_ASSIGN_OR_RETURN(Layout layout, Plan());
+  saves_in_background_ = layout.saves_in_background;
+  trainee_.emplace(Trainee::Recipe{*mesh_, layers_, loss_, make_optimizer_, options_},
                    std::move(layout));
   ABSL_RETURN_IF_ERROR(Build());
   if (!finished() && options_.valid_samples > 0) {
-    const GeneratorGuard guard(mesh_.world().device());
+    const GeneratorGuard guard(world_.device());
     const Feed feed = Cut(options_.valid_batches, position_.step, 0, options_.valid_samples);
     ABSL_RETURN_IF_ERROR(base::Within("validation", trainee_->TryEvaluation(feed)));
   } else if (!finished() && options_.valid_batches && speaks()) {
@@ -156,6 +155,22 @@ absl::Status Course::Start(const Data& training, const Data& validation) {
   return absl::OkStatus();
 }
 
+absl::StatusOr<Layout> Course::Plan() {
+  const auto load = [&](int64_t samples) {
+    JobOptions options = options_;
+    options.microbatch = samples;
+    return Feed{options,           world_.device(), training_.batches, position_.step + 1,
+                position_.samples, NextBatch()}(0);
+  };
+  const PlanningTask task = {world_, layers_,           loss_, options_, folder_.path(),
+                             load,   position_.step > 0};
+  if (mesh_) return ChooseLayout(task, *mesh_);
+  ABSL_ASSIGN_OR_RETURN(Layout layout, ChooseAutoLayout(task, options_));
+  ABSL_ASSIGN_OR_RETURN(mesh_,
+                        dist::Mesh::Create(world_, options_.pipeline, options_.tensor_parallel));
+  return layout;
+}
+
 absl::Status Course::Build() {
   ABSL_RETURN_IF_ERROR(trainee_->Build(position_.step > 0 ? folder_.Checkpoint(position_.step) : "",
                                        [&](const serialization::Value& checkpoint) {
@@ -170,7 +185,7 @@ absl::Status Course::BeginRecording() {
   if (!signals_) signals_.emplace(SignalOptions{.announce = speaks()});
   if (!saver_) {
     ABSL_ASSIGN_OR_RETURN(dist::Group saving, world().Duplicate());
-    saver_.emplace(std::move(saving), mesh_.world().device(), folder_, options_.keep);
+    saver_.emplace(std::move(saving), world_.device(), folder_, options_.keep);
   }
   if (std::exchange(rewound_, false)) {
     ABSL_RETURN_IF_ERROR(dist::RankZeroFirst(world(), [&] {
@@ -360,7 +375,8 @@ absl::Status Course::EndStep() {
   if (last_traced_ > 0 && position_.step >= last_traced_) {
     ABSL_RETURN_IF_ERROR(WriteTrace());
   }
-  return save_due_ && unsaved_ ? StartSaving(/*waited_for=*/false) : absl::OkStatus();
+  if (!save_due_ || !unsaved_) return absl::OkStatus();
+  return saves_in_background_ ? StartSaving(/*waited_for=*/false) : Save();
 }
 
 absl::Status Course::StartSaving(bool waited_for) {
@@ -437,7 +453,7 @@ absl::Status Course::Finish() {
           base::Within(absl::StrCat("cannot read the best checkpoint. If it is damaged, delete ",
                                     folder_.Checkpoint(best).string(), " and run again"),
                        ReadPosition(world(), folder_, best, position_.settings).status()));
-      const GeneratorGuard guard(mesh_.world().device());
+      const GeneratorGuard guard(world_.device());
       ABSL_RETURN_IF_ERROR(trainee_->Build(folder_.Checkpoint(best), nothing));
     }
     trainee_->AdoptAverages();
@@ -535,7 +551,7 @@ void Course::CarryOut(const Command& command) {
 absl::Status Course::Call(const char* event, bool patient,
                           absl::FunctionRef<absl::Status(Callback&)> call) {
   if (callbacks_.empty()) return absl::OkStatus();
-  const GeneratorGuard guard(mesh_.world().device());
+  const GeneratorGuard guard(world_.device());
   Seed(event);
   return callbacks_.Call(event, patient, call, [&](const Command& it) { CarryOut(it); });
 }

@@ -31,8 +31,10 @@ namespace baton::loop::internal {
 // what they throw.
 class Course {
  public:
-  Course(dist::Mesh mesh, module::Layers layers, dist::LossFunction loss,
-         OptimizerFactory make_optimizer, JobOptions options, RunFolder folder, Position position);
+  // There is no `mesh` yet if the options have an `auto_layout`.
+  Course(dist::World joined, std::optional<dist::Mesh> mesh, module::Layers layers,
+         dist::LossFunction loss, OptimizerFactory make_optimizer, JobOptions options,
+         RunFolder folder, Position position);
   Course(const Course&) = delete;
   Course& operator=(const Course&) = delete;
   ~Course() { Close(); }
@@ -64,7 +66,7 @@ class Course {
   double learning_rate() const;
   int64_t exported_step() const;
 
-  const dist::Group& world() const { return mesh_.world().group(); }
+  const dist::Group& world() const { return world_.group(); }
   const module::Layers& layers() const { return layers_; }
   const JobOptions& options() const { return options_; }
   const RunFolder& folder() const { return folder_; }
@@ -88,6 +90,7 @@ class Course {
 
   absl::Status TakeData(const Data& training, const Data& validation);
   void Seed(const char* purpose) const;
+  absl::StatusOr<Layout> Plan();
   absl::Status Build();
   absl::Status BeginRecording();
   absl::StatusOr<StepReport> Learn(const Feed& feed);
@@ -105,7 +108,8 @@ class Course {
                     absl::FunctionRef<absl::Status(Callback&)> call);
   void Conclude() const;
 
-  const dist::Mesh mesh_;
+  const dist::World world_;
+  std::optional<dist::Mesh> mesh_;
   const module::Layers layers_;
   const dist::LossFunction loss_;
   const OptimizerFactory make_optimizer_;
@@ -132,6 +136,7 @@ class Course {
   bool validated_ = true;  // Whether this step needs no more validation.
   bool unsaved_ = false;
   bool save_due_ = false;
+  bool saves_in_background_ = true;
   int64_t saving_ = 0;  // The step of a save that the callbacks have not been told of, or 0.
   bool saving_ended_ = false;
   absl::Time saved_at_;

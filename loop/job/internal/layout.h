@@ -33,6 +33,7 @@ struct Layout {
   partition::Partition partition;
   std::vector<checkpoint::Mode> modes;  // For each layer.
   double predicted_seconds = 0;         // Or 0, if nothing was measured.
+  bool saves_in_background = true;
 };
 
 }  // namespace baton::loop::internal

@@ -1,36 +1,37 @@
-// Choosing a job's layout: as it was asked for, as its folder recorded it, or by measuring the
-// model.
+// Choosing the stages and the recomputation for a given mesh: as they were asked for, as the job's
+// folder recorded them, or by measuring the model.
 #ifndef BATON_LOOP_JOB_INTERNAL_PLANNING_H_
 #define BATON_LOOP_JOB_INTERNAL_PLANNING_H_
 
-#include <filesystem>
+#include <string>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "baton/dist/mesh.h"
-#include "baton/dist/pipeline/loss.h"
-#include "baton/dist/pipeline/options.h"
 #include "baton/loop/job/internal/layout.h"
-#include "baton/loop/job/options.h"
-#include "baton/module/layers.h"
+#include "baton/loop/job/internal/measurer.h"
+#include "baton/partition/planner.h"
 
 namespace baton::loop::internal {
 
 // A usage error if the layers cannot be laid out as `options` ask.
 absl::Status CheckFit(const module::Layers& layers, const JobOptions& options);
 
-struct PlanningTask {
-  const dist::Mesh& mesh;
-  const module::Layers& layers;
-  const dist::LossFunction& loss;
-  const JobOptions& options;
-  std::filesystem::path folder;
-  int microbatches;  // Over all replicas.
-  dist::Microbatches load;
-  bool resuming;
-};
+// What the options and the split marks leave for the planner, on a pipeline of `ranks`.
+absl::StatusOr<partition::PlanOptions> Constraints(const module::Layers& layers,
+                                                   const JobOptions& options, int ranks);
 
-// Every rank calls this, and gets what rank 0 chose and recorded in the folder.
-absl::StatusOr<Layout> ChooseLayout(const PlanningTask& task);
+// Every rank calls these three, and gets what rank 0 has.
+absl::StatusOr<Layout> ChooseLayout(const PlanningTask& task, const dist::Mesh& mesh);
+// The text of the folder's plan.json if the job resumes, and otherwise none.
+absl::StatusOr<std::string> EarlierPlan(const PlanningTask& task);
+// Replaces it by what `choose` returns, which runs on rank 0 alone, for as long as it needs.
+absl::StatusOr<std::string> RecordPlan(const PlanningTask& task,
+                                       absl::FunctionRef<absl::StatusOr<std::string>()> choose);
+
+inline absl::Status ForeignPlanError() {
+  return absl::FailedPreconditionError("rank 0's plan does not fit this rank's model");
+}
 
 }  // namespace baton::loop::internal
 

@@ -1,0 +1,78 @@
+// Choosing a job's whole layout: the pipeline, the replicas, the tensor ranks, the sharding, the
+// microbatch, the schedule and the recomputation. No LibTorch.
+//
+//   ABSL_ASSIGN_OR_RETURN(const Choice choice, SearchLayout(model, cluster, {.batch = 64}));
+//   std::cout << choice.Flags();
+#ifndef BATON_DIST_LAYOUT_SEARCH_H_
+#define BATON_DIST_LAYOUT_SEARCH_H_
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "baton/dist/layout/cluster.h"
+#include "baton/dist/layout/stages.h"
+#include "baton/dist/layout/zero.h"
+
+namespace baton::dist::internal {
+
+// What a model's layers cost on the first of `tensor` ranks, the collectives among those included,
+// for a microbatch of `samples`. The search calls each function at most once for each pair.
+struct ModelCosts {
+  int layers = 0;
+  int most_tensor_ranks = 1;
+  // As from `ProfileLayers` without recomputation, and from `ProfileRecomputation`.
+  std::function<absl::StatusOr<partition::Profile>(int tensor, int64_t samples)> profile;
+  std::function<absl::StatusOr<std::vector<checkpoint::LayerCosts>>(int tensor, int64_t samples)>
+      recomputation;
+};
+
+// Whatever is empty is chosen.
+struct LayoutRequest {
+  int64_t batch = 1;
+  // The most samples in a microbatch, or with `exact_microbatch` their count.
+  int64_t microbatch = 1;
+  bool exact_microbatch = false;
+  std::optional<int> pipeline = {};
+  std::optional<int> replicas = {};
+  std::optional<int> tensor = {};
+  std::optional<Zero> zero = {};
+  Recomputing recomputing = {};
+  // The schedule, the chunks and the partition, as far as they are fixed, for a pipeline of
+  // `ranks`. An error rules that pipeline out. Default: none is fixed.
+  std::function<absl::StatusOr<partition::PlanOptions>(int ranks)> constraints = {};
+  int extra_copies = 0;  // As in `Replicas`.
+};
+
+struct Choice {
+  // As a command line.
+  std::string Flags() const;
+  // "none", "selective" or "full" if all layers have that mode, and otherwise "auto".
+  std::string Recompute() const;
+
+  int pipeline = 1;
+  int replicas = 1;
+  int tensor = 1;
+  Zero zero = Zero::kNone;
+  int64_t microbatch = 1;
+  Stages stages = {};
+  // Predicted: a step's time, and the whole peak of the rank that needs the most.
+  double seconds = 0;
+  int64_t peak_bytes = 0;
+};
+
+// An invalid-argument error, with the nearest grid that works, unless some grid of `ranks` has the
+// counts that `request` fixes. This measures nothing.
+absl::Status CheckGrid(const ModelCosts& model, int ranks, const LayoutRequest& request);
+
+// The fastest layout whose peak fits the cluster's cap. A simpler one wins if it is within a
+// percent or so. If none fits, a resource-exhausted error gives the least cap that would do.
+absl::StatusOr<Choice> SearchLayout(const ModelCosts& model, const Cluster& cluster,
+                                    const LayoutRequest& request);
+
+}  // namespace baton::dist::internal
+
+#endif  // BATON_DIST_LAYOUT_SEARCH_H_

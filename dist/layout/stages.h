@@ -1,0 +1,41 @@
+// The schedule, the partition and the recomputation of one pipeline, chosen together under a cap.
+#ifndef BATON_DIST_LAYOUT_STAGES_H_
+#define BATON_DIST_LAYOUT_STAGES_H_
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "baton/checkpoint/planner.h"
+#include "baton/partition/planner.h"
+
+namespace baton::dist::internal {
+
+// Leaves out the schedules that cannot gain, unless `options` ask for one. `scatters` says whether
+// gradients are reduce-scattered.
+partition::PlanOptions WithUsefulSchedules(partition::PlanOptions options, bool scatters);
+
+struct Recomputing {
+  // That of every layer. Default: the fastest mix that fits.
+  std::optional<checkpoint::Mode> mode;
+  // The most bytes of activations on a rank. Default: 0, for what the cap leaves.
+  int64_t memory_budget = 0;
+};
+
+struct Stages : partition::Candidate {
+  std::vector<checkpoint::Mode> modes;  // For each layer.
+  double added_seconds = 0;             // By them, to one microbatch's way through all the layers.
+};
+
+// The fastest that fit `options.memory_cap`, which must be set, or if none do, the leanest.
+// `profile` is without recomputation. `costs` is called only if some is asked for or needed.
+absl::StatusOr<Stages> PlanStages(
+    const partition::Profile& profile, const partition::PlanOptions& options,
+    const Recomputing& recomputing,
+    absl::FunctionRef<absl::StatusOr<std::vector<checkpoint::LayerCosts>>()> costs);
+
+}  // namespace baton::dist::internal
+
+#endif  // BATON_DIST_LAYOUT_STAGES_H_
