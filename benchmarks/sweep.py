@@ -58,7 +58,9 @@ def sweep(runner: Runner, name: str, runs: int) -> str:
     first, plan = runner.run(Layout(text="--layout=auto"), workload)
     assert plan is not None and first.peak_mib is not None
     chosen = plan["chosen"]["flags"]
-    speeds: dict[str, list[float]] = {text: [] for text in [*finalists, f"--layout=manual {chosen}"]}
+    speeds: dict[str, list[float]] = {
+        text: [] for text in [*finalists, f"--layout=manual {chosen}"]
+    }
     for _ in range(runs):
         for text, measured in speeds.items():
             measured.append(speed(text))

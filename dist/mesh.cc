@@ -26,7 +26,7 @@ int NearestDivisor(int total, int64_t wanted) {
 
 }  // namespace
 
-absl::StatusOr<Mesh> Mesh::Create(const World& world, int pipeline, int tensor) {
+absl::StatusOr<Mesh> Mesh::CreateWithTensorRanks(const World& world, int pipeline, int tensor) {
   ABSL_RETURN_IF_ERROR(
       CheckAgreement(world.group(), {{"the pipeline", absl::StrCat(pipeline)},
                                      {"the count of tensor ranks", absl::StrCat(tensor)}}));

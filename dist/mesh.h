@@ -17,8 +17,11 @@ namespace baton::dist {
 // Tensor ranks are consecutive, then come the replicas of one position, and then the positions.
 class Mesh {
  public:
-  // Every rank calls this. `pipeline` times `tensor` must divide the world's size.
-  static absl::StatusOr<Mesh> Create(const World& world, int pipeline, int tensor = 1);
+  // Every rank calls one of these. `pipeline`, times `tensor`, must divide the world's size.
+  static absl::StatusOr<Mesh> Create(const World& world, int pipeline) {
+    return CreateWithTensorRanks(world, pipeline, 1);
+  }
+  static absl::StatusOr<Mesh> CreateWithTensorRanks(const World& world, int pipeline, int tensor);
 
   const World& world() const { return world_; }
   // The ranks that together hold this rank's copy of the model.

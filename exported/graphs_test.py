@@ -8,7 +8,11 @@ from torch.nn import functional
 
 from exported.testing.harness import SAMPLES, STEPS, Case, export
 
-LAYOUTS = ["--microbatch=4", "--microbatch=2 --data_parallel=2 --shard=parameters --layout=auto", "--microbatch=1 --pipeline=2 --data_parallel=2 --partition=uniform"]
+LAYOUTS = [
+    "--microbatch=4",
+    "--microbatch=2 --data_parallel=2 --shard=parameters --layout=auto",
+    "--microbatch=1 --pipeline=2 --data_parallel=2 --partition=uniform",
+]
 
 
 class Net(nn.Module):

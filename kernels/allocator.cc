@@ -60,6 +60,13 @@ class CachingAllocator final : public c10::Allocator {
             .fresh_bytes = arena_.fresh_bytes()};
   }
 
+  int64_t TakeRise() {
+    const std::lock_guard lock(mutex_);
+    const int64_t rise = recent_peak_ - recent_start_;
+    recent_peak_ = recent_start_ = arena_.live_bytes();
+    return rise;
+  }
+
  private:
   CachingAllocator() {
     // A forked child must not inherit the lock from a thread that it does not have.
@@ -79,6 +86,7 @@ class CachingAllocator final : public c10::Allocator {
     TORCH_CHECK_WITH(OutOfMemoryError, data != nullptr, "out of memory: cannot allocate ", bytes,
                      " bytes, with ", arena_.live_bytes(), " in use by tensors");
     peak_live_ = std::max(peak_live_, arena_.live_bytes());
+    recent_peak_ = std::max(recent_peak_, arena_.live_bytes());
     // The caller has not touched the new pages yet, so trimming now keeps the true peak down.
     const double allowed =
         static_cast<double>(peak_live_) * (1 + std::max(0.0, options_.max_overhead)) +
@@ -102,6 +110,9 @@ class CachingAllocator final : public c10::Allocator {
   internal::Arena arena_;
   int64_t peak_live_ = 0;
   int64_t peak_resident_ = 0;
+  // The live bytes at the last `TakeRise`, and their peak since.
+  int64_t recent_start_ = 0;
+  int64_t recent_peak_ = 0;
 };
 
 }  // namespace
@@ -113,6 +124,8 @@ void UseCachingAllocator(const AllocatorOptions& options) {
 }
 
 AllocatorStats GetAllocatorStats() { return CachingAllocator::Get().Stats(); }
+
+int64_t internal::TakeMemoryRise() { return CachingAllocator::Get().TakeRise(); }
 
 void ReleaseCachedMemory() { CachingAllocator::Get().Release(); }
 

@@ -46,6 +46,12 @@ AllocatorStats GetAllocatorStats();
 // Returns the cached pages to the system.
 void ReleaseCachedMemory();
 
+namespace internal {
+
+// The most by which the live bytes have passed what they were at the call before.
+int64_t TakeMemoryRise();
+
+}  // namespace internal
 }  // namespace baton::kernels
 
 #endif  // BATON_KERNELS_ALLOCATOR_H_

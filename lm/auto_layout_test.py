@@ -31,9 +31,8 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss << 10)
 """
 
 
-def peak_and_plan(flags):
+def peak_and_plan(flags, out):
     """The resident high-water mark of the largest rank, and the run's plan.json."""
-    out = new_folder()
     command = [sys.executable, "-c", PEAK, os.environ["TRAIN"], f"--out={out}", *flags.split()]
     peak = int(subprocess.check_output(command, env=programs.environment()))
     return peak, json.loads((out / "plan.json").read_text())
@@ -45,6 +44,15 @@ class AutoLayoutTest(unittest.TestCase):
         cls.flags = f"--init={models.make('llama')} --data={models.chats_file()} --nopack"
         cls.flags += " --batch=8 --steps=6 --lr=3e-3 --warmup=0 --lr_schedule=constant --sample=0"
         cls.expected = reference.lines(train(f"{cls.flags} --layout=manual"))
+
+    def assert_keeps_its_least_cap(self, flags, out=None):
+        refused = train(f"{flags} --memory_cap=10MiB", out)
+        self.assertEqual(refused.code, 1)
+        least = int(re.search(r"the least that does is (\d+)MiB", refused.stderr)[1])
+        cap = least * MIB
+        peak, plan = peak_and_plan(f"{flags} --memory_cap={cap}", refused.out)
+        self.assertLess(peak, cap)
+        return peak, plan
 
     def test_given_flags_stay_and_the_rest_is_chosen(self):
         for given in [
@@ -74,18 +82,35 @@ class AutoLayoutTest(unittest.TestCase):
     def test_the_peak_stays_under_the_least_cap_that_it_accepts(self):
         flags = f"--data={__file__} --layers=8 --width=512 --heads=4 --context=128"
         flags += " --batch=4 --steps=2 --save_every=1 --sample=0 --precision=fp32"
-        alone, plan = peak_and_plan(flags)
+        alone, plan = peak_and_plan(flags, new_folder())
         self.assertTrue(plan["chosen"]["saves_in_background"])
         for layout in ["", "--data_parallel=2", "--tensor_parallel=2"]:
             with self.subTest(layout):
-                refused = train(f"{flags} --ranks=2 {layout} --memory_cap=10MiB")
-                self.assertEqual(refused.code, 1)
-                least = int(re.search(r"the least that does is (\d+)MiB", refused.stderr)[1])
-                # A process's own memory varies a little from one start to the next.
-                cap = (least + 2) * MIB
-                peak, plan = peak_and_plan(f"{flags} --ranks=2 {layout} --memory_cap={cap}")
-                self.assertLess(peak, min(cap, 0.6 * alone))
+                peak, plan = self.assert_keeps_its_least_cap(f"{flags} --ranks=2 {layout}")
+                self.assertLess(peak, 0.6 * alone)
                 self.assertLess(plan["predicted_bytes"], 1.2 * peak)
+
+    def test_the_cap_covers_building_timing_and_the_longest_row(self):
+        """The table is most of this model, and a long record comes after short ones."""
+        folder = models.make("llama", hidden_size=256, vocab_size=100_000, tie_word_embeddings=True)
+        data = new_folder() / "texts.jsonl"
+        data.write_text('{"text": "the cat"}\n' * 4 + json.dumps({"text": "the cat " * 99}))
+        flags = f"--init={folder} --data={data} --nopack --noshuffle --batch=4 --steps=2"
+        for more in ["--ranks=2 --precision=bf16", "--ranks=1 --precision=fp32"]:
+            with self.subTest(more):
+                self.assert_keeps_its_least_cap(f"{flags} --lora_rank=4 --sample=1 {more}")
+
+    def test_the_cap_covers_resuming_and_exporting(self):
+        folder = models.make("llama", hidden_size=256, vocab_size=100_000, tie_word_embeddings=True)
+        flags = f"--init={folder} --data={models.chats_file()} --context=32 --batch=2 --sample=0"
+        flags += " --ranks=2 --precision=fp32 --export_dtype=bf16"
+        out = train(f"{flags} --steps=1").out
+        self.assert_keeps_its_least_cap(f"{flags} --steps=2", out)
+        halved = reference.load(out / "model").lm_head.weight.clone()
+        train(f"{flags} --steps=2 --export_dtype=fp32", out).metrics()
+        self.assertTrue(
+            reference.load(out / "model").lm_head.weight.bfloat16().float().equal(halved)
+        )
 
     def test_flags_that_cannot_work(self):
         for layout, message in [

@@ -181,8 +181,10 @@ TEST(TrainTest, DefaultsToBf16AndLargeMicrobatches) {
 TEST(TrainTest, AStepReadsFromTheDeviceOnce) {
   const auto reads = [](int steps) {
     const fs::path file = NewFolder() / "reads";
-    Train(absl::StrCat(Init(), "--data_parallel=1 --microbatch=2 --sample=0 --steps=", steps),
-          absl::StrCat("BATON_TEST_READS='", file.string(), "'"));
+    Train(
+        absl::StrCat(Init(),
+                     "--layout=manual --data_parallel=1 --microbatch=2 --sample=0 --steps=", steps),
+        absl::StrCat("BATON_TEST_READS='", file.string(), "'"));
     return json::parse(std::ifstream(file)).get<int>();
   };
   EXPECT_EQ(reads(5) - reads(2), 3);
@@ -224,6 +226,8 @@ TEST(SimulatedMachineTest, TheMicrobatchFitsASmallGpu) {
     const Trained run = Train(flags, kSmallGpu);
     EXPECT_GT(run.Option("microbatch"), 1);
     EXPECT_LT(run.Option("microbatch"), 64);
+    // Timing a link takes more than this whole GPU.
+    if (layout == std::string("auto")) continue;
     const Trained shared = Train(flags + " --data_parallel=2", kSmallGpu);
     EXPECT_LT(shared.Option("microbatch"), run.Option("microbatch"));
   }

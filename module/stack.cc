@@ -141,11 +141,11 @@ Stack::Stack(Layers layers, c10::Device device)
     : layers_(std::move(layers)), device_(device), hooks_(LayerNames(layers_)) {}
 
 absl::StatusOr<Stack> Stack::Create(const Layers& layers, const StackOptions& options) {
-  return Create(layers, options, {});
+  return CreateDivided(layers, options, {});
 }
 
-absl::StatusOr<Stack> Stack::Create(const Layers& layers, const StackOptions& options,
-                                    const internal::Division& division) {
+absl::StatusOr<Stack> Stack::CreateDivided(const Layers& layers, const StackOptions& options,
+                                           const internal::Division& division) {
   ABSL_RETURN_IF_ERROR(layers.Validate());
   ABSL_RETURN_IF_ERROR(internal::CheckTensorSplit(layers, division.peers.size));
   std::vector<int> all(layers.size());
@@ -205,16 +205,18 @@ void Stack::Split(int layer, torch::nn::Module& module) {
 
 absl::Status Stack::CutUntied(int layer, uint64_t seed, const internal::Division& division) {
   const auto& module = modules_.at(layer).module;
-  const NamedTensors own = module->named_parameters();
   // Whoever else holds the module would find parts in place of its parameters.
-  if (module.use_count() > 1 && !own.is_empty()) {
-    ABSL_ASSIGN_OR_RETURN(const internal::ErasedModule again, Make(layer, seed));
+  if (module.use_count() > 1 && !module->parameters().empty()) {
+    ABSL_ASSIGN_OR_RETURN(internal::ErasedModule again, Make(layer, seed));
     if (again.module == module) {
       return absl::InvalidArgumentError(absl::StrCat(
           "layer '", layers_.name(layer), "' cannot be sharded, since its factory returns the ",
           "same module each time; let it make a new one, or shard only the optimizer"));
     }
+    // A handle that the factory keeps is now to this one.
+    modules_[layer] = std::move(again);
   }
+  const NamedTensors own = module->named_parameters();
   std::set<const void*> seen;
   for (const auto& tie : layers_.ties()) {
     for (const auto& item : own) {

@@ -79,8 +79,8 @@ class Stack {
   c10::Device device() const { return device_; }
 
   // These three are for Baton's pipeline, and no part of the API.
-  static absl::StatusOr<Stack> Create(const Layers& layers, const StackOptions& options,
-                                      const internal::Division& division);
+  static absl::StatusOr<Stack> CreateDivided(const Layers& layers, const StackOptions& options,
+                                             const internal::Division& division);
   // Whether the tensor ranks hold different slices of the parameter.
   bool IsSliced(const std::string& name) const { return sliced_.contains(name); }
   // Whether the parameter is whole, but each tensor rank computes only a term of its gradient.

@@ -1,6 +1,7 @@
 #include "baton/partition/plan_layout.h"
 
 #include <algorithm>
+#include <filesystem>
 #include <iostream>
 #include <optional>
 #include <string>
@@ -17,7 +18,8 @@
 #include "baton/dist/layout/descriptions.h"
 #include "nlohmann/json.hpp"
 
-ABSL_FLAG(std::string, config, "", "A model's config.json, to choose a whole layout for.");
+ABSL_FLAG(std::string, config, "",
+          "A model's config.json or folder, to choose a whole layout for.");
 ABSL_FLAG(std::string, cluster, "", "With --config, a JSON file that describes the GPUs.");
 ABSL_FLAG(std::optional<int64_t>, batch, std::nullopt, "With --config, the rows in a step.");
 ABSL_FLAG(std::optional<int64_t>, context, std::nullopt, "With --config, the tokens in a row.");
@@ -118,15 +120,26 @@ absl::Status PlanLayout(const PlanOptions& fixed, bool json) {
   request.constraints = [&](int /*ranks*/) { return fixed; };
   ABSL_RETURN_IF_ERROR(check.status());
 
-  ABSL_ASSIGN_OR_RETURN(const auto model,
-                        Read(absl::GetFlag(FLAGS_config), dist::internal::ReadTransformer));
+  std::filesystem::path config = absl::GetFlag(FLAGS_config);
+  if (std::error_code absent; is_directory(base::CallerPath(config.string()), absent))
+    config /= "config.json";
+  ABSL_ASSIGN_OR_RETURN(const auto model, Read(config.string(), dist::internal::ReadTransformer));
   ABSL_ASSIGN_OR_RETURN(auto machines,
                         Read(absl::GetFlag(FLAGS_cluster), dist::internal::ReadGpuCluster));
   auto& [cluster, gpu] = machines;
+  check.Require(training.context <= model.positions, "--context is ", training.context,
+                ", but the model has only ", model.positions, " positions");
+  check.Require(fixed.memory_cap <= cluster.memory_cap, "--memory_cap is more than a GPU's ",
+                base::FormatBytes(cluster.memory_cap));
+  ABSL_RETURN_IF_ERROR(check.status());
   cluster.memory_cap = fixed.memory_cap.value_or(cluster.memory_cap);
   const auto choice = SearchLayout(EstimateCosts(model, training, gpu, cluster), cluster, request);
   if (absl::IsInvalidArgument(choice.status())) return base::UsageError(choice.status().message());
   ABSL_RETURN_IF_ERROR(choice.status());
+  if (const int64_t used = (request.batch + choice->microbatch - 1) / choice->microbatch;
+      used < choice->replicas) {
+    std::cerr << "A step has microbatches for only " << used << " of the replicas.\n";
+  }
   Print(*choice, static_cast<double>(request.batch * training.context) / cluster.ranks, json);
   return absl::OkStatus();
 }

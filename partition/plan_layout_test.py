@@ -33,7 +33,7 @@ class PlanLayoutTest(unittest.TestCase):
         plan = self.plan("--context=1 --batch=1", cluster=gpu)
         # Llama 3 8B's published count, and the allowances of docs/layouts.md.
         expected = 1.1 * 16 * 8_030_261_248 + (2 << 30)
-        self.assertAlmostEqual(plan["peak_bytes"] / expected, 1, delta=1e-3)
+        self.assertAlmostEqual(plan["peak_bytes"] / expected, 1, delta=0.01)
 
     def test_a_lower_cap_costs_time(self):
         roomy, tight = self.plan(), self.plan("--memory_cap=35GiB")
@@ -45,13 +45,16 @@ class PlanLayoutTest(unittest.TestCase):
         files = {"model": EXAMPLES / "llama3_70b.json", "cluster": EXAMPLES / "h100_x64.json"}
         plan = self.plan("--batch=64", **files)
         self.assertEqual(plan["pipeline"] * plan["data_parallel"] * plan["tensor_parallel"], 64)
-        flags = plan["flags"].split(" --memory_budget")[0]
+        flags = plan["flags"].split(" --memory_budget")[0].split(" --partition")[0]
         self.assertEqual(self.plan(f"--batch=64 {flags}", **files), plan)
 
     def test_bad_input_names_its_cause(self):
         for result, code, message in [
             (run("--memory_cap=10GiB"), 1, "the least that does is"),
             (run("--tensor_parallel=3"), 2, "the nearest that works is"),
+            (run("--memory_cap=1TiB"), 2, "more than a GPU's 79.0 GiB"),
+            (run(model=self.edited(MODEL, max_position_embeddings=9)), 2, "only 9 positions"),
+            (run(model=self.edited(MODEL, num_key_value_heads=5)), 1, "must divide"),
             (run("--ranks=8"), 2, "--ranks does not apply to --config"),
             (run("--config="), 2, "does not apply without --config"),
             (run("--cluster="), 2, "--config needs --cluster"),

@@ -42,6 +42,7 @@ struct Cluster {
   int ranks_per_machine = 1;
   Link within_machine = {};
   Link between_machines = {};
+  bool on_cpu = false;
   // Whether transfers cost no computing time, as between GPUs. On a CPU they use the same cores.
   bool overlaps = false;
   // How many ranks compete for what one rank had to itself when it was measured. At least 1.

@@ -118,6 +118,13 @@ absl::StatusOr<Transformer> ReadTransformer(std::string_view text) {
   }
   Transformer model = type == "gpt2" ? ReadGpt2(config) : ReadLlama(config);
   model.vocabulary = config.Count("vocab_size", kLargestSize);
+  model.positions = config.Count(type == "gpt2" ? "n_positions" : "max_position_embeddings",
+                                 INT32_MAX, INT32_MAX);
+  if (model.heads % model.kv_heads != 0)
+    config.Fail("num_key_value_heads must divide the attention heads");
+  if (!config.Raw("quantization_config").is_null()) {
+    config.Fail("quantization_config is set, and quantized weights are not implemented");
+  }
   ABSL_RETURN_IF_ERROR(config.status());
   return model;
 }

@@ -5,6 +5,9 @@
 // never more efficient. When it is the best again, its own microbatch is measured. The first layout
 // to come out with measured costs wins.
 //
+// Measuring takes memory too. So the smallest case is measured first, and what the others would
+// take counts towards their peak.
+//
 // Layouts are ordered by the bytes by which they pass the cap, and then by time. So if none fits,
 // the same search finds the leanest.
 #include "baton/dist/layout/search.h"
@@ -17,7 +20,9 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "baton/base/units.h"
+#include "baton/dist/layout/transients.h"
 
 namespace baton::dist::internal {
 namespace {
@@ -30,6 +35,7 @@ using partition::Profile;
 constexpr double kWorthwhile = 0.01;
 
 int64_t DivideUp(int64_t count, int64_t by) { return (count + by - 1) / by; }
+double Ratio(int64_t a, int64_t b) { return static_cast<double>(a) / static_cast<double>(b); }
 int64_t Mebibytes(int64_t bytes) { return DivideUp(bytes, 1 << 20); }
 
 std::vector<Choice> AllGrids(const ModelCosts& model, int ranks) {
@@ -67,7 +73,7 @@ std::vector<int64_t> Microbatches(const LayoutRequest& request, int replicas) {
 }
 
 void Scale(int64_t& bytes, double factor) {
-  bytes = std::llround(static_cast<double>(bytes) * factor);
+  bytes = std::llround(std::min(static_cast<double>(bytes) * factor, 0x1p60));
 }
 
 Profile Scaled(Profile profile, double factor) {
@@ -75,18 +81,20 @@ Profile Scaled(Profile profile, double factor) {
     for (double* seconds : {&layer.forward, &layer.input, &layer.weight}) *seconds *= factor;
     Scale(layer.activation_bytes, factor);
     Scale(layer.output_bytes, factor);
+    Scale(layer.workspace_bytes, factor);
   }
   return profile;
 }
 
-// A layer's temporaries are about as large as what it saves, and its input and output have
-// gradients.
-int64_t WorkspaceBytes(const Profile& profile) {
-  int64_t most = 0;
-  for (const LayerProfile& layer : profile.layers) {
-    most = std::max(most, layer.activation_bytes + 2 * layer.output_bytes);
-  }
-  return most;
+// A guess on the high side at a model's sizes on `fewer` times fewer tensor ranks.
+Profile Unsplit(Profile profile, double fewer) {
+  const auto widen = [&](auto& holder) {
+    Scale(holder.parameter_bytes, fewer);
+    Scale(holder.state_bytes, fewer);
+  };
+  std::ranges::for_each(profile.layers, widen);
+  std::ranges::for_each(profile.ties, widen);
+  return Scaled(std::move(profile), fewer);
 }
 
 class Search {
@@ -99,7 +107,10 @@ class Search {
     // The first measurement for each count of tensor ranks is then the largest.
     std::ranges::stable_sort(entries, std::greater(),
                              [](auto& it) { return it.choice.microbatch; });
-    for (Entry& entry : entries) ABSL_RETURN_IF_ERROR(Estimate(entry, /*simulate=*/false));
+    smallest_ = {.tensor = 1, .microbatch = entries.back().choice.microbatch};
+    for (const Entry& it : entries) smallest_.tensor = std::max(smallest_.tensor, it.choice.tensor);
+    ABSL_RETURN_IF_ERROR(Measure(smallest_));
+    for (const Entry& entry : entries) ABSL_RETURN_IF_ERROR(Estimate(entry, /*simulate=*/false));
     while (!queue_.empty()) {
       Entry entry = std::move(queue_.extract(queue_.begin()).mapped());
       const Choice& choice = entry.choice;
@@ -107,7 +118,9 @@ class Search {
         if (choice.stages.fits) return choice;
         return NothingFits(choice);
       }
-      if (entry.basis == Nearest(choice)->first.second) ABSL_RETURN_IF_ERROR(Measure(choice));
+      if (entry.basis > 0 && entry.basis == Nearest(choice)->first.second) {
+        ABSL_RETURN_IF_ERROR(Measure(choice));
+      }
       ABSL_RETURN_IF_ERROR(Estimate(entry, /*simulate=*/true));
     }
     return refusal_;
@@ -129,8 +142,13 @@ class Search {
 
   std::vector<Entry> AllLayouts() const {
     std::vector<Entry> entries;
-    for (Choice choice : AllGrids(model_, cluster_.ranks)) {
-      if (Distance(choice, request_) > 0) continue;
+    std::vector<Choice> grids = AllGrids(model_, cluster_.ranks);
+    std::erase_if(grids, [&](const Choice& grid) { return Distance(grid, request_) > 0; });
+    // Whoever asks for sharding wants replicas to shard over.
+    const auto alone = [](const Choice& grid) { return grid.replicas == 1; };
+    if (request_.zero > Zero::kNone && !std::ranges::all_of(grids, alone))
+      std::erase_if(grids, alone);
+    for (Choice& choice : grids) {
       int halvings = 0;
       for (const int64_t microbatch : Microbatches(request_, choice.replicas)) {
         choice.microbatch = microbatch;
@@ -159,52 +177,103 @@ class Search {
     return absl::OkStatus();
   }
 
-  // Puts `entry` into the queue, unless its pipeline is ruled out.
-  absl::Status Estimate(Entry& entry, bool simulate) {
+  // Noise must not make a smaller microbatch look more efficient.
+  Profile NoFasterThanLargest(Profile profile, const Choice& choice) const {
+    const auto& [key, largest] = *std::prev(measured_.upper_bound({choice.tensor, INT64_MAX}));
+    const double factor = Ratio(choice.microbatch, key.second);
+    for (size_t i = 0; i < profile.layers.size(); ++i) {
+      for (const auto pass :
+           {&LayerProfile::forward, &LayerProfile::input, &LayerProfile::weight}) {
+        profile.layers[i].*pass =
+            std::max(profile.layers[i].*pass, largest.profile.layers[i].*pass * factor);
+      }
+      profile.layers[i].update = largest.profile.layers[i].update;
+    }
+    profile.ties = largest.profile.ties;
+    return profile;
+  }
+
+  Building BuildingOf(const Choice& choice) const {
+    return {choice.tensor, cluster_.on_cpu, request_.bf16};
+  }
+
+  // What measuring the choice would take, going by the smallest measurement.
+  double BytesToMeasure(const Choice& choice) const {
+    const Profile& least = measured_.at({smallest_.tensor, smallest_.microbatch}).profile;
+    const Profile guess = Scaled(Unsplit(least, Ratio(smallest_.tensor, choice.tensor)),
+                                 Ratio(choice.microbatch, smallest_.microbatch));
+    return TimingBytes(guess, BuildingOf(choice));
+  }
+
+  // The bytes of tensors that fit under the cap.
+  double Room() const {
+    return std::floor(static_cast<double>(cluster_.memory_cap - cluster_.reserved_bytes) /
+                      cluster_.fragmentation);
+  }
+
+  // `bytes` is the peak of a rank's tensors.
+  void Enqueue(Entry entry, double bytes) {
     Choice& choice = entry.choice;
-    if (Nearest(choice) == measured_.end()) ABSL_RETURN_IF_ERROR(Measure(choice));
+    bytes = std::ceil(std::min(bytes, 0x1p61));
+    choice.stages.fits &= bytes <= Room();
+    choice.peak_bytes =
+        cluster_.reserved_bytes + static_cast<int64_t>(std::ceil(bytes * cluster_.fragmentation));
+    const std::tuple key(choice.stages.fits ? 0 : choice.peak_bytes,
+                         choice.seconds * (1 + kWorthwhile * entry.complications),
+                         entry.complications);
+    queue_.emplace(key, std::move(entry));
+  }
+
+  // Puts `entry` into the queue, unless its pipeline is ruled out.
+  absl::Status Estimate(Entry entry, bool simulate) {
+    Choice& choice = entry.choice;
+    const double measuring = BytesToMeasure(choice);
+    if (Nearest(choice) == measured_.end()) {
+      if (!simulate && measuring > Room()) {
+        Enqueue(std::move(entry), measuring);
+        return absl::OkStatus();
+      }
+      ABSL_RETURN_IF_ERROR(Measure(choice));
+    }
     const auto nearest = Nearest(choice);
-    const double factor =
-        static_cast<double>(choice.microbatch) / static_cast<double>(nearest->first.second);
-    const Profile alone = Scaled(nearest->second.profile, factor);
+    const double factor = Ratio(choice.microbatch, nearest->first.second);
+    const Profile alone = NoFasterThanLargest(Scaled(nearest->second.profile, factor), choice);
     const Replicas replicas = {choice.replicas, choice.zero,
                                cluster_.LinkWithin(choice.replicas * choice.tensor),
                                cluster_.overlaps, request_.extra_copies};
     const Profile profile = cluster_.WithPipelineLink(AmongReplicas(alone, replicas));
-    const int64_t workspace = WorkspaceBytes(alone) + GatheredBytes(alone, replicas);
-    const auto room = static_cast<int64_t>(std::min(
-                          static_cast<double>(cluster_.memory_cap - cluster_.reserved_bytes) /
-                              cluster_.fragmentation,
-                          0x1p62)) -
-                      workspace;
+    const double passing = std::ceil(PassBytes(alone, replicas));
 
     choice.stages = {};
     choice.stages.peak_bytes = StateBytes(profile) / choice.pipeline;
-    choice.stages.fits = choice.stages.peak_bytes <= room;
+    double building = 0;
     if (simulate) {
       entry.basis = nearest->first.second;
       absl::Status failure;
-      auto stages = Simulate(choice, profile, std::max<int64_t>(room, 0), [&] {
-        auto costs = RecomputationCosts(*nearest, factor);
-        failure = costs.status();
-        return costs;
-      });
-      ABSL_RETURN_IF_ERROR(failure);
-      refusal_.Update(stages.status());
-      if (!stages.ok()) return absl::OkStatus();
-      choice.stages = *std::move(stages);
-      choice.stages.fits &= room >= 0;
+      const auto costs = [&] {
+        auto scaled = RecomputationCosts(*nearest, factor);
+        failure = scaled.status();
+        return scaled;
+      };
+      // If the fastest stages that can train cannot be built, the leanest may.
+      for (const double room : {std::clamp(Room() - passing, 0.0, 0x1p62), 0.0}) {
+        auto stages = Simulate(choice, profile, static_cast<int64_t>(room), costs);
+        ABSL_RETURN_IF_ERROR(failure);
+        refusal_.Update(stages.status());
+        if (!stages.ok()) return absl::OkStatus();
+        choice.stages = *std::move(stages);
+        choice.stages.fits |= room == 0 && WithinBudget(choice.stages);
+        ABSL_ASSIGN_OR_RETURN(const auto by_rank,
+                              partition::ByRank(choice.stages.partition, choice.pipeline,
+                                                PlacementOf(choice.stages.kind)));
+        building = BuildingBytes(alone, BuildingOf(choice), replicas, by_rank);
+        if (building <= Room() || choice.pipeline == 1) break;
+      }
     }
     choice.seconds =
         std::max(choice.stages.step_seconds, MeanBusySeconds(choice, profile) * cluster_.crowding);
-    choice.peak_bytes = cluster_.reserved_bytes +
-                        static_cast<int64_t>(std::ceil(
-                            static_cast<double>(choice.stages.peak_bytes + workspace + 1) *
-                            cluster_.fragmentation));
-    queue_.emplace(
-        std::tuple(choice.stages.fits ? 0 : choice.peak_bytes,
-                   choice.seconds * (1 + kWorthwhile * entry.complications), entry.complications),
-        std::move(entry));
+    const double training = static_cast<double>(choice.stages.peak_bytes) + passing;
+    Enqueue(std::move(entry), std::max({training, building, measuring}));
     return absl::OkStatus();
   }
 
@@ -259,20 +328,28 @@ class Search {
     return (pass * microbatches / choice.replicas + update) / choice.pipeline;
   }
 
+  bool WithinBudget(const Stages& stages) const {
+    const int64_t budget = request_.recomputing.memory_budget;
+    return budget == 0 || stages.activation_bytes <= budget;
+  }
+
   absl::Status NothingFits(const Choice& leanest) const {
     const int64_t budget = request_.recomputing.memory_budget;
-    const bool over_budget = budget > 0 && leanest.stages.activation_bytes > budget;
+    // A process's own memory varies a little from one start to the next.
+    const int64_t slack = cluster_.on_cpu ? 3 << 20 : 0;
+    const bool over_budget = !WithinBudget(leanest.stages);
     return absl::ResourceExhaustedError(absl::StrCat(
         "no layout on ", cluster_.ranks, cluster_.ranks == 1 ? " rank" : " ranks",
         " fits a memory ", over_budget ? "budget of " : "cap of ",
         base::FormatBytes(over_budget ? budget : cluster_.memory_cap), "; the least that does is ",
-        Mebibytes(over_budget ? leanest.stages.activation_bytes : leanest.peak_bytes),
-        "MiB on each rank, with ", leanest.Flags()));
+        Mebibytes(over_budget ? leanest.stages.activation_bytes : leanest.peak_bytes + slack),
+        "MiB on each rank, with ", leanest.Flags(), ". More ranks would each need less"));
   }
 
   const ModelCosts& model_;
   const Cluster& cluster_;
   const LayoutRequest& request_;
+  Choice smallest_;        // The most tensor ranks, and the smallest microbatch.
   Measurements measured_;  // By tensor ranks and microbatch.
   std::multimap<std::tuple<int64_t, double, int>, Entry> queue_;
   absl::Status refusal_;  // Why the first pipeline that was ruled out was.
@@ -291,8 +368,12 @@ std::string Choice::Flags() const {
   if (pipeline > 1) absl::StrAppend(&flags, " --schedule=", stages.kind);
   if (stages.chunks > 1) absl::StrAppend(&flags, " --chunks=", stages.chunks);
   absl::StrAppend(&flags, " --recompute=", Recompute());
-  if (Recompute() != "auto") return flags;
-  return absl::StrCat(flags, " --memory_budget=", Mebibytes(stages.activation_bytes), "MiB");
+  if (Recompute() == "auto") {
+    absl::StrAppend(&flags, " --memory_budget=", Mebibytes(stages.activation_bytes), "MiB");
+  }
+  if (pipeline == 1) return flags;
+  const auto size = [](std::string* out, partition::Range it) { absl::StrAppend(out, it.size()); };
+  return absl::StrCat(flags, " --partition=", absl::StrJoin(stages.partition, ",", size));
 }
 
 absl::Status CheckGrid(const ModelCosts& model, int ranks, const LayoutRequest& request) {

@@ -45,6 +45,7 @@ struct LayoutRequest {
   // `ranks`. An error rules that pipeline out. Default: none is fixed.
   std::function<absl::StatusOr<partition::PlanOptions>(int ranks)> constraints = {};
   int extra_copies = 0;  // As in `Replicas`.
+  bool bf16 = false;
 };
 
 struct Choice {

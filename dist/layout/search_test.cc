@@ -85,7 +85,7 @@ TEST(SearchLayoutTest, TheCapThatItAsksForIsTheLeastThatDoes) {
   }
 }
 
-TEST(SearchLayoutTest, OneRankWithRoomMeasuresOnce) {
+TEST(SearchLayoutTest, OneRankWithRoomMeasuresOnlyTheSmallestAndTheLargestMicrobatch) {
   ModelCosts costs = Costs({});
   int calls = 0;
   costs.profile = [&, plain = costs.profile](int tensor, int64_t samples) {
@@ -97,7 +97,33 @@ TEST(SearchLayoutTest, OneRankWithRoomMeasuresOnce) {
   EXPECT_EQ(choice.value().Flags(),
             "--pipeline=1 --data_parallel=1 --tensor_parallel=1 --shard=none --microbatch=8 "
             "--recompute=none");
-  EXPECT_EQ(calls, 1);
+  EXPECT_EQ(calls, 2);
+}
+
+TEST(SearchLayoutTest, NoiseDoesNotLowerTheMicrobatch) {
+  ModelCosts costs = EstimateCosts(kModel, {.context = 1024}, {2e13, 5e11}, {});
+  costs.profile = [plain = costs.profile](int tensor, int64_t samples) {
+    auto profile = plain(tensor, samples);
+    if (samples == 8) profile->layers[1].forward *= 3;
+    return profile;
+  };
+  EXPECT_EQ(SearchLayout(costs, {}, {.batch = 16, .microbatch = 8}).value().microbatch, 8);
+}
+
+TEST(SearchLayoutTest, MeasuresNothingThatWouldPassTheCap) {
+  const Cluster cluster = FourRanks(1150 * kMiB);
+  ModelCosts costs = Costs(cluster);
+  costs.profile = [&, plain = costs.profile](int tensor, int64_t samples) {
+    auto profile = plain(tensor, samples);
+    for (const auto& layer : profile->layers) EXPECT_LT(layer.activation_bytes, 1150 * kMiB);
+    return profile;
+  };
+  EXPECT_TRUE(SearchLayout(costs, cluster, {.batch = 256, .microbatch = 256}).ok());
+}
+
+TEST(SearchLayoutTest, ShardingThatIsAskedForGetsReplicas) {
+  const Cluster cluster = FourRanks(INT64_MAX);
+  EXPECT_GT(SearchLayout(Costs(cluster), cluster, {.zero = Zero::kParameters}).value().replicas, 1);
 }
 
 TEST(SearchLayoutTest, NamesTheNearestGrid) {

@@ -101,7 +101,7 @@ class Estimate {
     layer.forward = either_way + attention + Streaming(2 * saved);
     layer.input = either_way + 2.5 * attention + Streaming(4 * saved);
     layer.weight = Products(frozen() ? adapters : outputs * width_);
-    layer.activation_bytes = Bytes(saved);
+    layer.activation_bytes = layer.workspace_bytes = Bytes(saved);
     layer.output_bytes = Bytes(Stream());
     return layer;
   }
@@ -116,6 +116,10 @@ class Estimate {
     const double gradients = Stream() + (frozen() ? 0 : 4 * classes_ * width_);
     layer.activation_bytes = Bytes(Stream() + element_ * tokens_ * width_ +
                                    std::min(element_ * tokens_ * classes_, gradients));
+    // A chunk's logits and their logarithms in fp32, and their gradient; and the weight in bf16.
+    const double chunk = std::min(tokens_ * classes_, 0x1p27);
+    layer.workspace_bytes =
+        Bytes((8 + element_) * chunk + (training_.bf16 && !frozen() ? 2 * classes_ * width_ : 0));
     return layer;
   }
 

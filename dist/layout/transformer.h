@@ -24,6 +24,7 @@ struct Transformer {
   bool gated = true;  // Whether the MLP has three matrices, or else two.
   int64_t vocabulary = 0;
   bool tied = false;
+  int64_t positions = INT32_MAX;  // The most tokens in a row.
 };
 
 struct Training {

@@ -36,9 +36,6 @@ struct Replicas {
 // `ProfileLayers` does.
 partition::Profile AmongReplicas(partition::Profile profile, const Replicas& replicas);
 
-// The most bytes of whole parameters and gradients that a replica holds besides its shards.
-int64_t GatheredBytes(const partition::Profile& profile, const Replicas& replicas);
-
 }  // namespace baton::dist::internal
 
 #endif  // BATON_DIST_LAYOUT_ZERO_H_

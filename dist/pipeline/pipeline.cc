@@ -294,7 +294,7 @@ absl::StatusOr<std::unique_ptr<Pipeline>> Pipeline::Create(const Mesh& mesh,
   }
   ABSL_ASSIGN_OR_RETURN(
       module::Stack stack,
-      module::Stack::Create(
+      module::Stack::CreateDivided(
           layers, {.seed = options.seed, .device = mesh.world().device(), .only = own}, division));
   auto pipeline =
       std::make_unique<MeshPipeline>(mesh, std::move(stack), std::move(loss), std::move(options),

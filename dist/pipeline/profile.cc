@@ -51,15 +51,15 @@ absl::StatusOr<partition::Profile> ProfileLayers(const module::Layers& layers,
                                                  const LossFunction& loss,
                                                  const module::Values& microbatch,
                                                  const ProfileOptions& options) {
-  internal::Twins twins;
-  return internal::ProfileLayers(layers, loss, microbatch, options, twins);
+  internal::ProfileSeries series;
+  return internal::ProfileLayers(layers, loss, microbatch, options, series);
 }
 
 absl::StatusOr<partition::Profile> internal::ProfileLayers(const module::Layers& layers,
                                                            const LossFunction& loss,
                                                            const module::Values& microbatch,
                                                            const ProfileOptions& options,
-                                                           Twins& twins) {
+                                                           ProfileSeries& series) {
   partition::Profile profile;
   profile.layers.resize(layers.size());
   std::map<std::string, size_t> tie_of;
@@ -71,7 +71,7 @@ absl::StatusOr<partition::Profile> internal::ProfileLayers(const module::Layers&
   }
   std::vector<double> overheads;
   const auto measure = [&](int layer, Probe& probe) {
-    const Probe::Trial split = probe.Measure(options.mode, /*split=*/true);
+    const Probe::Trial split = probe.Measure(options.mode, /*split=*/true, series.memory_rise);
     if (split.forward + split.input + split.weight < kCheapSeconds) {
       overheads.push_back(split.input + split.weight - probe.Measure(options.mode, false).input);
     }
@@ -82,6 +82,7 @@ absl::StatusOr<partition::Profile> internal::ProfileLayers(const module::Layers&
            .weight = split.weight,
            .activation_bytes = split.saved_bytes,
            .output_bytes = probe.output_bytes()};
+    own.workspace_bytes = std::max<int64_t>(split.memory_rise - split.saved_bytes, 0);
     for (const auto& item : probe.stack().parameters()) {
       const auto tie = tie_of.find(item.key());
       if (tie == tie_of.end()) {
@@ -96,7 +97,7 @@ absl::StatusOr<partition::Profile> internal::ProfileLayers(const module::Layers&
     profile.layers[layer].name = layers.name(layer);
   };
   ABSL_RETURN_IF_ERROR(Probe::ForEach(layers, loss, microbatch, options.device, options.autocast,
-                                      twins, measure, copy));
+                                      series.twins, measure, copy));
   std::ranges::sort(overheads);
   if (!overheads.empty()) profile.split_overhead = std::max(overheads[overheads.size() / 2], 0.0);
   return profile;
@@ -105,13 +106,13 @@ absl::StatusOr<partition::Profile> internal::ProfileLayers(const module::Layers&
 absl::StatusOr<std::vector<checkpoint::LayerCosts>> ProfileRecomputation(
     const module::Layers& layers, const LossFunction& loss, const module::Values& microbatch,
     const ProfileOptions& options) {
-  internal::Twins twins;
-  return internal::ProfileRecomputation(layers, loss, microbatch, options, twins);
+  internal::ProfileSeries series;
+  return internal::ProfileRecomputation(layers, loss, microbatch, options, series);
 }
 
 absl::StatusOr<std::vector<checkpoint::LayerCosts>> internal::ProfileRecomputation(
     const module::Layers& layers, const LossFunction& loss, const module::Values& microbatch,
-    const ProfileOptions& options, Twins& twins) {
+    const ProfileOptions& options, ProfileSeries& series) {
   std::vector<checkpoint::LayerCosts> costs(layers.size());
   const auto measure = [&](int layer, Probe& probe) {
     const Probe::Trial keep = probe.Measure(Mode::kNone, /*split=*/false);
@@ -129,7 +130,7 @@ absl::StatusOr<std::vector<checkpoint::LayerCosts>> internal::ProfileRecomputati
     costs[layer].name = layers.name(layer);
   };
   ABSL_RETURN_IF_ERROR(Probe::ForEach(layers, loss, microbatch, options.device, options.autocast,
-                                      twins, measure, copy));
+                                      series.twins, measure, copy));
   return costs;
 }
 

@@ -6,6 +6,8 @@
 #ifndef BATON_DIST_PIPELINE_PROFILE_H_
 #define BATON_DIST_PIPELINE_PROFILE_H_
 
+#include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <vector>
@@ -47,17 +49,24 @@ absl::Status ProfileLink(const Group& group, c10::Device device, partition::Prof
 
 namespace internal {
 
-// The layers that are like an earlier one and keep the shapes of their values, with that earlier
-// one. A profile fills it in, and later profiles of the same list do not even build those layers.
-using Twins = std::map<int, int>;
+// For several profiles of one layer list.
+struct ProfileSeries {
+  // The layers that are like an earlier one and keep the shapes of their values, with that earlier
+  // one. A profile fills this in, and later ones do not even build those layers.
+  std::map<int, int> twins;
+  // Returns how far the device's tensors have risen above their size at the call before, at most.
+  // With it, a profile has each layer's workspace.
+  std::function<int64_t()> memory_rise;
+};
 
 absl::StatusOr<partition::Profile> ProfileLayers(const module::Layers& layers,
                                                  const LossFunction& loss,
                                                  const module::Values& microbatch,
-                                                 const ProfileOptions& options, Twins& twins);
+                                                 const ProfileOptions& options,
+                                                 ProfileSeries& series);
 absl::StatusOr<std::vector<checkpoint::LayerCosts>> ProfileRecomputation(
     const module::Layers& layers, const LossFunction& loss, const module::Values& microbatch,
-    const ProfileOptions& options, Twins& twins);
+    const ProfileOptions& options, ProfileSeries& series);
 
 // Counts `seconds` towards the pass that the calling thread is profiling, without spending them.
 void AdvanceProfilingClock(double seconds);

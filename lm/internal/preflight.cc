@@ -17,7 +17,10 @@ absl::Status CheckStages(const Model& model, const loop::JobOptions& job) {
   const int stages = job.pipeline * std::max(job.chunks, job.schedule == "zb_v" ? 2 : 1);
   if (stages <= layers) return absl::OkStatus();
   return base::UsageError(absl::StrCat("the model has fewer layers (", layers, ") than stages (",
-                                       stages, "). Lower --pipeline or --chunks"));
+                                       stages,
+                                       "), counting its embedding and its head. Lower --pipeline "
+                                       "or --chunks: the most stages that work is ",
+                                       layers));
 }
 
 absl::Status CheckTensorRanks(const Model& model, const loop::JobOptions& job) {

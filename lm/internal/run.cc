@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <functional>
 #include <set>
 #include <string>
 #include <utility>
@@ -115,6 +116,26 @@ absl::Status FillSettings(Run& run) {
   return absl::OkStatus();
 }
 
+// Copies of the longest row, since a microbatch is padded to its longest. With `score_all` the loss
+// covers every token, which is the most memory, though it overstates the head's time on chats.
+loop::Batch LargestBatch(const Dataset& data, int64_t valid_samples, int64_t context,
+                         bool score_all, int64_t samples) {
+  loop::Batch batch;
+  int64_t longest = 0;
+  for (const auto& [rows, count] : {std::pair(data.training, data.training->size()),
+                                    std::pair(data.validation, valid_samples)}) {
+    for (int64_t row = 0; row < count && longest < context; ++row) {
+      const int64_t length = rows->CountInputTokens({}, row, row + 1);
+      if (length <= longest) continue;
+      longest = length;
+      batch = rows->Batches({})(1, row, row + 1);
+    }
+  }
+  for (auto& [name, row] : batch) row = row.repeat({samples, 1});
+  if (score_all) batch.at("target").clamp_min_(0);
+  return batch;
+}
+
 void ConnectData(Run& run) {
   loop::JobOptions& job = run.job.job;
   RowOrder order;
@@ -127,6 +148,11 @@ void ConnectData(Run& run) {
                                                           : run.flags.init.empty()      ? 512
                                                                                         : 32);
   job.valid_samples = std::min(run.data.validation->size(), most);
+  if (job.auto_layout) {
+    job.auto_layout->largest_batch =
+        std::bind_front(LargestBatch, run.data, job.valid_samples, run.context,
+                        /*score_all=*/job.auto_layout->memory_cap > 0);
+  }
   if (job.valid_samples > 0) {
     job.valid_batches = run.data.validation->Batches({});
   } else {

@@ -13,8 +13,10 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
+#include "baton/base/errors.h"
 #include "baton/serialization/load.h"
 #include "baton/serialization/open.h"
+#include "baton/serialization/write/computed_tensor.h"
 
 namespace baton::lm::internal {
 namespace {
@@ -106,6 +108,29 @@ absl::StatusOr<std::string> Fingerprint(const LazyTensor& first, const LazyTenso
   return absl::StrFormat("weights with checksum %08x%08x", start, end);
 }
 
+at::Tensor Converted(const at::Tensor& tensor, at::ScalarType dtype) {
+  if (!tensor.is_floating_point() || tensor.scalar_type() == dtype) return tensor;
+  at::Tensor converted = tensor.to(dtype);
+  TORCH_CHECK(dtype != at::kHalf || converted.is_meta() || !converted.isinf().any().item<bool>(),
+              "it has values beyond the range of fp16. Export as bf16 or fp32");
+  return converted;
+}
+
+LazyTensor ConvertedByRows(const LazyTensor& matrix, const std::string& name,
+                           at::ScalarType dtype) {
+  if (!at::isFloatingType(matrix.dtype()) || matrix.dtype() == dtype) return matrix;
+  constexpr int64_t kBlockElements = 1 << 20;
+  const auto convert = [=](int64_t first, int64_t count) -> absl::StatusOr<at::Tensor> {
+    ABSL_ASSIGN_OR_RETURN(const LazyTensor rows, matrix.Narrow(0, first, count));
+    ABSL_ASSIGN_OR_RETURN(at::Tensor block, rows.Materialize());
+    const absl::Status status = base::Catching([&] { block = Converted(block.detach(), dtype); });
+    ABSL_RETURN_IF_ERROR(base::Within(name, status));
+    return block;
+  };
+  return serialization::internal::ComputedRows(
+      dtype, matrix.shape(), kBlockElements / (matrix.shape()[1] + 1) + 1, convert);
+}
+
 }  // namespace
 
 absl::StatusOr<Pretrained> InspectWeights(const std::filesystem::path& folder, const Model& model,
@@ -169,13 +194,16 @@ absl::StatusOr<Value> WeightsForFile(const Value& by_name, const Model& model,
   KeyMap map = MapOf(std::move(keys), model);
   map.on_save = [dtype, transpose = map.on_save](const std::string& name,
                                                  const at::Tensor& tensor) {
-    if (!tensor.is_floating_point()) return tensor;
-    at::Tensor converted = transpose(name, tensor).to(dtype);
-    TORCH_CHECK(dtype != at::kHalf || converted.is_meta() || !converted.isinf().any().item<bool>(),
-                "it has values beyond the range of fp16. Export as bf16 or fp32");
-    return converted;
+    return Converted(transpose(name, tensor), dtype);
   };
-  return serialization::MapKeys(by_name, map);
+  // A transform holds a whole tensor in both types, and a table may be much of the model.
+  Value weights = by_name;
+  for (const Weight& weight : model.weights) {
+    const Value* table = by_name.Find(weight.name);
+    if (table == nullptr || weight.linear || weight.shape.size() != 2) continue;
+    weights.Set(weight.name, ConvertedByRows(table->tensor(), weight.name, dtype));
+  }
+  return serialization::MapKeys(weights, map);
 }
 
 }  // namespace baton::lm::internal

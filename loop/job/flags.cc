@@ -53,7 +53,7 @@ ABSL_FLAG(std::optional<std::string>, layout, std::nullopt,
           "auto times the layers, and chooses the layout flags that are not given. manual leaves "
           "them at their defaults.");
 ABSL_FLAG(std::optional<int>, ranks, std::nullopt,
-          "The processes to start. By default, as many as the other flags make.");
+          "The processes to start: --pipeline times --data_parallel times --tensor_parallel.");
 ABSL_FLAG(std::string, memory_cap, "",
           "For each rank's whole peak, such as 20GiB. By default its share of the device. This "
           "implies --layout=auto.");
@@ -190,10 +190,12 @@ void ReadAutoLayout(const JobFlagDefaults& defaults, FlagChecker& check, JobFlag
   // With no budget of its own, --recompute=auto asks for what the layout does anyway.
   const bool recompute = absl::GetFlag(FLAGS_recompute).value_or("auto") == "auto";
   if (recompute) job.recompute = job.memory_budget > 0 ? "auto" : "none";
+  const bool shard = absl::GetFlag(FLAGS_shard).value_or("auto") == "auto";
+  if (shard) job.shard = "none";
   job.auto_layout = {.memory_cap = cap,
                      .pipeline = !absl::GetFlag(FLAGS_pipeline),
                      .tensor_parallel = !absl::GetFlag(FLAGS_tensor_parallel),
-                     .shard = !absl::GetFlag(FLAGS_shard) && !job.shard_optimizer,
+                     .shard = shard && !job.shard_optimizer,
                      .recompute = recompute && job.memory_budget == 0,
                      .microbatch = defaults.any_microbatch && !absl::GetFlag(FLAGS_microbatch),
                      .data_parallel = flags.data_parallel.value_or(0)};
@@ -277,6 +279,9 @@ absl::StatusOr<JobFlags> ReadJobFlags(const JobFlagDefaults& defaults) {
   // The job's options do not hold these.
   job.notes.insert({{"epochs", epochs ? absl::StrCat(*epochs) : "default"},
                     {"threads", absl::StrCat(flags.threads)},
+                    {"layout", job.auto_layout ? "auto" : "manual"},
+                    {"ranks", flags.ranks ? absl::StrCat(*flags.ranks) : "default"},
+                    {"memory_cap", absl::GetFlag(FLAGS_memory_cap)},
                     {"device", absl::GetFlag(FLAGS_device)},
                     {"timeout", absl::FormatDuration(flags.world.timeout)}});
   ABSL_RETURN_IF_ERROR(check.status());

@@ -131,8 +131,8 @@ absl::StatusOr<Job> Job::Create(const dist::World& world, module::Layers layers,
   ABSL_RETURN_IF_ERROR(dist::CheckAgreement(world.group(), SharedOptions(options)));
   std::optional<dist::Mesh> mesh;
   if (!options.auto_layout) {
-    ABSL_ASSIGN_OR_RETURN(mesh,
-                          dist::Mesh::Create(world, options.pipeline, options.tensor_parallel));
+    ABSL_ASSIGN_OR_RETURN(
+        mesh, dist::Mesh::CreateWithTensorRanks(world, options.pipeline, options.tensor_parallel));
   }
   ABSL_RETURN_IF_ERROR(mesh ? internal::CheckFit(layers, options)
                             : internal::CheckAutoLayout(layers, options, world.size()));

@@ -74,6 +74,9 @@ struct AutoLayoutOptions {
   bool microbatch = false;
   // The count of replicas. Default: 0, for any.
   int data_parallel = 0;
+  // For samples that vary in size: gives the largest batch of that many. Default: the layers are
+  // measured on the next step's first samples.
+  std::function<Batch(int64_t samples)> largest_batch = {};
 };
 
 struct JobOptions {

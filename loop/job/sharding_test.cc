@@ -244,6 +244,18 @@ TEST(ShardingTest, OnlyTheLayersInUseHaveMemory) {
   ASSERT_RUNS(run.On({"parameters", 2}));
 }
 
+TEST(ShardingTest, AHandleThatAFactoryKeepsIsToTheModuleThatTrains) {
+  Parted run;
+  run.options.steps = 1;
+  torch::nn::Linear kept = nullptr;
+  run.model = [&] { return Model().Add("last", [&] { return kept = torch::nn::Linear(8, 8); }); };
+  run.between_steps = [&](Job& job) {
+    const bool same = job.pipeline()->stack().parameters()["last.weight"].is_same(kept->weight);
+    return same ? absl::OkStatus() : absl::InternalError("the handle is to a spare");
+  };
+  ASSERT_RUNS(run.On({"parameters", 2}));
+}
+
 TEST(ShardingTest, RefusesWhatCannotWork) {
   ExpectFails(Parted().On({.tensor = 4}), "the test says so; the nearest that works is 3", 2);
   ExpectFails(Parted().On({"all"}), "shard is 'all'", 2);

@@ -1,5 +1,6 @@
 #include "baton/serialization/write/computed_tensor.h"
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
 #include <memory>
@@ -7,6 +8,7 @@
 #include <span>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/status_macros.h"
@@ -62,6 +64,27 @@ LazyTensor ComputedTensor(at::ScalarType dtype, at::IntArrayRef shape,
   auto spec = std::make_shared<TensorSpec>(
       TensorSpec{.dtype = dtype, .shape = at::DimVector(shape), .strides = RowMajorStrides(shape)});
   spec->data = Stored{.source = std::make_shared<ComputedSource>(*spec, std::move(compute))};
+  return LazyTensor(std::move(spec));
+}
+
+LazyTensor ComputedRows(at::ScalarType dtype, at::IntArrayRef shape, int64_t block_rows,
+                        const ComputeRows& compute) {
+  auto chunks = std::make_shared<std::vector<std::unique_ptr<Chunk>>>();
+  for (int64_t first = 0; first < shape[0]; first += block_rows) {
+    Chunk& chunk = *chunks->emplace_back(std::make_unique<Chunk>());
+    chunk.sizes.assign(shape.begin(), shape.end());
+    chunk.sizes[0] = std::min(block_rows, shape[0] - first);
+    chunk.offsets.resize(shape.size());
+    chunk.offsets[0] = first;
+    const LazyTensor block =
+        ComputedTensor(dtype, chunk.sizes, std::bind_front(compute, first, chunk.sizes[0]));
+    chunk.open = [block](auto* /*to_verify*/) {
+      return std::make_shared<const TensorSpec>(block.spec());
+    };
+  }
+  auto spec = std::make_shared<TensorSpec>(
+      TensorSpec{.dtype = dtype, .shape = at::DimVector(shape), .strides = RowMajorStrides(shape)});
+  spec->data = Chunked{std::move(chunks), std::vector<int64_t>(shape.size())};
   return LazyTensor(std::move(spec));
 }
 

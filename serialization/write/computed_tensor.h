@@ -4,6 +4,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <cstdint>
 #include <functional>
 
 #include "absl/status/statusor.h"
@@ -14,6 +15,12 @@ namespace baton::serialization::internal {
 // Each read calls `compute`, whose result must have this dtype and shape.
 LazyTensor ComputedTensor(at::ScalarType dtype, at::IntArrayRef shape,
                           std::function<absl::StatusOr<at::Tensor>()> compute);
+
+// The same in blocks of `block_rows` rows, of which only one exists at a time. The shape must have
+// a first dimension.
+using ComputeRows = std::function<absl::StatusOr<at::Tensor>(int64_t first, int64_t count)>;
+LazyTensor ComputedRows(at::ScalarType dtype, at::IntArrayRef shape, int64_t block_rows,
+                        const ComputeRows& compute);
 
 }  // namespace baton::serialization::internal
 

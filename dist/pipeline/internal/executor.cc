@@ -2,6 +2,7 @@
 
 #include <ATen/SequenceNumber.h>
 #include <ATen/TensorOperators.h>
+#include <ATen/autocast_mode.h>
 #include <ATen/ops/ones_like.h>
 #include <c10/core/GradMode.h>
 
@@ -55,9 +56,11 @@ absl::Status Executor::Act(const Action& action) {
     // A later W would need each layer's whole parameters and gradients once more.
     if (action.pass == Pass::kInput) return Act({Pass::kBackward, action.stage, action.microbatch});
   }
-  const bool is_last_of_stage = (action.pass == Pass::kBackward || action.pass == Pass::kWeight) &&
-                                ++weight_passes_[action.stage] ==
-                                    std::min(task_.schedule.microbatches, task_.own_microbatches);
+  // Replicas that shard leave their buckets until the step's end. One with fewer microbatches would
+  // start them at another place among the gathers, which can deadlock NCCL.
+  const bool is_last_of_stage = task_.sharded == nullptr &&
+                                (action.pass == Pass::kBackward || action.pass == Pass::kWeight) &&
+                                ++weight_passes_[action.stage] == task_.schedule.microbatches;
   const module::StageScope stage(action.stage);
   if (is_last_of_stage) task_.gradients->Arm(action.stage);
   if (action.pass == Pass::kForward) {
@@ -129,7 +132,9 @@ absl::Status Executor::Forward(int stage, int microbatch) {
     values = training && task_.options.run_layer
                  ? task_.options.run_layer(layer, forward, std::move(values))
                  : forward(std::move(values));
-    if (task_.sharded != nullptr) task_.sharded->CopyViews(layer, values);
+    if (task_.sharded == nullptr) continue;
+    task_.sharded->CopyViews(layer, values);
+    at::autocast::clear_cache();  // It holds whole copies of the layer's parameters.
   }
 
   if (!IsLast(stage)) {

@@ -162,7 +162,8 @@ Probe::Trial Probe::Run(checkpoint::Mode mode, bool split, bool count) {
   return trial;
 }
 
-Probe::Trial Probe::Measure(checkpoint::Mode mode, bool split) {
+Probe::Trial Probe::Measure(checkpoint::Mode mode, bool split,
+                            const std::function<int64_t()>& memory_rise) {
   for (const auto& item : stack_.parameters()) {
     if (warm_for_ || !item->requires_grad()) continue;
     sinks_.push_back(std::make_unique<module::GradientSink>(item.value()));
@@ -170,6 +171,7 @@ Probe::Trial Probe::Measure(checkpoint::Mode mode, bool split) {
   if (std::exchange(warm_for_, mode) != mode)
     saved_bytes_ = Run(mode, split, /*count=*/true).saved_bytes;
   Trial least = {INFINITY, INFINITY, INFINITY, saved_bytes_};
+  if (memory_rise) memory_rise();
   double spent = 0;
   for (int i = 0; i < kMostTrials && spent < kEnoughSeconds; ++i) {
     const Trial trial = Run(mode, split, /*count=*/false);
@@ -178,6 +180,7 @@ Probe::Trial Probe::Measure(checkpoint::Mode mode, bool split) {
     least.weight = std::min(least.weight, trial.weight);
     spent += trial.forward + trial.input + trial.weight;
   }
+  if (memory_rise) least.memory_rise = memory_rise();
   return least;
 }
 

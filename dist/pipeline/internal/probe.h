@@ -3,6 +3,7 @@
 #define BATON_DIST_PIPELINE_INTERNAL_PROBE_H_
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -30,6 +31,7 @@ class Probe {
     double input = 0;  // All of backward, unless it is split.
     double weight = 0;
     int64_t saved_bytes = 0;
+    int64_t memory_rise = 0;
   };
 
   // Calls `measure` for each layer in turn, but `copy` for one that is like an earlier one. For
@@ -40,8 +42,9 @@ class Probe {
                               absl::FunctionRef<void(int layer, Probe&)> measure,
                               absl::FunctionRef<void(int layer, int like)> copy);
 
-  // The least of a few trials: fewer for an expensive layer.
-  Trial Measure(checkpoint::Mode mode, bool split);
+  // The least of a few trials: fewer for an expensive layer. For `memory_rise`, see profile.h.
+  Trial Measure(checkpoint::Mode mode, bool split,
+                const std::function<int64_t()>& memory_rise = {});
 
   // The seconds of one streaming pass over a parameter and its gradient.
   double TimeStreaming(const at::Tensor& parameter) const;

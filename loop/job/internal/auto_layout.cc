@@ -43,7 +43,8 @@ absl::StatusOr<LayoutRequest> ToRequest(const module::Layers& layers, const JobO
       .exact_microbatch = !choose.microbatch,
       .constraints = [&](int ranks) { return Constraints(layers, options, ranks); },
       // The moving average, and the weights that it replaces during an evaluation.
-      .extra_copies = options.ema_decay > 0 ? 2 : 0};
+      .extra_copies = options.ema_decay > 0 ? 2 : 0,
+      .bf16 = given.autocast.has_value()};
   if (!choose.pipeline) request.pipeline = options.pipeline;
   if (!choose.tensor_parallel) request.tensor = options.tensor_parallel;
   if (choose.data_parallel > 0) request.replicas = choose.data_parallel;
@@ -93,15 +94,15 @@ absl::StatusOr<Choice> Search(const PlanningTask& task, const Cluster& cluster,
 }
 
 // The keys of a manual layout, and under "chosen" those that its options would hold.
-std::string ToJson(const Choice& choice, const Cluster& cluster, bool on_cpu,
-                   const std::string& asked) {
+std::string ToJson(const Choice& choice, const Cluster& cluster, const std::string& asked) {
   const dist::internal::Stages& stages = choice.stages;
   const Layout layout = {stages.kind, stages.chunks, stages.partition, stages.modes,
                          choice.seconds};
   auto json = nlohmann::ordered_json::parse(layout.ToJson(asked));
   json["predicted_bytes"] = choice.peak_bytes;
   // A background save copies the weights and moments that a rank writes into the host's memory.
-  const bool room_to_copy = !on_cpu || stages.peak_bytes <= cluster.memory_cap - choice.peak_bytes;
+  const bool room_to_copy =
+      !cluster.on_cpu || stages.peak_bytes <= cluster.memory_cap - choice.peak_bytes;
   json["chosen"] = {{"pipeline", choice.pipeline},
                     {"tensor_parallel", choice.tensor},
                     {"shard", ToString(choice.zero)},
@@ -131,9 +132,11 @@ struct Recorded {
     chosen.at("saves_in_background").get_to(layout.saves_in_background);
     if (!Validate(options).ok()) return std::nullopt;
     std::string summary = absl::StrFormat(
-        "Chose %s\n  Predicted: %.3g s a step, and a peak of %s on a rank, under a cap of %s%s\n",
+        "Chose %s\n  Predicted: %.3g s a step, and a peak of %s MiB on a rank, under a cap of %s "
+        "MiB%s\n",
         absl::CEscape(chosen.at("flags").get<std::string>()), layout.predicted_seconds,
-        base::FormatBytes(json.at("predicted_bytes")), base::FormatBytes(cap),
+        base::FormatCount(json.at("predicted_bytes").get<int64_t>() >> 20),
+        base::FormatCount(cap >> 20),
         layout.saves_in_background ? "" : ". Training waits for saves, to stay under it");
     return Recorded{std::move(options), std::move(layout), std::move(summary)};
   } catch (const std::exception&) {
@@ -173,7 +176,7 @@ absl::StatusOr<Layout> ChooseAutoLayout(const PlanningTask& task, JobOptions& op
     ABSL_ASSIGN_OR_RETURN(const Cluster cluster, SurveyCluster(task.world, cap));
     const auto choose = [&]() -> absl::StatusOr<std::string> {
       ABSL_ASSIGN_OR_RETURN(const Choice choice, Search(task, cluster, request));
-      return ToJson(choice, cluster, task.world.device().is_cpu(), asked);
+      return ToJson(choice, cluster, asked);
     };
     ABSL_ASSIGN_OR_RETURN(json, RecordPlan(task, choose));
     recorded = Recorded::Read(json, task, asked, cap);

@@ -1,5 +1,6 @@
 #include "baton/loop/job/internal/cohort.h"
 
+#include <ATen/ops/zeros.h>
 #include <c10/util/Type.h>
 #include <torch/optim/optimizer.h>
 
@@ -149,14 +150,24 @@ absl::Status Cohort::RestoreState(const std::string& name, const Value& saved) {
   const at::Tensor& own = optimized_[name];
   Extent extent = placements_.Of(name).extent;
   if (sharded_ && own.dim() > 0) extent = extent.Rows(first_rows_.at(name), own.size(0));
-  module::NamedTensors state;
+  // The optimizer is given shapes with no memory behind them, and its own tensors are then filled.
+  module::NamedTensors outline;
   for (const auto& [key, value] : saved.entries()) {
     const serialization::LazyTensor& whole = value.tensor();
-    ABSL_ASSIGN_OR_RETURN(at::Tensor tensor,
-                          whole.shape().empty() ? whole.Materialize() : ReadPart(whole, extent));
-    state.insert(key.as_string(), std::move(tensor));
+    at::Tensor& tensor = outline.insert(key.as_string(), at::Tensor());
+    if (whole.shape().empty()) {
+      ABSL_ASSIGN_OR_RETURN(tensor, whole.Materialize());
+    } else {
+      tensor = at::zeros({}, own.options()).expand(extent.is_whole() ? whole.shape() : own.sizes());
+    }
   }
-  return SetOptimizerState(*optimizer_, own, state);
+  ABSL_RETURN_IF_ERROR(SetOptimizerState(*optimizer_, own, outline));
+  ABSL_ASSIGN_OR_RETURN(const module::NamedTensors state, OptimizerState(*optimizer_, own));
+  for (const auto& part : state) {
+    if (part->dim() == 0) continue;
+    ABSL_RETURN_IF_ERROR(ReadPartInto(saved.Find(part.key())->tensor(), extent, part.value()));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace baton::loop::internal

@@ -157,6 +157,9 @@ absl::Status Course::Start(const Data& training, const Data& validation) {
 
 absl::StatusOr<Layout> Course::Plan() {
   const auto load = [&](int64_t samples) {
+    if (options_.auto_layout && options_.auto_layout->largest_batch) {
+      return ToValues(options_.auto_layout->largest_batch(samples), options_);
+    }
     JobOptions options = options_;
     options.microbatch = samples;
     return Feed{options,           world_.device(), training_.batches, position_.step + 1,
@@ -166,8 +169,8 @@ absl::StatusOr<Layout> Course::Plan() {
                              load,   position_.step > 0};
   if (mesh_) return ChooseLayout(task, *mesh_);
   ABSL_ASSIGN_OR_RETURN(Layout layout, ChooseAutoLayout(task, options_));
-  ABSL_ASSIGN_OR_RETURN(mesh_,
-                        dist::Mesh::Create(world_, options_.pipeline, options_.tensor_parallel));
+  ABSL_ASSIGN_OR_RETURN(mesh_, dist::Mesh::CreateWithTensorRanks(world_, options_.pipeline,
+                                                                 options_.tensor_parallel));
   return layout;
 }
 

@@ -1,6 +1,7 @@
 #include "baton/loop/job/internal/measurer.h"
 
 #include <ATen/Parallel.h>
+#include <c10/core/CachingDeviceAllocator.h>
 #include <sys/stat.h>
 #include <sys/utsname.h>
 
@@ -14,9 +15,24 @@
 #include "baton/base/files.h"
 #include "baton/base/text.h"
 #include "baton/dist/cache.h"
+#include "baton/kernels/allocator.h"
 #include "baton/loop/job/internal/request.h"
 
 namespace baton::loop::internal {
+
+Measurer::Measurer(const PlanningTask& task) : task_(task) {
+  const c10::Device device = task.world.device();
+  if (device.is_cpu()) {
+    series_.memory_rise = kernels::internal::TakeMemoryRise;
+    return;
+  }
+  series_.memory_rise = [device, start = int64_t{0}]() mutable {
+    c10::DeviceAllocator* allocator = c10::getDeviceAllocator(device.type());
+    const auto bytes = allocator->getDeviceStats(device.index()).allocated_bytes[0];
+    allocator->resetPeakStats(device.index());
+    return bytes.peak - std::exchange(start, bytes.current);
+  };
+}
 
 module::Layers Measurer::Layers(const Setting& setting) const {
   module::Layers layers = task_.layers;
@@ -67,7 +83,7 @@ absl::StatusOr<partition::Profile> Measurer::Profile(const Setting& setting) {
   const module::Values sample = task_.load(setting.samples);
   const auto measure = [&] {
     return dist::internal::ProfileLayers(Layers(setting), task_.loss, sample, Options(setting),
-                                         twins_);
+                                         series_);
   };
   if (task_.options.settings.empty()) return measure();
   std::optional<absl::StatusOr<partition::Profile>> measured;
@@ -90,7 +106,7 @@ absl::StatusOr<partition::Profile> Measurer::Profile(const Setting& setting) {
 absl::StatusOr<std::vector<checkpoint::LayerCosts>> Measurer::Recomputation(
     const Setting& setting) {
   return dist::internal::ProfileRecomputation(
-      Layers(setting), task_.loss, task_.load(setting.samples), Options(setting), twins_);
+      Layers(setting), task_.loss, task_.load(setting.samples), Options(setting), series_);
 }
 
 }  // namespace baton::loop::internal

@@ -24,7 +24,7 @@ struct PlanningTask {
   const dist::LossFunction& loss;
   const JobOptions& options;
   std::filesystem::path folder;
-  // The next step's first microbatch, if microbatches have this many samples.
+  // A microbatch of this many samples, to measure on.
   std::function<module::Values(int64_t samples)> load;
   bool resuming;
 };
@@ -41,7 +41,7 @@ class Measurer {
   };
 
   // `task` must outlive the measurer.
-  explicit Measurer(const PlanningTask& task) : task_(task) {}
+  explicit Measurer(const PlanningTask& task);
 
   // Cached on this machine, if the job has `settings`.
   absl::StatusOr<partition::Profile> Profile(const Setting& setting);
@@ -53,7 +53,7 @@ class Measurer {
   std::string CacheKey(const Setting& setting, const module::Values& sample) const;
 
   const PlanningTask& task_;
-  dist::internal::Twins twins_;
+  dist::internal::ProfileSeries series_;
   bool warned_ = false;
 };
 

@@ -15,16 +15,22 @@ void AppendPart(const std::vector<std::string>& path, const at::Tensor& part,
   }
 }
 
-absl::StatusOr<at::Tensor> ReadPart(const serialization::LazyTensor& whole,
-                                    const module::internal::Extent& extent) {
-  if (extent.is_whole()) return whole.Materialize();
+absl::Status ReadPartInto(const serialization::LazyTensor& whole,
+                          const module::internal::Extent& extent, const at::Tensor& part) {
+  if (extent.is_whole()) return whole.ReadInto(part);
   if (whole.shape() != at::IntArrayRef(extent.whole_shape)) {
     return absl::FailedPreconditionError(
         c10::str("it has the shape ", whole.shape(), " and its parameter ",
                  at::IntArrayRef(extent.whole_shape), ", so ranks cannot divide it"));
   }
+  return serialization::internal::ReadBoxes(whole, extent, part);
+}
+
+absl::StatusOr<at::Tensor> ReadPart(const serialization::LazyTensor& whole,
+                                    const module::internal::Extent& extent) {
+  if (extent.is_whole()) return whole.Materialize();
   const at::Tensor part = at::empty(extent.shape, whole.dtype());
-  ABSL_RETURN_IF_ERROR(serialization::internal::ReadBoxes(whole, extent, part));
+  ABSL_RETURN_IF_ERROR(ReadPartInto(whole, extent, part));
   return part;
 }
 

@@ -20,6 +20,10 @@ void AppendPart(const std::vector<std::string>& path, const at::Tensor& part,
 absl::StatusOr<at::Tensor> ReadPart(const serialization::LazyTensor& whole,
                                     const module::internal::Extent& extent);
 
+// The same into `part`, with no other copy.
+absl::Status ReadPartInto(const serialization::LazyTensor& whole,
+                          const module::internal::Extent& extent, const at::Tensor& part);
+
 }  // namespace baton::loop::internal
 
 #endif  // BATON_LOOP_JOB_INTERNAL_PARTS_H_

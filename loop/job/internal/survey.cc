@@ -22,8 +22,8 @@ using dist::internal::Link;
 
 // What a process gains besides tensors once it trains: LibTorch's code as it is paged in, threads,
 // small allocations and the allocator's idle pages.
-constexpr int64_t kLaterBytes = 64 << 20;
-constexpr double kCpuFragmentation = 1.03;
+constexpr int64_t kLaterBytes = 80 << 20;
+constexpr double kCpuFragmentation = 1.06;
 
 absl::StatusOr<int64_t> Reduce(const dist::World& world, int64_t own, dist::Reduction reduction) {
   const at::Tensor all = at::scalar_tensor(own, at::kLong);
@@ -79,7 +79,8 @@ absl::StatusOr<int64_t> DeviceMemory(const dist::World& world) {
 
 absl::StatusOr<Cluster> SurveyCluster(const dist::World& world, int64_t memory_cap) {
   Cluster cluster = {.ranks = world.size(), .memory_cap = memory_cap};
-  if (world.device().is_cpu()) {
+  cluster.on_cpu = world.device().is_cpu();
+  if (cluster.on_cpu) {
     ABSL_ASSIGN_OR_RETURN(cluster.reserved_bytes,
                           Reduce(world, ResidentBytes() + kLaterBytes, dist::Reduction::kMax));
     cluster.fragmentation = kCpuFragmentation;

@@ -71,7 +71,11 @@ absl::Status Trainee::Build(const std::filesystem::path& checkpoint,
     const int64_t microbatches = (options.batch + options.microbatch - 1) / options.microbatch;
     if (const int replicas = recipe_.mesh.data().size(); microbatches < replicas) {
       std::cerr << "A step has microbatches for only " << microbatches << " of the " << replicas
-                << " replicas. A lower --microbatch or a higher --batch would use them all.\n";
+                << " replicas. A " << (options.microbatch > 1 ? "lower --microbatch or a " : "")
+                << "higher --batch would use them all.\n";
+    }
+    if (request.shard_optimizer && recipe_.mesh.data().size() == 1) {
+      std::cerr << "There is one replica, so nothing is sharded. --data_parallel gives more.\n";
     }
   }
   for (const auto& item : pipeline_->stack().parameters()) {

@@ -1,0 +1,33 @@
+// The memory that a rank needs for a while, besides its state and its activations.
+#ifndef BATON_DIST_LAYOUT_TRANSIENTS_H_
+#define BATON_DIST_LAYOUT_TRANSIENTS_H_
+
+#include <vector>
+
+#include "baton/dist/layout/zero.h"
+#include "baton/partition/partition.h"
+#include "baton/partition/profile.h"
+
+namespace baton::dist::internal {
+
+// In training: the largest layer's temporaries, and the whole parameters and gradients that a
+// replica holds beside its shards.
+double PassBytes(const partition::Profile& profile, const Replicas& replicas);
+
+// A layer's factory makes it whole, on the CPU, and only then is it converted, cut and moved.
+struct Building {
+  int tensor = 1;
+  bool on_cpu = true;    // Whether that is also where the cap applies.
+  bool narrows = false;  // Whether frozen parameters are made in fp32 and then converted to bf16.
+};
+
+// The most that any rank holds while it builds its layers, all included. `by_rank` has its stages.
+double BuildingBytes(const partition::Profile& profile, const Building& building,
+                     const Replicas& replicas, const std::vector<partition::Partition>& by_rank);
+
+// The most that it takes to build any one layer alone, and to time it.
+double TimingBytes(const partition::Profile& profile, const Building& building);
+
+}  // namespace baton::dist::internal
+
+#endif  // BATON_DIST_LAYOUT_TRANSIENTS_H_
