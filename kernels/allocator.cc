@@ -17,6 +17,7 @@ namespace {
 
 constexpr size_t kSmallestCached = 64 << 10;
 constexpr double kFreeOverhead = 32 << 20;
+constexpr double kLeastOverhead = 8 << 20;
 
 class CachingAllocator final : public c10::Allocator {
  public:
@@ -90,7 +91,7 @@ class CachingAllocator final : public c10::Allocator {
     // The caller has not touched the new pages yet, so trimming now keeps the true peak down.
     const double allowed =
         static_cast<double>(peak_live_) * (1 + std::max(0.0, options_.max_overhead)) +
-        kFreeOverhead;
+        (options_.max_overhead > 0 ? kFreeOverhead : kLeastOverhead);
     if (const double excess = static_cast<double>(arena_.resident_bytes()) - allowed; excess > 0) {
       arena_.Trim(arena_.idle_bytes() - static_cast<int64_t>(excess));
     }

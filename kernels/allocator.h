@@ -18,7 +18,7 @@ struct AllocatorOptions {
   // The most memory to keep while no tensor uses it. Default: 8 GiB.
   int64_t max_cached_bytes = int64_t{8} << 30;
   // Cached memory is given up rather than let the resident total pass the peak of live bytes by
-  // more than this fraction, plus 32 MiB. Default: 0.25.
+  // more than this fraction, plus 32 MiB, or 8 MiB if it is 0. Default: 0.25.
   double max_overhead = 0.25;
 };
 

@@ -29,7 +29,8 @@ double GatheredBytes(const Profile& profile, const Replicas& replicas) {
     most = std::max(most, own(layer) + reducing * own(layer + 1) + tied +
                               (replicas.zero == Zero::kParameters ? parameters : 0));
   }
-  return most;
+  // These come and go among the activations, and leave holes.
+  return 1.25 * most;
 }
 
 double FactoryBytes(const ParameterBytes& used, const Building& building) {

@@ -13,6 +13,7 @@
 #include "baton/base/errors.h"
 #include "baton/base/trace.h"
 #include "baton/dist/coordination.h"
+#include "baton/kernels/allocator.h"
 #include "baton/loop/internal/stop_vote.h"
 #include "baton/loop/job/internal/auto_layout.h"
 #include "baton/loop/job/internal/generator_guard.h"
@@ -179,6 +180,8 @@ absl::Status Course::Build() {
                                        [&](const serialization::Value& checkpoint) {
                                          return LoadUserState(checkpoint, options_, callbacks_);
                                        }));
+  // What timing and building left cached would lie under all that the process gains later.
+  if (options_.auto_layout) kernels::ReleaseCachedMemory();
   position_.optimizer = trainee_->learner().kind();
   Seed("loop");
   return absl::OkStatus();

@@ -22,8 +22,8 @@ using dist::internal::Link;
 
 // What a process gains besides tensors once it trains: LibTorch's code as it is paged in, threads,
 // small allocations and the allocator's idle pages.
-constexpr int64_t kLaterBytes = 80 << 20;
-constexpr double kCpuFragmentation = 1.06;
+constexpr int64_t kLaterBytes = 44 << 20;
+constexpr double kCpuFragmentation = 1.07;
 
 absl::StatusOr<int64_t> Reduce(const dist::World& world, int64_t own, dist::Reduction reduction) {
   const at::Tensor all = at::scalar_tensor(own, at::kLong);
