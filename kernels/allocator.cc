@@ -61,11 +61,9 @@ class CachingAllocator final : public c10::Allocator {
             .fresh_bytes = arena_.fresh_bytes()};
   }
 
-  int64_t TakeRise() {
+  std::pair<int64_t, int64_t> TakeLiveAndPeak() {
     const std::lock_guard lock(mutex_);
-    const int64_t rise = recent_peak_ - recent_start_;
-    recent_peak_ = recent_start_ = arena_.live_bytes();
-    return rise;
+    return {arena_.live_bytes(), std::exchange(recent_peak_, arena_.live_bytes())};
   }
 
  private:
@@ -111,9 +109,7 @@ class CachingAllocator final : public c10::Allocator {
   internal::Arena arena_;
   int64_t peak_live_ = 0;
   int64_t peak_resident_ = 0;
-  // The live bytes at the last `TakeRise`, and their peak since.
-  int64_t recent_start_ = 0;
-  int64_t recent_peak_ = 0;
+  int64_t recent_peak_ = 0;  // Since `TakeLiveAndPeak`.
 };
 
 }  // namespace
@@ -126,7 +122,9 @@ void UseCachingAllocator(const AllocatorOptions& options) {
 
 AllocatorStats GetAllocatorStats() { return CachingAllocator::Get().Stats(); }
 
-int64_t internal::TakeMemoryRise() { return CachingAllocator::Get().TakeRise(); }
+std::pair<int64_t, int64_t> internal::TakeLiveAndPeak() {
+  return CachingAllocator::Get().TakeLiveAndPeak();
+}
 
 void ReleaseCachedMemory() { CachingAllocator::Get().Release(); }
 

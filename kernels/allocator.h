@@ -11,6 +11,7 @@
 #define BATON_KERNELS_ALLOCATOR_H_
 
 #include <cstdint>
+#include <utility>
 
 namespace baton::kernels {
 
@@ -48,8 +49,8 @@ void ReleaseCachedMemory();
 
 namespace internal {
 
-// The most by which the live bytes have passed what they were at the call before.
-int64_t TakeMemoryRise();
+// The live bytes, and their peak since the call before.
+std::pair<int64_t, int64_t> TakeLiveAndPeak();
 
 }  // namespace internal
 }  // namespace baton::kernels

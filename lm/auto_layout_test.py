@@ -90,6 +90,14 @@ class AutoLayoutTest(unittest.TestCase):
                 self.assertLess(peak, 0.6 * alone)
                 self.assertLess(plan["predicted_bytes"], 1.2 * peak)
 
+    def test_the_prediction_covers_what_split_backward_defers(self):
+        flags = (
+            f"--data={__file__} --layers=8 --width=128 --context=128 --batch=128 --microbatch=32"
+        )
+        flags += " --steps=2 --sample=0 --precision=fp32 --pipeline=2 --schedule=zb_h1"
+        peak, plan = peak_and_plan(f"{flags} --memory_cap=4GiB", new_folder())
+        self.assertLess(peak, plan["predicted_bytes"])
+
     def test_the_cap_covers_building_timing_and_the_longest_row(self):
         """The table is most of this model, and a long record comes after short ones."""
         folder = models.make("llama", hidden_size=256, vocab_size=100_000, tie_word_embeddings=True)

@@ -155,5 +155,16 @@ TEST(MakePlan, KeepsToConstraints) {
   EXPECT_THAT(MakePlan({}, {}), Fails("no layers"));
 }
 
+// The last rank of ZB-H1 runs four I's before its first W, and 1F1B defers nothing.
+TEST(PlannerTest, CountsWhatSplitBackwardDefers) {
+  Profile profile;
+  profile.layers.assign(
+      4, {.forward = 1, .input = 1, .weight = 1, .activation_bytes = 100, .deferred_bytes = 50});
+  PlanOptions options = {.ranks = 4, .microbatches = 8, .kind = ScheduleKind::kZbH1};
+  EXPECT_EQ(MakePlan(profile, options).value().peak_bytes, 4 * 150);
+  options.kind = ScheduleKind::kOneFOneB;
+  EXPECT_EQ(MakePlan(profile, options).value().peak_bytes, 4 * 100);
+}
+
 }  // namespace
 }  // namespace baton::partition

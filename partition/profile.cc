@@ -40,6 +40,7 @@ void EachNumber(Is<LayerProfile> auto& layer, auto visit) {
   visit("output_bytes", layer.output_bytes);
   visit("parameter_bytes", layer.parameter_bytes);
   visit("state_bytes", layer.state_bytes);
+  visit("deferred_bytes", layer.deferred_bytes);
   visit("workspace_bytes", layer.workspace_bytes);
 }
 

@@ -33,6 +33,8 @@ struct LayerProfile {
   int64_t parameter_bytes = 0;
   // Parameters, gradients and optimizer state.
   int64_t state_bytes = 0;
+  // Under split backward, what I adds to `activation_bytes` until W: the gradients that W needs.
+  int64_t deferred_bytes = 0;
   // The peak of a pass's temporaries, if it is known. `MakePlan` leaves it out.
   int64_t workspace_bytes = 0;
 

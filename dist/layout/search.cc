@@ -81,6 +81,7 @@ Profile Scaled(Profile profile, double factor) {
     for (double* seconds : {&layer.forward, &layer.input, &layer.weight}) *seconds *= factor;
     Scale(layer.activation_bytes, factor);
     Scale(layer.output_bytes, factor);
+    Scale(layer.deferred_bytes, factor);
     Scale(layer.workspace_bytes, factor);
   }
   return profile;
@@ -193,6 +194,10 @@ class Search {
     return profile;
   }
 
+  int MicrobatchesOfAReplica(const Choice& choice) const {
+    return static_cast<int>(DivideUp(request_.batch, choice.microbatch * choice.replicas));
+  }
+
   Building BuildingOf(const Choice& choice) const {
     return {choice.tensor, cluster_.on_cpu, request_.bf16};
   }
@@ -241,8 +246,12 @@ class Search {
     const Replicas replicas = {choice.replicas, choice.zero,
                                cluster_.LinkWithin(choice.replicas * choice.tensor),
                                cluster_.overlaps, request_.extra_copies};
-    const Profile profile = cluster_.WithPipelineLink(AmongReplicas(alone, replicas));
-    const double passing = std::ceil(PassBytes(alone, replicas));
+    const Profile profile = cluster_.WithPipelineLink(
+        AmongReplicas(cluster_.on_cpu ? WithHoles(alone) : alone, replicas));
+    const double messages =
+        choice.pipeline == 1 ? 0
+                             : MessageBytes(alone, MicrobatchesOfAReplica(choice), cluster_.on_cpu);
+    const double passing = std::ceil(PassBytes(alone, replicas) + messages);
 
     choice.stages = {};
     choice.stages.peak_bytes = StateBytes(profile) / choice.pipeline;
@@ -301,8 +310,7 @@ class Search {
       ABSL_ASSIGN_OR_RETURN(options, request_.constraints(choice.pipeline));
     }
     options.ranks = choice.pipeline;
-    options.microbatches =
-        static_cast<int>(DivideUp(DivideUp(request_.batch, choice.microbatch), choice.replicas));
+    options.microbatches = MicrobatchesOfAReplica(choice);
     options.memory_cap = room;
     const bool scatters = choice.zero >= Zero::kGradients && choice.replicas > 1;
     return PlanStages(profile, WithUsefulSchedules(options, scatters), request_.recomputing, costs);

@@ -67,7 +67,12 @@ absl::StatusOr<Stages> Recompute(const Profile& profile, PlanOptions options,
                    std::vector(costs.size(), Mode::kNone)};
   ABSL_ASSIGN_OR_RETURN(const auto ranks, LayersByRank(costs, schedule, candidate.partition));
   for (int rank = 0; rank < options.ranks; ++rank) {
-    int64_t budget = *options.memory_cap - state[rank];
+    int64_t deferred = 0;
+    for (size_t i = 0; i < ranks[rank].indices.size(); ++i) {
+      deferred += ranks[rank].costs[i].awaiting_weights *
+                  profile.layers[ranks[rank].indices[i]].deferred_bytes;
+    }
+    int64_t budget = *options.memory_cap - state[rank] - deferred;
     if (recomputing.memory_budget > 0) budget = std::min(budget, recomputing.memory_budget);
     ABSL_ASSIGN_OR_RETURN(const auto plan, PlanRank(ranks[rank].costs, recomputing.mode, budget));
     for (size_t i = 0; i < plan.modes.size(); ++i) {
@@ -76,7 +81,7 @@ absl::StatusOr<Stages> Recompute(const Profile& profile, PlanOptions options,
     stages.added_seconds += plan.seconds;
     stages.fits &= plan.peak_bytes <= budget;
     stages.activation_bytes = std::max(stages.activation_bytes, plan.peak_bytes);
-    stages.peak_bytes = std::max(stages.peak_bytes, state[rank] + plan.peak_bytes);
+    stages.peak_bytes = std::max(stages.peak_bytes, state[rank] + deferred + plan.peak_bytes);
   }
   options.memory_cap.reset();
   std::tie(options.kind, options.chunks, options.partition) =

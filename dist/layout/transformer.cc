@@ -102,6 +102,10 @@ class Estimate {
     layer.input = either_way + 2.5 * attention + Streaming(4 * saved);
     layer.weight = Products(frozen() ? adapters : outputs * width_);
     layer.activation_bytes = layer.workspace_bytes = Bytes(saved);
+    // I adds the gradients of the products' outputs, and frees the inputs of attention and the
+    // norms.
+    layer.deferred_bytes =
+        Bytes(std::max(element_ * tokens_ * (expanded_ + 2 * width_) - 2 * Stream(), 0.0));
     layer.output_bytes = Bytes(Stream());
     return layer;
   }

@@ -47,6 +47,19 @@ double PassBytes(const Profile& profile, const Replicas& replicas) {
          GatheredBytes(profile, replicas);
 }
 
+double MessageBytes(const Profile& profile, int64_t microbatches, bool on_cpu) {
+  // The mailbox keeps about this many of its latest messages over Gloo, and one a peer over NCCL.
+  constexpr int64_t kKeptOverGloo = 4;
+  const auto output = &LayerProfile::output_bytes;
+  return static_cast<double>(std::ranges::max(profile.layers, {}, output).*output) *
+         static_cast<double>(2 + (on_cpu ? std::min(2 * microbatches, kKeptOverGloo) : 2));
+}
+
+Profile WithHoles(Profile profile) {
+  for (LayerProfile& layer : profile.layers) layer.deferred_bytes += layer.activation_bytes / 4;
+  return profile;
+}
+
 double BuildingBytes(const Profile& profile, const Building& building, const Replicas& replicas,
                      const std::vector<partition::Partition>& by_rank) {
   const std::vector<ParameterBytes> used = UsedBytes(profile);

@@ -2,6 +2,7 @@
 #ifndef BATON_DIST_LAYOUT_TRANSIENTS_H_
 #define BATON_DIST_LAYOUT_TRANSIENTS_H_
 
+#include <cstdint>
 #include <vector>
 
 #include "baton/dist/layout/zero.h"
@@ -13,6 +14,12 @@ namespace baton::dist::internal {
 // In training: the largest layer's temporaries, and the whole parameters and gradients that a
 // replica holds beside its shards.
 double PassBytes(const partition::Profile& profile, const Replicas& replicas);
+
+// What a rank of a pipeline holds of the messages that it has sent, or received ahead of time.
+double MessageBytes(const partition::Profile& profile, int64_t microbatches, bool on_cpu);
+
+// `profile` with the holes that split backward leaves among the pages of a CPU's allocator.
+partition::Profile WithHoles(partition::Profile profile);
 
 // A layer's factory makes it whole, on the CPU, and only then is it converted, cut and moved.
 struct Building {

@@ -71,7 +71,7 @@ absl::StatusOr<partition::Profile> internal::ProfileLayers(const module::Layers&
   }
   std::vector<double> overheads;
   const auto measure = [&](int layer, Probe& probe) {
-    const Probe::Trial split = probe.Measure(options.mode, /*split=*/true, series.memory_rise);
+    const Probe::Trial split = probe.Measure(options.mode, /*split=*/true, series.gauge);
     if (split.forward + split.input + split.weight < kCheapSeconds) {
       overheads.push_back(split.input + split.weight - probe.Measure(options.mode, false).input);
     }
@@ -82,7 +82,8 @@ absl::StatusOr<partition::Profile> internal::ProfileLayers(const module::Layers&
            .weight = split.weight,
            .activation_bytes = split.saved_bytes,
            .output_bytes = probe.output_bytes()};
-    own.workspace_bytes = std::max<int64_t>(split.memory_rise - split.saved_bytes, 0);
+    own.deferred_bytes = std::max<int64_t>(split.bytes_after_input - split.saved_bytes, 0);
+    own.workspace_bytes = std::max<int64_t>(split.peak_bytes - split.saved_bytes, 0);
     for (const auto& item : probe.stack().parameters()) {
       const auto tie = tie_of.find(item.key());
       if (tie == tie_of.end()) {

@@ -10,6 +10,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -49,14 +50,16 @@ absl::Status ProfileLink(const Group& group, c10::Device device, partition::Prof
 
 namespace internal {
 
+// Returns the bytes of the device's tensors now, and their peak since the call before.
+using MemoryGauge = std::function<std::pair<int64_t, int64_t>()>;
+
 // For several profiles of one layer list.
 struct ProfileSeries {
   // The layers that are like an earlier one and keep the shapes of their values, with that earlier
   // one. A profile fills this in, and later ones do not even build those layers.
   std::map<int, int> twins;
-  // Returns how far the device's tensors have risen above their size at the call before, at most.
-  // With it, a profile has each layer's workspace.
-  std::function<int64_t()> memory_rise;
+  // With this, a profile has each layer's workspace and deferred bytes.
+  MemoryGauge gauge;
 };
 
 absl::StatusOr<partition::Profile> ProfileLayers(const module::Layers& layers,

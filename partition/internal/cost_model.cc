@@ -62,6 +62,7 @@ CostModel::CostModel(const Profile& profile) : profile_(profile), sums_(1) {
     sum.weight += layer.weight;
     sum.update += layer.update;
     sum.activation_bytes += layer.activation_bytes;
+    sum.deferred_bytes += layer.deferred_bytes;
     sum.state_bytes += layer.state_bytes;
     sums_.push_back(std::move(sum));
   }

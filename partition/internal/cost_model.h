@@ -35,6 +35,9 @@ class CostModel {
   double ActivationBytes(Range range) const {
     return static_cast<double>(Sum(&LayerProfile::activation_bytes, range));
   }
+  double DeferredBytes(Range range) const {
+    return static_cast<double>(Sum(&LayerProfile::deferred_bytes, range));
+  }
   // The state of a rank that holds `range` alone.
   double StateBytes(Range range) const;
 

@@ -71,7 +71,9 @@ std::optional<Partition> Minimax(int layers, int stages, StageScore score) {
 Footprint::Footprint(const CostModel& model, const Schedule& schedule)
     : model_(model),
       schedule_(schedule),
+      defers_(model.DeferredBytes({0, model.layers()}) > 0),
       in_flight_(PeakInFlight(schedule)),
+      awaiting_(schedule.stages()),
       stages_(schedule.ranks()),
       moments_(schedule.ranks()) {
   std::vector<size_t> chunk_of;
@@ -86,11 +88,17 @@ Footprint::Footprint(const CostModel& model, const Schedule& schedule)
     const bool forward_only = std::ranges::all_of(
         actions, [](const Action& action) { return action.pass == Pass::kForward; });
     std::set<std::vector<int>> moments;
-    std::vector<int> held(stages_[rank].size());
+    const size_t counts = defers_ ? 2 : 1;
+    std::vector<int> held(counts * stages_[rank].size());
     bool rising = false;
     for (const Action& action : actions) {
-      if (action.pass == Pass::kInput) continue;
-      int& count = held[chunk_of[action.stage]];
+      const size_t at = counts * chunk_of[action.stage];
+      if (action.pass == Pass::kInput) {
+        if (defers_) awaiting_[action.stage] = std::max(awaiting_[action.stage], ++held[at + 1]);
+        rising |= defers_;
+        continue;
+      }
+      int& count = held[at];
       if (action.pass == Pass::kForward) {
         ++count;
         rising = true;
@@ -98,6 +106,7 @@ Footprint::Footprint(const CostModel& model, const Schedule& schedule)
       }
       if (std::exchange(rising, false)) moments.insert(held);
       --count;
+      if (defers_ && action.pass == Pass::kWeight) --held[at + 1];
     }
     for (const std::vector<int>& moment : moments)
       moments_[rank].insert(moments_[rank].end(), moment.begin(), moment.end());
@@ -112,8 +121,10 @@ Footprint::Peak Footprint::Of(const Partition& partition) const {
     double bytes = 0;
     for (auto count = moments_[rank].begin(); count != moments_[rank].end();) {
       double held = 0;
-      for (const int stage : stages_[rank])
+      for (const int stage : stages_[rank]) {
         held += static_cast<double>(costs[stage].activation_bytes) * *count++;
+        if (defers_) held += model_.DeferredBytes(partition[stage]) * *count++;
+      }
       bytes = std::max(bytes, held);
     }
     peak.activation_bytes = std::max(peak.activation_bytes, bytes);
@@ -125,7 +136,8 @@ Footprint::Peak Footprint::Of(const Partition& partition) const {
 }
 
 double Footprint::StageBytes(int stage, Range range) const {
-  return model_.StateBytes(range) + in_flight_[stage] * model_.ActivationBytes(range);
+  return model_.StateBytes(range) + in_flight_[stage] * model_.ActivationBytes(range) +
+         awaiting_[stage] * model_.DeferredBytes(range);
 }
 
 absl::StatusOr<Partition> Footprint::Leanest() const {

@@ -42,9 +42,12 @@ class Footprint {
 
   const CostModel& model_;
   const Schedule& schedule_;
+  const bool defers_;  // Whether any layer has `deferred_bytes`.
   std::vector<int> in_flight_;
+  std::vector<int> awaiting_;  // For each stage, the most microbatches between I and W.
   // For each rank, its stages, and how many microbatches each holds at the moments that could be
-  // the rank's peak, one moment after another.
+  // the rank's peak, one moment after another. If the model defers, each count is followed by that
+  // of the microbatches between I and W.
   std::vector<std::vector<int>> stages_;
   std::vector<std::vector<int>> moments_;
   int64_t work_ = 0;

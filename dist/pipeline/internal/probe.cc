@@ -116,7 +116,7 @@ module::Values Probe::Forward(checkpoint::Mode mode, module::Values values) cons
   return loss_ == nullptr ? values : module::Values{{WholeLoss(*loss_, values).sum}, {}};
 }
 
-Probe::Trial Probe::Run(checkpoint::Mode mode, bool split, bool count) {
+Probe::Trial Probe::Run(checkpoint::Mode mode, bool split, bool count, const Gauge& gauge) {
   std::vector<module::GradientSink*> sinks;
   sinks.reserve(sinks_.size());
   for (const auto& sink : sinks_) sinks.push_back(sink.get());
@@ -127,6 +127,7 @@ Probe::Trial Probe::Run(checkpoint::Mode mode, bool split, bool count) {
       if (buffer->defined()) counter->Exclude(buffer.value());
     }
   }
+  const int64_t at_start = gauge ? gauge().first : 0;
   StageGraph graph;
   module::Values values = Fresh(inputs_);
   graph.Enter(values);
@@ -157,13 +158,22 @@ Probe::Trial Probe::Run(checkpoint::Mode mode, bool split, bool count) {
   lap();
   split ? graph.BackwardInputs(gradients, sinks) : graph.Backward(gradients);
   trial.input = lap();
+  values = {};
+  gradients.clear();
+  const auto note_memory = [&] {
+    const auto [now, peak] = gauge ? gauge() : std::pair(at_start, at_start);
+    trial.peak_bytes = std::max(trial.peak_bytes, peak - at_start);
+    return now - at_start;
+  };
+  trial.bytes_after_input = note_memory();
+  lap();
   if (split) graph.BackwardWeights();
   trial.weight = split ? lap() : 0;
+  note_memory();
   return trial;
 }
 
-Probe::Trial Probe::Measure(checkpoint::Mode mode, bool split,
-                            const std::function<int64_t()>& memory_rise) {
+Probe::Trial Probe::Measure(checkpoint::Mode mode, bool split, const Gauge& gauge) {
   for (const auto& item : stack_.parameters()) {
     if (warm_for_ || !item->requires_grad()) continue;
     sinks_.push_back(std::make_unique<module::GradientSink>(item.value()));
@@ -171,16 +181,16 @@ Probe::Trial Probe::Measure(checkpoint::Mode mode, bool split,
   if (std::exchange(warm_for_, mode) != mode)
     saved_bytes_ = Run(mode, split, /*count=*/true).saved_bytes;
   Trial least = {INFINITY, INFINITY, INFINITY, saved_bytes_};
-  if (memory_rise) memory_rise();
   double spent = 0;
   for (int i = 0; i < kMostTrials && spent < kEnoughSeconds; ++i) {
-    const Trial trial = Run(mode, split, /*count=*/false);
+    const Trial trial = Run(mode, split, /*count=*/false, gauge);
+    least.peak_bytes = trial.peak_bytes;
+    least.bytes_after_input = trial.bytes_after_input;
     least.forward = std::min(least.forward, trial.forward);
     least.input = std::min(least.input, trial.input);
     least.weight = std::min(least.weight, trial.weight);
     spent += trial.forward + trial.input + trial.weight;
   }
-  if (memory_rise) least.memory_rise = memory_rise();
   return least;
 }
 

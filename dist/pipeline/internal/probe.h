@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -26,12 +27,16 @@ double& ClockOffset();
 
 class Probe {
  public:
+  using Gauge = std::function<std::pair<int64_t, int64_t>()>;  // As `MemoryGauge` in profile.h.
+
   struct Trial {
     double forward = 0;
     double input = 0;  // All of backward, unless it is split.
     double weight = 0;
     int64_t saved_bytes = 0;
-    int64_t memory_rise = 0;
+    // With a gauge: how far memory has risen at most, and between I and W.
+    int64_t peak_bytes = 0;
+    int64_t bytes_after_input = 0;
   };
 
   // Calls `measure` for each layer in turn, but `copy` for one that is like an earlier one. For
@@ -42,9 +47,8 @@ class Probe {
                               absl::FunctionRef<void(int layer, Probe&)> measure,
                               absl::FunctionRef<void(int layer, int like)> copy);
 
-  // The least of a few trials: fewer for an expensive layer. For `memory_rise`, see profile.h.
-  Trial Measure(checkpoint::Mode mode, bool split,
-                const std::function<int64_t()>& memory_rise = {});
+  // The least of a few trials: fewer for an expensive layer.
+  Trial Measure(checkpoint::Mode mode, bool split, const Gauge& gauge = {});
 
   // The seconds of one streaming pass over a parameter and its gradient.
   double TimeStreaming(const at::Tensor& parameter) const;
@@ -57,7 +61,7 @@ class Probe {
   Probe(module::Stack stack, int layer, const LossFunction* loss, module::Values inputs,
         std::optional<at::ScalarType> autocast);
 
-  Trial Run(checkpoint::Mode mode, bool split, bool count);
+  Trial Run(checkpoint::Mode mode, bool split, bool count, const Gauge& gauge = {});
   module::Values Forward(checkpoint::Mode mode, module::Values values) const;
 
   module::Stack stack_;

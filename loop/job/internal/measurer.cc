@@ -23,14 +23,14 @@ namespace baton::loop::internal {
 Measurer::Measurer(const PlanningTask& task) : task_(task) {
   const c10::Device device = task.world.device();
   if (device.is_cpu()) {
-    series_.memory_rise = kernels::internal::TakeMemoryRise;
+    series_.gauge = kernels::internal::TakeLiveAndPeak;
     return;
   }
-  series_.memory_rise = [device, start = int64_t{0}]() mutable {
+  series_.gauge = [device] {
     c10::DeviceAllocator* allocator = c10::getDeviceAllocator(device.type());
     const auto bytes = allocator->getDeviceStats(device.index()).allocated_bytes[0];
     allocator->resetPeakStats(device.index());
-    return bytes.peak - std::exchange(start, bytes.current);
+    return std::pair(bytes.current, bytes.peak);
   };
 }
 
