@@ -32,7 +32,7 @@ class Layout(contenders.Baton):
 
 
 def layouts(batch: int) -> list[str]:
-    grids = {"--tensor_parallel=2": (1, 2, 4)}
+    grids: dict[str, tuple[int, ...]] = {"--tensor_parallel=2": (1, 2, 4)}
     for shard in ("none", "optimizer", "gradients", "parameters"):
         grids[f"--shard={shard}"] = (2, 4)
     for schedule in ("1f1b", "interleaved", "zb_h1", "zb_v"):

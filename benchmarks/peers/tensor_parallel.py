@@ -73,7 +73,7 @@ def _is_split(parameter: torch.Tensor) -> bool:
 
 
 class TensorParallel:
-    """A `layouts.Layout` in which all the ranks share every layer, and each sees the whole batch."""
+    """A `layouts.Layout` in which the ranks share every layer, and each sees the whole batch."""
 
     def __init__(self, config: gpt.Config, device: torch.device, *, compiled: bool) -> None:
         ranks = dist.get_world_size()

@@ -46,7 +46,7 @@ class Placements {
                                            const std::vector<int>& stage_ranks,
                                            const std::set<std::string>& sharded);
   // Placements point into `groups_`, so they cannot be copied.
-  Placements(Placements&&) = default;
+  Placements(Placements&&) noexcept = default;
   Placements& operator=(Placements&&) = default;
 
   // Any name that is no parameter's is taken for a buffer's, which has no `extent` and is whole.

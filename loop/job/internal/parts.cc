@@ -29,7 +29,7 @@ absl::Status ReadPartInto(const serialization::LazyTensor& whole,
 absl::StatusOr<at::Tensor> ReadPart(const serialization::LazyTensor& whole,
                                     const module::internal::Extent& extent) {
   if (extent.is_whole()) return whole.Materialize();
-  const at::Tensor part = at::empty(extent.shape, whole.dtype());
+  at::Tensor part = at::empty(extent.shape, whole.dtype());
   ABSL_RETURN_IF_ERROR(ReadPartInto(whole, extent, part));
   return part;
 }
