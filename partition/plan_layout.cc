@@ -11,11 +11,10 @@
 #include "absl/flags/reflection.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_format.h"
-#include "baton/base/errors.h"
-#include "baton/base/files.h"
 #include "baton/base/flag_checker.h"
 #include "baton/base/units.h"
 #include "baton/dist/layout/descriptions.h"
+#include "baton/partition/plan_files.h"
 #include "nlohmann/json.hpp"
 
 ABSL_FLAG(std::string, config, "",
@@ -41,14 +40,6 @@ using dist::internal::LayoutRequest;
 
 // As in the trainer. Larger microbatches make a GPU's products no faster.
 constexpr int64_t kMicrobatchTokens = 8192;
-
-template <typename T>
-absl::StatusOr<T> Read(const std::string& path, absl::StatusOr<T> (*parse)(std::string_view)) {
-  ABSL_ASSIGN_OR_RETURN(const std::string text, base::ReadFile(base::CallerPath(path)));
-  absl::StatusOr<T> result = parse(text);
-  if (!result.ok()) return base::Within(path, result.status());
-  return result;
-}
 
 LayoutRequest ReadRequest(int64_t context, FlagChecker& check) {
   constexpr int kMostRanks = 1 << 14;
@@ -123,9 +114,9 @@ absl::Status PlanLayout(const PlanOptions& fixed, bool json) {
   std::filesystem::path config = absl::GetFlag(FLAGS_config);
   if (std::error_code absent; is_directory(base::CallerPath(config.string()), absent))
     config /= "config.json";
-  ABSL_ASSIGN_OR_RETURN(const auto model, Read(config.string(), dist::internal::ReadTransformer));
+  ABSL_ASSIGN_OR_RETURN(const auto model, Load(config.string(), dist::internal::ReadTransformer));
   ABSL_ASSIGN_OR_RETURN(auto machines,
-                        Read(absl::GetFlag(FLAGS_cluster), dist::internal::ReadGpuCluster));
+                        Load(absl::GetFlag(FLAGS_cluster), dist::internal::ReadGpuCluster));
   auto& [cluster, gpu] = machines;
   check.Require(training.context <= model.positions, "--context is ", training.context,
                 ", but the model has only ", model.positions, " positions");

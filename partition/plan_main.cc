@@ -28,11 +28,11 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "baton/base/command_line.h"
-#include "baton/base/errors.h"
 #include "baton/base/files.h"
 #include "baton/base/units.h"
 #include "baton/partition/memory_cap.h"
 #include "baton/partition/partition.h"
+#include "baton/partition/plan_files.h"
 #include "baton/partition/plan_layout.h"
 #include "baton/partition/planner.h"
 #include "baton/partition/profile.h"
@@ -74,6 +74,7 @@ ABSL_FLAG(std::string, write_csv, "", "Write the schedule to this file, in PyTor
 namespace baton::partition {
 namespace {
 
+using internal::Load;
 using Json = nlohmann::ordered_json;
 
 constexpr std::string_view kUsage =
@@ -122,14 +123,6 @@ absl::StatusOr<std::vector<double>> Reals(const absl::Flag<std::vector<std::stri
     }
   }
   return values;
-}
-
-template <typename T>
-absl::StatusOr<T> Load(const std::string& path, absl::StatusOr<T> (*parse)(std::string_view)) {
-  ABSL_ASSIGN_OR_RETURN(const std::string text, base::ReadFile(base::CallerPath(path)));
-  absl::StatusOr<T> result = parse(text);
-  if (!result.ok()) return base::Within(path, result.status());
-  return result;
 }
 
 absl::StatusOr<std::optional<ScheduleKind>> Kind() {

@@ -48,6 +48,11 @@ int CountGpus() {
   return c10::impl::getDeviceGuardImpl(GpuType())->deviceCount();
 }
 
+int RanksOnEachGpu(int local_ranks) {
+  const int gpus = std::max(CountGpus(), 1);
+  return (local_ranks + gpus - 1) / gpus;
+}
+
 int CountGpusBeforeForking() {
   if (GpuType() != c10::kCUDA || !LibTorchHasCuda()) return CountGpus();
   static const int count = CountGpusInChild();

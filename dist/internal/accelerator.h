@@ -19,6 +19,9 @@ c10::DeviceType& GpuType();
 // Starts CUDA's driver, after which a forked child of this process cannot use CUDA.
 int CountGpus();
 
+// The most of a machine's `local_ranks` that share one GPU. It calls `CountGpus`.
+int RanksOnEachGpu(int local_ranks);
+
 // Asks a child process, once, and so leaves this one free to fork ranks. The first call must come
 // before this process uses CUDA or starts a thread.
 int CountGpusBeforeForking();

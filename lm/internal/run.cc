@@ -208,8 +208,7 @@ absl::StatusOr<Run> PrepareRun(const TrainerFlags& flags, const TrainerProgram& 
   if (launched != nullptr ? !launched->device().is_cpu() : ranks == 1 && CountGpus(run.job) > 0) {
     gpu = DescribeGpu(launched != nullptr ? launched->device() : FirstGpu());
     // Ranks that outnumber the GPUs share them.
-    const int gpus = std::max(CountGpus(run.job), 1);
-    if (launched != nullptr) gpu->bytes /= (launched->local_size() + gpus - 1) / gpus;
+    if (launched != nullptr) gpu->bytes /= dist::internal::RanksOnEachGpu(launched->local_size());
   }
   if (run.job.job.tensor_parallel > 1 || (run.job.job.auto_layout && ranks > 1)) {
     const bool on_cpu = launched != nullptr ? !gpu : CountGpus(run.job) == 0;

@@ -165,15 +165,16 @@ absl::Status CheckAutoLayout(const module::Layers& layers, const JobOptions& opt
 absl::StatusOr<Layout> ChooseAutoLayout(const PlanningTask& task, JobOptions& options) {
   const bool speaks = options.verbose && task.world.rank() == 0;
   ABSL_ASSIGN_OR_RETURN(const LayoutRequest request, ToRequest(task.layers, task.options));
-  ABSL_ASSIGN_OR_RETURN(int64_t cap, DeviceMemory(task.world));
-  if (options.auto_layout->memory_cap > 0) cap = options.auto_layout->memory_cap;
+  ABSL_ASSIGN_OR_RETURN(const int64_t memory, DeviceMemory(task.world));
+  const int64_t given = options.auto_layout->memory_cap;
+  const int64_t cap = given > 0 ? given : memory;
   const std::string asked = Describe(request, task, cap);
 
   ABSL_ASSIGN_OR_RETURN(std::string json, EarlierPlan(task));
   std::optional<Recorded> recorded = Recorded::Read(json, task, asked, cap);
   if (!recorded) {
     if (speaks && task.world.size() > 1) std::cerr << "Timing the layers, to choose a layout.\n";
-    ABSL_ASSIGN_OR_RETURN(const Cluster cluster, SurveyCluster(task.world, cap));
+    ABSL_ASSIGN_OR_RETURN(const Cluster cluster, SurveyCluster(task.world, memory, cap));
     const auto choose = [&]() -> absl::StatusOr<std::string> {
       ABSL_ASSIGN_OR_RETURN(const Choice choice, Search(task, cluster, request));
       return ToJson(choice, cluster, asked);

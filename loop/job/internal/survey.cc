@@ -19,6 +19,7 @@ namespace {
 
 using dist::internal::Cluster;
 using dist::internal::Link;
+using dist::internal::RanksOnEachGpu;
 
 // What a process gains besides tensors once it trains: LibTorch's code as it is paged in, threads,
 // small allocations and the allocator's idle pages.
@@ -49,11 +50,6 @@ int64_t ResidentBytes() {
   return pages * sysconf(_SC_PAGESIZE);
 }
 
-int RanksOnEachGpu(const dist::World& world) {
-  const int gpus = std::max(dist::internal::CountGpus(), 1);
-  return (world.local_size() + gpus - 1) / gpus;
-}
-
 // Between rank 0 and `peer`, which alone take part.
 absl::StatusOr<Link> TimeLink(const dist::World& world, int peer) {
   if (peer >= world.size() || (world.rank() != 0 && world.rank() != peer)) return Link();
@@ -72,12 +68,14 @@ absl::StatusOr<int64_t> DeviceMemory(const dist::World& world) {
     return c10::getDeviceAllocator(device.type())->getMemoryInfo(device.index()).second;
   };
   return Reduce(world,
-                device.is_cpu() ? MachineMemory() / world.local_size()
-                                : static_cast<int64_t>(gpu_memory()) / RanksOnEachGpu(world),
+                device.is_cpu()
+                    ? MachineMemory() / world.local_size()
+                    : static_cast<int64_t>(gpu_memory()) / RanksOnEachGpu(world.local_size()),
                 dist::Reduction::kMin);
 }
 
-absl::StatusOr<Cluster> SurveyCluster(const dist::World& world, int64_t memory_cap) {
+absl::StatusOr<Cluster> SurveyCluster(const dist::World& world, int64_t memory,
+                                      int64_t memory_cap) {
   Cluster cluster = {.ranks = world.size(), .memory_cap = memory_cap};
   cluster.on_cpu = world.device().is_cpu();
   if (cluster.on_cpu) {
@@ -87,10 +85,9 @@ absl::StatusOr<Cluster> SurveyCluster(const dist::World& world, int64_t memory_c
     const double threads = world.local_size() * at::get_num_threads();
     cluster.crowding = std::max(threads / kernels::AvailableCores(), 1.0);
   } else {
-    ABSL_ASSIGN_OR_RETURN(const int64_t memory, DeviceMemory(world));
     cluster.reserved_bytes = std::min(dist::internal::kGpuReservedBytes, memory / 8);
     cluster.fragmentation = dist::internal::kGpuFragmentation;
-    cluster.crowding = RanksOnEachGpu(world);
+    cluster.crowding = RanksOnEachGpu(world.local_size());
     cluster.overlaps = cluster.crowding == 1;
   }
   // Launchers number a machine's ranks consecutively, so the next after rank 0's is elsewhere.

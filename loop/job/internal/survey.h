@@ -14,8 +14,9 @@ namespace baton::loop::internal {
 // memory. What other programs use does not count, so that it cannot change a plan.
 absl::StatusOr<int64_t> DeviceMemory(const dist::World& world);
 
-// Times the links. The result is complete only on rank 0.
-absl::StatusOr<dist::internal::Cluster> SurveyCluster(const dist::World& world, int64_t memory_cap);
+// Times the links. `memory` is from `DeviceMemory`. The result is complete only on rank 0.
+absl::StatusOr<dist::internal::Cluster> SurveyCluster(const dist::World& world, int64_t memory,
+                                                      int64_t memory_cap);
 
 }  // namespace baton::loop::internal
 
