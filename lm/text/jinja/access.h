@@ -1,4 +1,5 @@
-// Jinja's `x.name` and `x[key]`. Each falls back on the other, and then gives undefined.
+// Jinja's `x.name` and `x[key]`. Each falls back on the other, and gives an undefined value if that
+// finds nothing either.
 //
 //   const Value role = GetAttribute(message, "role");
 #ifndef BATON_LM_TEXT_JINJA_ACCESS_H_
@@ -10,7 +11,7 @@
 
 namespace baton::lm::internal::jinja {
 
-// Both fail if `object` is itself undefined.
+// Both functions throw `Error` if `object` is itself undefined.
 Value GetAttribute(const Value& object, std::string_view name);
 Value GetItem(const Value& object, const Value& key);
 

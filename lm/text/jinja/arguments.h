@@ -20,7 +20,8 @@
 namespace baton::lm::internal::jinja {
 
 struct Arguments {
-  // The value given for each of `parameters`, of which the first `required` must have one.
+  // Returns the argument given for each of `parameters`, by position or by name. Throws `Error` if
+  // one of the first `required` parameters has none.
   template <size_t N>
   std::array<std::optional<Value>, N> Bind(const std::string_view (&parameters)[N],
                                            size_t required = 0) const {
@@ -48,7 +49,7 @@ struct Arguments {
     }
   }
 
-  std::string_view callee;  // For messages.
+  std::string_view callee;  // The name of what is called, for error messages.
   Items positional;
   std::vector<std::pair<std::string_view, Value>> named;
 };

@@ -17,15 +17,17 @@ namespace baton::lm::internal::jinja {
 inline constexpr int64_t kMaxSteps = 20'000'000;
 inline constexpr size_t kBytesPerStep = 32;
 inline constexpr size_t kMaxSourceBytes = size_t{1} << 20;
-// The size of any string, and of the output.
+// The largest size of any string, and of the output.
 inline constexpr size_t kMaxTextBytes = size_t{16} << 20;
 inline constexpr size_t kMaxItems = size_t{1} << 20;
-// Blocks and brackets in the source, and lists and dicts in a value.
+// The deepest nesting of blocks and brackets in the source, and of lists and dicts in a value.
 inline constexpr int kMaxNesting = 100;
-// Operators within an expression; and those, blocks and macro calls together while rendering.
+// The deepest nesting of operators within an expression. While rendering, it limits operators,
+// blocks and macro calls together.
 inline constexpr int kMaxDepth = 500;
 
-// Meters the calling thread for as long as it lives. Without one, steps are free.
+// Counts the calling thread's steps for as long as it lives. On a thread that has no `Budget`,
+// `Spend` does nothing.
 class Budget {
  public:
   explicit Budget(int64_t steps);
@@ -58,7 +60,7 @@ void CheckTextSize(size_t bytes);
 void CheckItemCount(size_t items);
 void CheckDepth(int depth, int limit);
 
-// `out += text`, within the limits.
+// Appends `text` to `out`, and charges the budget. Throws `Error` if that exceeds a limit.
 void Append(std::string& out, std::string_view text);
 
 }  // namespace baton::lm::internal::jinja

@@ -1,5 +1,5 @@
-// How the engine stops. `Error` is thrown anywhere inside it, and `Template` returns it as a
-// status.
+// Errors inside the interpreter. Any part of it may throw `Error`, which `Template` returns as a
+// status. In this folder's comments, "fails" means a call of `Fail`, and "refuses" one of `Refuse`.
 //
 //   if (divisor == 0) Fail("division by zero");
 //   Refuse("the filter 'wordwrap'");
@@ -22,13 +22,14 @@ struct Error : std::runtime_error {
   absl::StatusCode code;
 };
 
-// Stops where Jinja would stop too.
+// Throws an `InvalidArgument` error, for a case in which Jinja would raise an error too.
 template <typename... Parts>
 [[noreturn]] void Fail(const Parts&... parts) {
   throw Error(absl::StatusCode::kInvalidArgument, absl::StrCat(parts...));
 }
 
-// Stops at a construct that Jinja may know and this engine does not. `parts` name it.
+// Throws an `Unimplemented` error, for a construct that Jinja may support and this interpreter does
+// not. `parts` name the construct.
 template <typename... Parts>
 [[noreturn]] void Refuse(const Parts&... parts) {
   throw Error(absl::StatusCode::kUnimplemented, absl::StrCat(parts..., " is not supported"));

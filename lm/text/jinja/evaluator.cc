@@ -211,7 +211,7 @@ class Evaluator {
     return values;
   }
 
-  // A call, a filter or a test.
+  // Evaluates a call, a filter or a test.
   Value EvaluateCall(const Expression& call, Scope& scope) {
     const Value subject = Evaluate(call.operands[0], scope);
     const bool is_call = call.type == Expression::Type::kCall;
@@ -233,7 +233,7 @@ class Evaluator {
     return Value::Bool(FindTest(call.name)(subject, arguments));
   }
 
-  // A binary operator, or a chain of comparisons, which stops at the first that is false.
+  // Evaluates a binary operator, or a chain of comparisons, which stops at the first that is false.
   Value EvaluateOperators(const Expression& expression, Scope& scope) {
     Value left = Evaluate(expression.operands[0], scope);
     for (size_t i = 0;; ++i) {
@@ -244,7 +244,7 @@ class Evaluator {
     }
   }
 
-  // An expression that needs the value of every operand.
+  // Evaluates an expression that needs the value of every operand.
   Value EvaluateStrict(const Expression& expression, Scope& scope) {
     Items values = EvaluateOperands(expression, scope);
     switch (expression.type) {

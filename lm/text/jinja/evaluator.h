@@ -12,7 +12,8 @@
 
 namespace baton::lm::internal::jinja {
 
-// `root` has been through `ResolveNames`. After an error, `line` is where it happened.
+// Returns the output of `root`, which must have been through `ResolveNames`. If it throws `Error`,
+// `line` is the source line at fault.
 std::string Evaluate(const Block& root, const Entries& variables, int& line);
 
 }  // namespace baton::lm::internal::jinja

@@ -19,25 +19,28 @@ namespace baton::lm::internal::jinja {
 
 class ExpressionParser {
  public:
-  // `line` follows the tokens, for the sake of errors.
+  // The parser keeps `line` at the line of the latest token, for error messages.
   ExpressionParser(std::vector<Token> tokens, int& line)
       : tokens_(std::move(tokens)), line_(line) {}
 
   const Token& Peek(size_t ahead = 0) const;
   const Token& Next();
-  // Whether a token is the name or symbol `text`. `Take` also consumes it.
+  // Whether the token that is `ahead` places on is the name or symbol `text`. `Take` tests the next
+  // token, and consumes it if it matches.
   bool At(std::string_view text, size_t ahead = 0) const;
   bool Take(std::string_view text);
   void Expect(std::string_view text);
-  // Returns the token's text. `what` describes it in an error.
+  // Consumes the next token, which must be of `type`, and returns its text. `what` describes the
+  // expected token in the error.
   const std::string& Expect(Token::Type type, std::string_view what);
 
   Expression ParseExpression();
-  // One expression, or several with commas. Without `conditional`, an `if` ends it.
+  // Parses one expression, or a tuple of several with commas. If `conditional` is false, an `if`
+  // ends the expression.
   Expression ParseTuple(bool conditional = true);
-  // What `for` or `set` assigns to: a name, a namespace's attribute, or a tuple of targets.
+  // Parses what `for` or `set` assigns to: a name, a namespace's attribute, or a tuple of targets.
   Expression ParseTarget();
-  // A filter of `value`, after its bar.
+  // Parses a filter that is applied to `value`. The `|` must have been consumed.
   Expression ParseFilter(Expression value);
 
   template <typename... Operands>

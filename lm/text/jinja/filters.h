@@ -13,10 +13,11 @@ namespace baton::lm::internal::jinja {
 
 using Filter = Value (*)(const Value& value, const Arguments& arguments);
 
-// Refuses a filter that is not implemented.
+// Returns the filter called `name`. Refuses one that is not implemented.
 Filter FindFilter(std::string_view name);
 
-// The part of `FindFilter` that works on many items, such as `join` and `map`. Null for others.
+// Returns the filter called `name` if it works on a sequence, as `join` and `map` do, and otherwise
+// null. `FindFilter` includes these filters.
 Filter FindSequenceFilter(std::string_view name);
 
 }  // namespace baton::lm::internal::jinja

@@ -12,7 +12,8 @@
 
 namespace baton::lm::internal::jinja {
 
-// `namespaces` keeps whatever `namespace()` makes, and must outlive the function and its results.
+// Returns the global function called `name`, if there is one. `namespaces` owns whatever
+// `namespace()` makes, and must outlive the function and its results.
 std::optional<Value> FindGlobal(std::string_view name, std::list<Entries>& namespaces);
 
 }  // namespace baton::lm::internal::jinja

@@ -1,4 +1,4 @@
-// Between JSON and a template's values.
+// Converts between JSON and a template's values.
 //
 //   ABSL_ASSIGN_OR_RETURN(const Value messages, FromJson(chat.messages));
 #ifndef BATON_LM_TEXT_JINJA_JSON_H_
@@ -11,7 +11,8 @@
 
 namespace baton::lm::internal::jinja {
 
-// Fails if `json` passes a limit on values, or has an integer of more than 63 bits.
+// Returns `ResourceExhausted` if `json` exceeds a limit of budget.h, and `Unimplemented` if it has
+// an integer of more than 63 bits.
 absl::StatusOr<Value> FromJson(const nlohmann::ordered_json& json);
 
 // The `tojson` filter of transformers, which is Python's `json.dumps`.

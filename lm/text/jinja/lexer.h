@@ -31,7 +31,8 @@ struct Token {
   int line;
 };
 
-// The last token is `kEnd`. After an error, `line` is where it was found.
+// Returns the tokens of `source`, of which the last is `kEnd`. If it throws `Error`, `line` is the
+// source line at fault.
 std::vector<Token> Lex(std::string_view source, int& line);
 
 }  // namespace baton::lm::internal::jinja

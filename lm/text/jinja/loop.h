@@ -3,7 +3,7 @@
 //   Loop loop(items, /*keep=*/nullptr);
 //   while (loop.Advance()) Use(loop.current(), loop.Attribute("last"));
 //
-// As in Jinja, an item is fetched and tested only when it is needed. That shows when the loop's
+// As in Jinja, an item is fetched and tested only when it is needed. This matters when the loop's
 // condition reads a namespace that its body changes.
 #ifndef BATON_LM_TEXT_JINJA_LOOP_H_
 #define BATON_LM_TEXT_JINJA_LOOP_H_
@@ -21,13 +21,13 @@ class Loop {
   // `keep` is the loop's condition, or null.
   Loop(const Value& items, std::function<bool(const Value&)> keep);
 
-  // Moves to the next item, if there is one.
+  // Moves to the next item, and returns whether there is one.
   bool Advance();
   Value current() const { return kept_[visited_ - 1]; }
   Value Attribute(std::string_view name);
 
  private:
-  // Fetches until `count` items were kept, and tells whether there are that many.
+  // Fetches items until `count` have passed the condition, and returns whether there are that many.
   bool Fetch(size_t count);
 
   Value source_;  // A generator, or a value that has items.

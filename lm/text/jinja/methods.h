@@ -12,11 +12,12 @@
 
 namespace baton::lm::internal::jinja {
 
-// The bound method, or nothing if Python has no such attribute. One that would change `self` is
-// undefined, and one that is not implemented refuses to be called.
+// Returns the method `name` bound to `self`, or nothing if Python has no such attribute. A method
+// that would change `self` is an undefined value, and one that is not implemented refuses to be
+// called.
 std::optional<Value> FindMethod(const Value& self, std::string_view name);
 
-// `self.name(arguments)`, for a string.
+// Calls `self.name(arguments)`, where `self` is a string.
 Value CallStringMethod(const Value& self, std::string_view name, const Arguments& arguments);
 
 // A dict's entries, as tuples of a key and a value.

@@ -15,7 +15,7 @@
 namespace baton::lm::internal::jinja {
 
 // Fills `Block::locals`. Refuses unknown filters and tests, except under a condition, where they
-// are refused only if they are reached. After an error, `line` is where it was found.
+// are refused only if they are reached. If it throws, `line` is the source line at fault.
 void ResolveNames(Block& root, int& line);
 
 }  // namespace baton::lm::internal::jinja

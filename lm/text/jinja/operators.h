@@ -29,17 +29,17 @@ enum class Operator {
   kNotIn,
 };
 
-// Refuses an integer result of more than 63 bits.
+// Returns `left op right`. Refuses an integer result of more than 63 bits.
 Value Apply(Operator op, const Value& left, const Value& right);
 Value Negate(const Value& value);
 
 // `value[start:stop:step]`, where a bound may be none.
 Value Slice(const Value& value, const Value& start, const Value& stop, const Value& step);
 
-// Python's stable sort, by each entry's first value.
+// Sorts `entries` by the first value of each pair. The sort is stable, as Python's is.
 void SortByKey(Entries& entries, bool reverse);
 
-// `width` itself if it is a string, and otherwise that many spaces.
+// Returns `width` itself if it is a string, and otherwise that many spaces.
 std::string Indentation(const Value& width);
 
 }  // namespace baton::lm::internal::jinja

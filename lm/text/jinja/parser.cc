@@ -77,7 +77,7 @@ class Parser {
     return in_.Next().text;
   }
 
-  // A body that Jinja makes a function of, so that `break` cannot leave it.
+  // Parses a body that Jinja compiles to a function, so that `break` cannot leave it.
   void ParseFunctionBody(Statement& statement, std::string_view closer) {
     const bool was_in_loop = std::exchange(in_loop_, false);
     ParseBody(statement, {closer});

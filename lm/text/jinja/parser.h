@@ -11,7 +11,7 @@
 
 namespace baton::lm::internal::jinja {
 
-// After an error, `line` is where it was found.
+// Returns the syntax tree of `source`. If it throws `Error`, `line` is the source line at fault.
 Block Parse(std::string_view source, int& line);
 
 }  // namespace baton::lm::internal::jinja

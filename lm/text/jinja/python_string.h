@@ -28,7 +28,7 @@ bool IsPrintable(char32_t code);
 
 enum class Side { kLeft, kRight, kBoth };
 
-// Removes any of `characters`, or else white space.
+// Removes any of `characters` from one or both sides of `text`. By default it removes white space.
 std::string_view Strip(std::string_view text, Side side,
                        std::optional<std::string_view> characters = std::nullopt);
 
@@ -43,16 +43,17 @@ std::vector<std::string_view> Split(std::string_view text,
                                     Side from);
 std::vector<std::string_view> SplitLines(std::string_view text, bool keep_ends);
 
-// A negative `limit` on the number of replacements means none.
+// Replaces `old_part` with `new_part` at most `limit` times, or everywhere if `limit` is negative.
 std::string Replace(std::string_view text, std::string_view old_part, std::string_view new_part,
                     int64_t limit);
 
 enum class Case { kLower, kUpper, kCapitalized, kTitle };
 
-// Refuses the few letters, such as ligatures, whose capital is several letters. It knows "ß".
+// Python's `lower`, `upper`, `capitalize` or `title`. Refuses the few letters, such as ligatures,
+// whose capital is several letters, except for "ß".
 std::string ChangeCase(std::string_view text, Case to);
 
-// What MarkupSafe's `escape` gives.
+// Escapes `text` as MarkupSafe's `escape` does.
 std::string EscapeHtml(std::string_view text);
 
 }  // namespace baton::lm::internal::jinja

@@ -44,7 +44,7 @@ Value Follow(Value item, const std::optional<Value>& path,
   return item;
 }
 
-// What `value` is ordered by.
+// Returns the key by which `value` is sorted: a string in lower case, unless `case_sensitive`.
 Value SortKey(const Value& value, const std::optional<Value>& case_sensitive) {
   if (Enabled(case_sensitive) || !value.is(Kind::kString)) return value;
   return Value::String(ChangeCase(value.string(), Case::kLower));

@@ -40,9 +40,9 @@ struct Expression {
 
   Type type = Type::kLiteral;
   int line = 0;
-  int height = 1;  // Of the tree from here down.
+  int height = 1;  // The height of the subtree that this node roots.
   Value literal;
-  std::string name;  // Of a variable, attribute, filter or test.
+  std::string name;  // The name of the variable, attribute, filter or test.
   std::vector<Expression> operands;
   std::vector<Operator> operators;    // One between each two operands.
   std::vector<std::string> keywords;  // The names of the last arguments.
@@ -76,7 +76,7 @@ struct Statement {
   int line = 0;
   std::vector<Expression> expressions;
   std::vector<Block> blocks;
-  std::vector<std::string> parameters;  // Of a macro.
+  std::vector<std::string> parameters;  // The names of a macro's parameters.
 };
 
 }  // namespace baton::lm::internal::jinja

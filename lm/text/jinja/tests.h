@@ -13,7 +13,7 @@ namespace baton::lm::internal::jinja {
 
 using Test = bool (*)(const Value& value, const Arguments& arguments);
 
-// Refuses a test that is not implemented.
+// Returns the test called `name`. Refuses one that is not implemented.
 Test FindTest(std::string_view name);
 
 }  // namespace baton::lm::internal::jinja

@@ -23,7 +23,7 @@ namespace baton::lm::internal::jinja {
 class Value;
 struct Arguments;
 using Items = std::vector<Value>;
-// In the order of insertion.
+// The keys and values of a dict or a namespace, in the order of insertion.
 using Entries = std::vector<std::pair<Value, Value>>;
 using Callable = std::function<Value(const Arguments&)>;
 using Attributes = std::function<Value(std::string_view name)>;
@@ -50,7 +50,7 @@ class Value {
  public:
   Value() = default;
 
-  // `why` is the error for a use that needs a value.
+  // Jinja's undefined value. `why` is the error message if it is used where a value is needed.
   static Value Undefined(std::string why);
   static Value None() { return Value(Kind::kNone); }
   static Value Bool(bool value);
@@ -62,14 +62,14 @@ class Value {
   static Value Markup(std::string text);
   static Value List(Items items) { return Sequence(Kind::kList, std::move(items)); }
   static Value Tuple(Items items) { return Sequence(Kind::kTuple, std::move(items)); }
-  // `kind` is one from `kList` to `kGenerator`.
+  // `kind` must be one of the kinds from `kList` to `kGenerator`.
   static Value Sequence(Kind kind, Items items);
-  // The keys must differ.
+  // The keys of `entries` must be distinct.
   static Value Dict(Entries entries);
   // `entries` must outlive the value.
   static Value Namespace(Entries* entries);
   static Value Loop(Attributes attributes);
-  // `depth` is that of any value that `callable` holds.
+  // `depth` is the nesting depth of any value that `callable` captures.
   static Value Function(Callable callable, int depth = 0);
 
   Kind kind() const { return kind_; }
@@ -83,29 +83,30 @@ class Value {
   int depth() const { return depth_; }
   std::string_view type_name() const;
 
-  // Each of these fails for a value of another type.
+  // Each of these accessors throws `Error` for a value of another type.
   int64_t integer() const;
   double number() const;
   const std::string& string() const;
   const Items& items() const;
-  const Entries& entries() const;  // Of a dict or a namespace.
+  const Entries& entries() const;  // For a dict or a namespace.
   Entries& namespace_entries() const;
   const Attributes& attributes() const;
   const Callable& callable() const;
 
   bool IsTrue() const;
   size_t Length() const;
-  // What a `for` loop would visit. It uses a generator up.
+  // Returns the items that a `for` loop would visit. This exhausts a generator.
   Items Iterate() const;
-  // The next item of a generator.
+  // Consumes and returns a generator's next item, or returns nothing at its end.
   std::optional<Value> Next() const;
   // Like `Iterate`, for a filter that Python would run lazily. Since the order of reading would
   // then matter, any other use of the same generator is refused.
   Items IterateLazily() const;
-  // Whether both are the very same string, container or function.
+  // Whether this value and `other` are the very same string, container or function.
   bool SharesWith(const Value& other) const { return data_ != nullptr && data_ == other.data_; }
 
-  // Fails with the reason why this is undefined, or else with its type and the one `wanted`.
+  // Throws `Error`. The message is the reason why this value is undefined, or else names its type
+  // and the type that is `wanted`.
   [[noreturn]] void FailAs(std::string_view wanted) const;
 
  private:
@@ -123,11 +124,11 @@ class Value {
 // Python's `==`.
 bool Equal(const Value& left, const Value& right);
 
-// Null if there is no such key.
+// Returns the value of `key`, or null if there is no such key.
 const Value* Lookup(const Entries& entries, const Value& key);
 const Value* Lookup(const Entries& entries, std::string_view key);
 
-// Fails for a value that Python cannot hash.
+// Throws `Error` if Python could not hash `key`.
 void CheckKey(const Value& key);
 // Adds an entry, or replaces the value of one.
 void Store(Entries& entries, const Value& key, Value value);
