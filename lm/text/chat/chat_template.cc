@@ -35,7 +35,7 @@ absl::StatusOr<Compiled> Compile(const internal::TemplateSource& source) {
 
 Value Text(std::string_view text) { return Value::String(text); }
 
-// A chat as values, with the template that applies to it.
+// A chat converted to Jinja values, with the template that applies to it.
 struct BoundChat {
   // Renders some or all of the messages, or others in their place.
   absl::StatusOr<std::string> operator()(internal::Messages some,
@@ -68,7 +68,8 @@ absl::StatusOr<jinja::Items> ReadMessages(const nlohmann::ordered_json& json) {
   return list->items();
 }
 
-// 1 for each token that overlaps a span. Both are in order.
+// Returns the loss mask: 1 for each token that overlaps a span. The tokens and the spans must both
+// be in the order of the text.
 std::vector<uint8_t> MaskOf(const Encoding& encoding, const std::vector<internal::Span>& spans) {
   std::vector<uint8_t> mask(encoding.ids.size());
   auto span = spans.begin();

@@ -1,4 +1,5 @@
-// A model's chat template: a conversation as the text, and as the tokens, that the model expects.
+// Applies a model's chat template, the Jinja program that turns a conversation into the text that
+// the model expects. For training, it also gives the tokens and their loss mask.
 //
 //   ABSL_ASSIGN_OR_RETURN(const auto chat_template, lm::ChatTemplate::Create(tokenizer));
 //   const lm::Chat chat = {.messages = {{{"role", "user"}, {"content", "Hi"}},
@@ -22,12 +23,14 @@
 
 namespace baton::lm {
 
+// A conversation.
 struct Chat {
-  // Objects with a "role" and a "content", and whatever else the template reads.
+  // A list of one or more objects, each with a "role", a "content", and whatever else the template
+  // reads.
   nlohmann::ordered_json messages = nlohmann::ordered_json::array();
   // Further variables for the template, such as "tools" or "enable_thinking".
   nlohmann::ordered_json variables = nlohmann::ordered_json::object();
-  // Replies before this message are part of the prompt, and are not trained on.
+  // An index into `messages`. Replies before it are part of the prompt, and are not trained on.
   size_t first_trained = 0;
 };
 
@@ -40,19 +43,33 @@ struct Example {
 
 class ChatTemplate {
  public:
-  // The template among the tokenizer's files.
+  // Compiles the template among the tokenizer's files: chat_template.jinja, or else the
+  // "chat_template" of tokenizer_config.json.
   //
-  // Errors: not found if there is none; unimplemented, naming the construct and its line, for Jinja
-  // that Baton does not know; invalid argument for a syntax error.
+  // Errors:
+  // - `NotFound` if there is no template, or none of several is named "default".
+  // - `Unimplemented`, naming the construct and its line, for Jinja that Baton does not support.
+  // - `InvalidArgument` for a syntax error, or a "chat_template" of the wrong type.
+  // - `ResourceExhausted` if the template is too long or too deeply nested.
   static absl::StatusOr<ChatTemplate> Create(const Tokenizer& tokenizer);
 
-  // What `apply_chat_template(tokenize=False)` gives. Fails if the template raises an error or
-  // passes a limit on its steps, nesting or output.
+  // Returns the chat as text, as `apply_chat_template(tokenize=False)` does in `transformers`. With
+  // `add_generation_prompt`, the template is asked to end the text with the start of an assistant's
+  // turn, for the model to continue.
+  //
+  // Errors:
+  // - `InvalidArgument` if `chat` is malformed, or the template raises an error.
+  // - `Unimplemented` if rendering reaches Jinja that Baton does not support.
+  // - `ResourceExhausted` if the chat or its rendering exceeds a limit on steps, nesting or size.
   absl::StatusOr<std::string> Render(const Chat& chat, bool add_generation_prompt) const;
 
-  // The tokens of the whole chat. The mask covers each of the assistant's replies and the
-  // end-of-turn token after it: not the role's header, nor what follows that token. Also fails if
-  // there is no reply, or if the place of one in the text is in doubt.
+  // Returns the tokens of the whole chat, and their loss mask. The mask covers each of the
+  // assistant's replies from `chat.first_trained` on, and the end-of-turn token after it. It covers
+  // neither the role's header nor what follows that token. reply_spans.h explains how the replies
+  // are found.
+  //
+  // Errors: those of `Render` and `Tokenizer::Encode`, and `InvalidArgument` if there is no reply
+  // to train on, or if a reply cannot be located in the text with certainty.
   absl::StatusOr<Example> Encode(const Chat& chat) const;
 
  private:

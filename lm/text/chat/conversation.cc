@@ -10,7 +10,8 @@ using jinja::Value;
 
 Value Text(std::string_view text) { return Value::String(text); }
 
-// `text` as a content of the same form as that of the message `like`.
+// Returns `text` in the form that the content of the message `like` has: a string or a list of
+// parts.
 Value Content(std::string_view text, const Value& like) {
   const Value* model = jinja::Lookup(like.entries(), "content");
   if (model == nullptr || !model->is(Kind::kList)) return Text(text);

@@ -15,25 +15,27 @@
 
 namespace baton::lm::internal {
 
-// Each is a dict.
+// Each message is a Jinja dict.
 using Messages = std::span<const jinja::Value>;
 
-// A template, with all its variables but these two.
+// Renders a template whose variables are all fixed, except for these two arguments.
 using Renderer =
     absl::FunctionRef<absl::StatusOr<std::string>(Messages messages, bool add_generation_prompt)>;
 
 bool HasRole(const jinja::Value& message, std::string_view role);
 
-// The index of the first message from `from` on that has `role`, or else the count of messages.
+// Returns the index of the first message at or after `from` that has `role`, or else the number of
+// messages.
 size_t FindRole(Messages messages, std::string_view role, size_t from = 0);
 
-// A message of `role` that only says `text`. Its content is a list of parts if that of `like` is.
+// Returns a message from `role` with only `text` as its content. The content is a list of parts if
+// the content of the message `like` is, and otherwise a string.
 jinja::Value PlainMessage(std::string_view role, std::string_view text, const jinja::Value& like);
 
-// `message`, with `text` in the place of its content.
+// Returns a copy of `message` whose content is `text`.
 jinja::Value WithContent(const jinja::Value& message, std::string_view text);
 
-// Whether the message's content is all that it says, with no tool call beside it.
+// Whether `message` makes no tool call or function call.
 bool HasOnlyContent(const jinja::Value& message);
 
 }  // namespace baton::lm::internal

@@ -12,7 +12,7 @@
 namespace baton::lm::internal {
 namespace {
 
-// A chat of more messages is searched by excerpts.
+// A chat with more messages than this is searched by excerpts.
 constexpr size_t kShortChat = 16;
 
 // Messages and their rendering.
@@ -115,7 +115,8 @@ class ReplyFinder {
     return !text.ok() || text->find(marker_) < end;
   }
 
-  // Where the reply ends, if from `begin` on it reads as it does when it ends the chat.
+  // Returns where the reply ends, provided that the text from `begin` on matches the reply as it is
+  // rendered at the end of a chat.
   std::optional<size_t> EndByOwnText(const Rendered& chat, size_t reply, size_t begin) const {
     if (reply + 1 == chat.messages.size() || format_.last_closing.empty()) return std::nullopt;
     const Messages through = chat.messages.first(reply + 1);
@@ -153,7 +154,8 @@ class ReplyFinder {
     return *size ? start + **size : text.size();
   }
 
-  // The end of the closing that must follow a reply whose own text ends at `at`.
+  // Returns the end of the closing (see `TurnFormat`) that must follow a reply whose own text ends
+  // at `at`, or nothing if there is no closing there.
   std::optional<size_t> Close(const Rendered& chat, size_t at) const {
     const std::string_view rest = chat.text.substr(at);
     if (rest == format_.tail) return at + format_.last_closing.size();
@@ -179,7 +181,7 @@ absl::StatusOr<std::vector<Span>> FindReplies(Renderer render, const Tokenizer& 
     return absl::InvalidArgumentError(
         "the chat has no reply to train on: add a message whose role is \"assistant\"");
   }
-  // A text does not hold its own hash.
+  // The marker must not occur in the text, and a text does not contain its own hash.
   const std::string marker = absl::StrCat("marker", std::hash<std::string_view>()(text), "x");
   ABSL_ASSIGN_OR_RETURN(const TurnFormat format,
                         LearnTurnFormat(render, tokenizer, messages, marker));

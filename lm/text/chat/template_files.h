@@ -13,17 +13,17 @@
 namespace baton::lm::internal {
 
 struct TemplateSource {
-  std::string origin;  // Where it is, for messages.
+  std::string origin;  // Where the template was found, for error messages.
   std::string text;
 };
 
 struct TemplateSources {
   TemplateSource plain;
-  // What replaces `plain` for a chat that has tools.
+  // The template to use instead of `plain` for a chat that has tools.
   std::optional<TemplateSource> tool_use;
 };
 
-// Not found if there is no template, or none named "default" among several.
+// Returns `NotFound` if there is no template, or if none of several is named "default".
 absl::StatusOr<TemplateSources> FindTemplates(const Files& files);
 
 }  // namespace baton::lm::internal

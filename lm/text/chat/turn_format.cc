@@ -118,7 +118,7 @@ absl::StatusOr<TurnFormat> LearnTurnFormat(Renderer render, const Tokenizer& tok
         "the chat template does not write an assistant's reply exactly once, so the tokens to "
         "train on are in doubt: put another in chat_template.jinja");
   }
-  // Such a template prints a list of parts as Python would.
+  // A template that expects a string prints a list of parts as Python's `repr` would.
   if (std::string_view(answered).substr(0, *reply_at).ends_with("'text': '")) {
     return absl::InvalidArgumentError(
         "the chat template does not read a content that is a list of parts: make it a string");
@@ -135,7 +135,7 @@ absl::StatusOr<TurnFormat> LearnTurnFormat(Renderer render, const Tokenizer& tok
   Sequel inner = last;
   std::string after_user;
   probe.push_back(PlainMessage("user", question, like));
-  // A template for single turns may refuse to go on.
+  // A template for single turns may refuse a second question.
   const std::string continued = render(probe, false).value_or("");
   const std::optional<size_t> from = FindOnce(continued, reply);
   const std::optional<size_t> to = FindOnce(continued, question);

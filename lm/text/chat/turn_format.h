@@ -1,4 +1,5 @@
-// What a template writes around a reply, learnt by rendering a short chat of markers.
+// Learns what a template writes around a reply, by rendering a short chat whose messages are unique
+// marker words.
 //
 //   ABSL_ASSIGN_OR_RETURN(const TurnFormat format, LearnTurnFormat(render, tokenizer, chat, "X"));
 //   // For ChatML, `tail` is "<|im_end|>\n", and both closings are "<|im_end|>".
@@ -19,27 +20,29 @@ namespace baton::lm::internal {
 struct TurnFormat {
   // The assistant's header, if the template has no generation prompt that would write it.
   std::string header;
-  // Whether a space before a reply, as after "[/INST]", is the model's to write. It is unless the
-  // generation prompt ends with one.
+  // Whether a space before a reply, as after "[/INST]", counts as part of the reply. True unless
+  // the generation prompt ends with a space.
   bool reply_takes_space = false;
-  // All that follows a reply that ends the chat.
+  // All the text after a reply that is the chat's last message.
   std::string tail;
-  // What follows a reply through its end-of-turn token, within a chat and at its end. Without such
-  // a token, it is the plain text that ends the turn, which may be empty.
+  // A closing is the text after a reply, up to and including its end-of-turn token. If there is no
+  // such token, it is the plain text that ends the turn, which may be empty. `inner_closing` is for
+  // a reply within a chat, and `last_closing` for a reply at its end.
   std::string inner_closing;
   std::string last_closing;
 };
 
-// `chat` lends its system message and the form of its contents. `marker` is a word that is not in
-// its text.
+// The short chat takes its system message, and the form of its contents, from `chat`. `marker` must
+// be a word that is not in the text of `chat`.
 absl::StatusOr<TurnFormat> LearnTurnFormat(Renderer render, const Tokenizer& tokenizer,
                                            Messages chat, const std::string& marker);
 
-// The size of `text` through its last added token, if it has one and only white space follows.
+// Returns the offset just past the last added token in `text`, if there is one and only white space
+// follows it.
 absl::StatusOr<std::optional<size_t>> ThroughFinalToken(const Tokenizer& tokenizer,
                                                         std::string_view text);
 
-// Where `marker` is in `text`, if it is there exactly once.
+// Returns the offset of `marker` in `text`, if it occurs exactly once.
 std::optional<size_t> FindOnce(std::string_view text, std::string_view marker);
 
 }  // namespace baton::lm::internal
