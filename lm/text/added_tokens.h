@@ -1,4 +1,5 @@
-// Finding added tokens, such as "<|im_end|>", which are one token wherever they stand.
+// Finds the added tokens in a text. An added token, such as "<|im_end|>", is matched whole before
+// the text is split into words.
 //
 //   AddedTokens tokens;
 //   tokens.Add("<s>", {.id = 1});
@@ -24,34 +25,37 @@ namespace baton::lm::internal {
 
 struct AddedToken {
   int32_t id = 0;
-  bool strips_left = false;  // Whether it swallows the white space on that side.
+  // Whether the token swallows the white space on its left, and on its right.
+  bool strips_left = false;
   bool strips_right = false;
-  // Whether a token that starts with white space is still found in what this one swallows on its
-  // right, as in the reference.
+  // Whether another token that starts with white space is still found in the white space that this
+  // token swallows on its right, as in `tokenizers`.
   bool shares_space = true;
   bool single_word = false;  // Whether a letter or digit beside it makes it ordinary text.
-  bool normalized = false;   // Such tokens are sought after normalization, between the others.
+  bool normalized = false;   // Whether it is sought in the normalized text, not the raw text.
   bool special = false;
 };
 
 class AddedTokens {
  public:
-  // `text` must be well-formed and not empty. Of tokens with the same text, the first counts.
+  // Adds a token. `text` must be well-formed UTF-8 and not empty. If several tokens have the same
+  // text, the first one added counts.
   void Add(std::string_view text, const AddedToken& token);
 
-  // Visits, in order, the tokens and the text between them. The leftmost token wins, and then the
-  // longest.
+  // Visits, in order, the added tokens in `piece` and the text between them. Where tokens overlap,
+  // the leftmost wins, and then the longest.
   absl::Status Extract(const Piece& piece, PieceVisitor visit_text,
                        absl::FunctionRef<void(int32_t id, const Piece& place)> visit_token) const;
 
-  // True only if a cut changes no token, and the text after it starts no new piece.
+  // Returns true only if cutting a text at `seam` changes no added token, and the text after the
+  // cut does not start a new piece.
   bool Allow(Seam seam) const;
 
  private:
-  // The longest token that starts `text`, and its size, or null.
+  // Returns the longest token that is a prefix of `text`, or null, and its size in bytes.
   std::pair<const AddedToken*, size_t> Longest(std::string_view text) const;
 
-  // A trie, whose root is node 0.
+  // A trie of the tokens' bytes, whose root is node 0.
   absl::flat_hash_map<std::pair<size_t, char>, size_t> children_;
   std::vector<std::optional<AddedToken>> nodes_{1};
   std::bitset<256> first_bytes_;

@@ -89,8 +89,8 @@ absl::StatusOr<std::span<const Bpe::Token>> Bpe::Encode(std::string_view word, C
 
 // Gives each character its own token.
 absl::Status Bpe::StartWord(std::string_view word, std::vector<Token>& tokens) const {
-  // As in the reference, an unknown token waits for the next character that has a token, and byte
-  // tokens overtake it.
+  // As in `tokenizers`, an unknown token is held back until the next character that has a token, so
+  // byte tokens in between come out before it.
   std::optional<Token> unknown;
   const auto flush = [&] {
     if (unknown.has_value()) tokens.push_back(*std::exchange(unknown, std::nullopt));
@@ -131,7 +131,7 @@ void Bpe::ApplyMerges(Cache& cache) const {
   std::vector<Token>& tokens = cache.word_;
   std::vector<int32_t>& before = cache.before_;
   std::vector<int32_t>& after = cache.after_;
-  std::vector<uint64_t>& heap = cache.heap_;  // A rank, above the place of its left token.
+  std::vector<uint64_t>& heap = cache.heap_;  // Entries: rank << 32 | the left token's index.
   const auto size = static_cast<int32_t>(tokens.size());
   before.resize(size);
   after.resize(size);
@@ -157,7 +157,7 @@ void Bpe::ApplyMerges(Cache& cache) const {
     const auto left = static_cast<int32_t>(heap.back());
     heap.pop_back();
     const Merge* merge = merge_at(left);
-    if (merge == nullptr || merge->rank != rank) continue;  // One of the two has been merged since.
+    if (merge == nullptr || merge->rank != rank) continue;  // A stale entry: the pair has changed.
     Token& right = tokens[after[left]];
     tokens[left] = {merge->id, std::min(tokens[left].begin, right.begin),
                     std::max(tokens[left].end, right.end)};
@@ -170,8 +170,9 @@ void Bpe::ApplyMerges(Cache& cache) const {
   std::erase_if(tokens, [](const Token& token) { return token.id == kNone; });
 }
 
-// A merged token's text is that of its parts. So if no merge has the last character of the left
-// unit's token against the first of the right unit's, then nothing ever merges across.
+// A unit is a character, or a byte in a byte-level model. A merged token's text is the
+// concatenation of its parts. So if no merge joins the last character of the left unit's token to
+// the first character of the right unit's token, then nothing ever merges across the two units.
 bool Bpe::SeparatesUnits(std::string_view left, std::string_view right) const {
   if (options_.ignore_merges || !distinct_ids_) return false;
   const bool has_left = Find(left) != kNone, has_right = Find(right) != kNone;

@@ -9,7 +9,7 @@ namespace {
 
 struct Alphabet {
   std::array<char32_t, 256> codes;
-  std::array<int, 0x200> bytes;  // By code, or -1.
+  std::array<int, 0x200> bytes;  // The byte that each code point spells, or -1.
 };
 
 constexpr Alphabet kAlphabet = [] {

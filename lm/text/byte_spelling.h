@@ -1,5 +1,6 @@
-// How a byte-level vocabulary writes bytes as visible characters: each as itself if it is one in
-// Latin-1, and otherwise as the next unused one from U+0100.
+// How a byte-level vocabulary writes bytes as visible characters. A byte that is a visible
+// character in Latin-1 stands for itself. The other bytes take the code points from U+0100 on, in
+// order.
 //
 //   Spell(" a") == "Ġa"
 #ifndef BATON_LM_TEXT_BYTE_SPELLING_H_
@@ -12,7 +13,8 @@ namespace baton::lm::internal {
 
 std::string Spell(std::string_view bytes);
 
-// The bytes that `token` spells. A token with any other character stands for itself.
+// Returns the bytes that `token` spells, or `token` itself if it has a character that spells no
+// byte.
 std::string Unspell(std::string_view token);
 
 }  // namespace baton::lm::internal

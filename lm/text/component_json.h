@@ -16,29 +16,29 @@
 
 namespace baton::lm::internal {
 
-// Visits nothing for null, the members under `list_key` for a "Sequence", and otherwise `component`
-// itself. Errors start with `name`.
+// Calls `visit` on `component`, or if that is a "Sequence", on each member under `list_key`. Visits
+// nothing if `component` is null. Error messages start with `name`.
 absl::Status ForEachComponent(const nlohmann::json& component, std::string_view name,
                               std::string_view list_key,
                               absl::FunctionRef<absl::Status(const nlohmann::json&)> visit);
 
-// The error for a valid setting that is not implemented.
+// Returns the `Unimplemented` error for a valid setting that Baton does not support.
 absl::Status Unsupported(std::string_view name, const nlohmann::json& value);
 
-// The error for a value that no tokenizer has.
+// Returns the `InvalidArgument` error for a value that no tokenizer has.
 absl::Status CannotBe(std::string_view name, const nlohmann::json& value);
 
 absl::StatusOr<std::string> StringField(const nlohmann::json& object, std::string_view key);
 
-// A string of one character.
+// Reads a string that must be exactly one character long.
 absl::StatusOr<std::string> CharacterField(const nlohmann::json& object, std::string_view key);
 
 absl::StatusOr<bool> BoolField(const nlohmann::json& object, std::string_view key, bool if_absent);
 
-// A count or an id.
+// Reads a count or a token id, which must not be negative.
 absl::StatusOr<int32_t> ToIndex(const nlohmann::json& value, std::string_view name);
 
-// The settings that the pre-tokenizer and the decoder of this name share.
+// The settings that the "Metaspace" pre-tokenizer and the "Metaspace" decoder share.
 struct Metaspace {
   std::string replacement;
   std::string scheme;  // Where it prepends the replacement: "always", "first" or "never".

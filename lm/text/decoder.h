@@ -17,13 +17,14 @@ namespace baton::lm::internal {
 
 class Decoder {
  public:
-  // For null, the tokens are joined with spaces.
+  // If `description` is null, the decoder joins the tokens with spaces.
   static absl::StatusOr<Decoder> Create(const nlohmann::json& description);
 
-  // Bytes that are not UTF-8 are kept, since the next token may complete a character.
+  // Returns the text of `tokens`. Bytes that are not UTF-8 are kept, since the next token may
+  // complete a character.
   std::string Decode(std::vector<std::string> tokens) const;
 
-  // Whether it reads tokens as spellings of bytes.
+  // Whether the decoder reads tokens as spellings of bytes (see byte_spelling.h).
   bool byte_level() const { return byte_level_; }
 
  private:

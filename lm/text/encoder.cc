@@ -133,7 +133,7 @@ Encoder::~Encoder() = default;
 absl::StatusOr<std::unique_ptr<const Encoder>> Encoder::Create(EncoderRules rules) {
   std::unique_ptr<Encoder> encoder(new Encoder(std::move(rules)));
   const EncoderRules& kept = encoder->rules_;
-  // Two tokens may be normalized alike. The reference then prefers a special one, and a lower id.
+  // Two tokens may be normalized alike. `tokenizers` then prefers a special one, and a lower id.
   std::vector<std::pair<std::string_view, AddedToken>> added(kept.added.begin(), kept.added.end());
   std::ranges::stable_sort(added, {}, [](const auto& entry) {
     return std::pair(!entry.second.special, entry.second.id);

@@ -14,17 +14,17 @@
 
 namespace baton::lm::internal {
 
-// Errors name the file, and for a syntax error the line.
+// Reads a file that must hold a JSON object. Errors name the file, and for a syntax error the line.
 absl::StatusOr<nlohmann::json> ReadJsonObject(const std::filesystem::path& path);
 
-// The same for a file that has been read already.
+// Parses `text`, which must be a JSON object. `path` only names its file in errors.
 absl::StatusOr<nlohmann::json> ParseJsonObject(std::string_view text,
                                                const std::filesystem::path& path);
 
-// Null if `object` is not an object or lacks `key`.
+// Returns the value of `key`, or JSON null if `object` is not an object or lacks `key`.
 const nlohmann::json& Field(const nlohmann::json& object, std::string_view key);
 
-// `value` for a message: in ASCII, on one line, and cut short.
+// Formats `value` for an error message: in ASCII, on one line, and truncated if it is long.
 std::string Quote(const nlohmann::json& value);
 
 }  // namespace baton::lm::internal

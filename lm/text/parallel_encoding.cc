@@ -41,7 +41,8 @@ class PartQueue {
     has_room_.notify_all();
   }
 
-  // The next part in order, or nothing at the end. The caller works too while it waits.
+  // Returns the next part in order, or nothing at the end. The calling thread encodes parts too
+  // while it waits.
   std::optional<Part> Take() {
     std::unique_lock lock(mutex_);
     while (parts_.empty() || !parts_.front().done) {

@@ -15,8 +15,8 @@
 
 namespace baton::lm::internal {
 
-// Each part runs to the first cut that is at least `part_size` bytes on, which must be positive.
-// The rest is as for `Tokenizer::EncodeLong`.
+// Implements `Tokenizer::EncodeLong`, which describes `threads` and `sink`. Each part ends at the
+// first cut that is at least `part_size` bytes after its start. `part_size` must be positive.
 absl::Status EncodeInParts(
     const Encoder& encoder, std::string_view text, size_t part_size, int threads,
     absl::FunctionRef<absl::Status(std::span<const int32_t> ids, size_t bytes_done)> sink);

@@ -98,7 +98,7 @@ struct Matcher::Memory {
   MatchData data{pcre2_match_data_create(1, nullptr)};
   const PCRE2_SIZE* bounds = pcre2_get_ovector_pointer(data.get());
   Owned<pcre2_match_context, pcre2_match_context_free> context{pcre2_match_context_create(nullptr)};
-  // A repeated group takes stack for each turn. Only the pages that are used take memory.
+  // A repeated group takes stack for each repetition. Only the pages that are used take memory.
   Owned<pcre2_jit_stack, pcre2_jit_stack_free> stack{
       pcre2_jit_stack_create(32 << 10, 32 << 20, nullptr)};
 };

@@ -1,4 +1,5 @@
-// A tokenizer's regular expression, which PCRE2 matches as Oniguruma would.
+// A tokenizer's regular expression. `tokenizers` matches these with Oniguruma. Baton translates
+// them for PCRE2, which then finds the same matches.
 //
 //   ABSL_ASSIGN_OR_RETURN(const Pattern pattern, Pattern::Create(R"(\p{N}+)"));
 //   Matcher matcher;
@@ -23,13 +24,13 @@ class Pattern {
  public:
   static absl::StatusOr<Pattern> Create(std::string_view oniguruma);
 
-  // Whether, in any text where `right` follows `left`, the matches are those of the two halves.
+  // Returns true only if cutting any text between `left` and `right` leaves its matches unchanged.
   bool Separates(char32_t left, char32_t right) const;
 
-  // False only if no match ever holds `code`.
+  // Returns false only if no match can ever contain the character `code`.
   bool MayMatch(char32_t code) const;
 
-  // True only if some match holds `code` wherever it stands.
+  // Returns true only if the character `code` is part of a match wherever it appears.
   bool MustMatch(char32_t code) const;
 
  private:
@@ -45,8 +46,8 @@ class Matcher {
   Matcher();
   ~Matcher();
 
-  // Calls `visit(begin, end)`, which returns a status and may use this matcher, for each match in
-  // `text`, which must be well-formed. An empty match does not count where another match ends.
+  // Calls `visit(begin, end)` for each match in `text`, which must be well-formed UTF-8. `visit`
+  // returns a status, and may use this matcher. An empty match is skipped where another match ends.
   template <typename Visit>
   absl::Status ForEach(const Pattern& pattern, std::string_view text, Visit visit) {
     for (size_t from = 0, last_end = text.npos; from <= text.size();) {
@@ -65,7 +66,7 @@ class Matcher {
  private:
   struct Memory;
   struct Match {
-    int code;  // PCRE2's, which is negative if there is no match.
+    int code;  // PCRE2's return code, which is negative if there is no match.
     size_t begin, end;
   };
 

@@ -33,9 +33,10 @@ absl::Status Refuse(std::string_view what) {
 struct Node {
   std::string pcre2;
   AtomSet first, last;
-  AtomSet sufficient;  // It can match, wherever it stands, one character that these accept.
+  // In any context, the subexpression can match a single character that one of these atoms accepts.
+  AtomSet sufficient;
   bool may_be_empty = true;
-  bool optional = true;  // It can match nothing, wherever it stands.
+  bool optional = true;  // Whether it can match the empty string in any context.
 };
 
 // One character, or a class such as `\s`.
@@ -208,7 +209,8 @@ class Translator {
     return node;
   }
 
-  // What stands in a class, up to its closing bracket. A class within it is flattened.
+  // Translates the members of a character class, up to its closing bracket. A nested class is
+  // flattened.
   absl::StatusOr<std::string> Members(int depth) {
     if (depth > kDeepestNesting) return Refuse("classes nested so deep");
     std::string members;

@@ -31,13 +31,14 @@ struct PatternSyntax {
   AtomSet consuming;  // The atoms that are not in a lookahead.
   // A match is sure to start at any character that one of these atoms accepts.
   AtomSet sufficient;
-  // Whether `atoms` tell the whole story: no match is empty or depends on the text before it.
+  // Whether `atoms` fully describe the pattern: no match is empty or depends on the text before it.
   bool local = true;
 };
 
 absl::StatusOr<PatternSyntax> TranslatePattern(std::string_view oniguruma);
 
-// The pattern, in either syntax, that matches just `text`, which must be well-formed.
+// Returns a pattern, valid in both syntaxes, that matches `text` literally. `text` must be
+// well-formed UTF-8.
 std::string EscapePattern(std::string_view text);
 
 }  // namespace baton::lm::internal

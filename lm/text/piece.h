@@ -31,19 +31,21 @@ struct Piece {
     return part;
   }
 
-  // Where the bytes [begin, end) came from. There must be at least one.
+  // Returns the range of the caller's text that this piece's bytes [begin, end) came from. `begin`
+  // must be less than `end`.
   Span Origin(size_t begin, size_t end) const {
     if (origins == nullptr) return {start + begin, start + end};
     return {origins[begin].first, origins[end - 1].second};
   }
 
   std::string_view text;
-  size_t start = 0;               // Its place in the caller's text, until it is rewritten.
+  size_t start = 0;               // Its offset in the caller's text, until it is rewritten.
   const Span* origins = nullptr;  // One for each byte, once a tracked piece has been rewritten.
-  // To so many of the tokenizer's first steps, it is the rest of a piece that a cut divided.
+  // Nonzero only for a piece that starts at a cut (see encoder.h). This many of the tokenizer's
+  // first steps treat it as the continuation of the piece before the cut, and so add no prefix.
   size_t continued_steps = 0;
   bool tracked = false;      // Whether `Origin` must stay exact.
-  bool well_formed = false;  // Whether it is known to be UTF-8.
+  bool well_formed = false;  // Whether `text` is known to be valid UTF-8.
 };
 
 using PieceVisitor = absl::FunctionRef<absl::Status(const Piece&)>;
@@ -66,7 +68,7 @@ class Rewriter {
 
   size_t size() const { return text_.size(); }
 
-  // Valid until the next change.
+  // Returns the piece built so far, which is valid until the next `Copy` or `Insert`.
   Piece piece() const {
     Piece result = source_;
     result.text = text_;

@@ -20,7 +20,7 @@ absl::Status Replace::Apply(const Piece& piece, Matcher& matcher, Rewriter& rewr
     ABSL_RETURN_IF_ERROR(matcher.ForEach(pattern, run, [&](size_t begin, size_t end) {
       rewriter.Copy(copied, start + begin);
       copied = start + end;
-      // As in the reference, the content comes from the last character that it replaces.
+      // As in `tokenizers`, the content's origin is the last character that it replaces.
       const size_t last = copied - LastCharacter(run.substr(0, end)).size;
       rewriter.Insert(content, last < copied ? piece.Origin(last, copied) : piece.Origin(0, 1));
       return absl::OkStatus();

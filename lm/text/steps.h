@@ -1,10 +1,10 @@
-// The four operations of which every supported normalizer and pre-tokenizer is made. `Metaspace`,
-// for one, is a `Replace`, a `Prefix` and a `Split`.
+// The four operations from which every supported normalizer and pre-tokenizer is built. For
+// example, `Metaspace` is a `Replace`, a `Prefix` and a `Split`.
 //
 //   ABSL_RETURN_IF_ERROR(split.Apply(piece, matcher, [&](const Piece& word) { ... }));
 //
-// A step's `Apply` takes a piece that is not empty. Its `Cross` says what the step makes of a cut,
-// and updates the characters beside it.
+// A step's `Apply` takes a piece that is not empty. Its `Cross` says whether the step gives the
+// same result if the text is cut at a seam, and updates the seam's characters if it rewrites them.
 #ifndef BATON_LM_TEXT_STEPS_H_
 #define BATON_LM_TEXT_STEPS_H_
 
@@ -20,34 +20,37 @@
 namespace baton::lm::internal {
 
 enum class Crossing {
-  kUnsafe,    // The halves might not give what the whole gives.
-  kInside,    // They do, and the cut still lies inside a piece.
-  kBoundary,  // They do, and a piece ends at the cut anyway.
+  kUnsafe,    // The two halves might give another result than the whole text.
+  kInside,    // The result is the same, and the cut still lies inside a piece.
+  kBoundary,  // The result is the same, and a piece ends at the cut anyway.
 };
 
+// Puts `text` before a piece.
 struct Prefix {
   // Whether `piece` gets the prefix, given that it does not continue another.
   bool AppliesTo(const Piece& piece) const;
 
   std::string text;
   bool unless_present = false;
-  bool only_at_start = false;  // Of the caller's text.
+  bool only_at_start = false;  // Whether only the start of the caller's text gets the prefix.
 };
 
+// Replaces each match of `pattern` with `content`.
 struct Replace {
   absl::Status Apply(const Piece& piece, Matcher& matcher, Rewriter& rewriter) const;
   Crossing Cross(Seam& seam) const;
 
   Pattern pattern;
-  std::optional<char32_t> character;  // If the pattern is just that.
+  std::optional<char32_t> character;  // Set if the pattern is this one literal character.
   std::string content;
 };
 
+// Splits a piece at delimiters, which are the matches of `pattern`.
 struct Split {
   // What becomes of each delimiter.
   enum Behavior { kRemoved, kIsolated, kMergedWithPrevious, kMergedWithNext, kContiguous };
 
-  // `piece` must be well-formed.
+  // Calls `visit` on each part of `piece`, which must be well-formed UTF-8.
   absl::Status Apply(const Piece& piece, Matcher& matcher, PieceVisitor visit) const;
   Crossing Cross(Seam seam) const;
 

@@ -13,10 +13,11 @@
 
 namespace baton::lm::internal {
 
-// Appends to `steps`.
+// Appends the normalizer's steps to `steps`.
 absl::Status ReadNormalizer(const nlohmann::json& normalizer, std::vector<Step>& steps);
 
-// Appends to `steps`, and returns whether the words are then spelled as bytes.
+// Appends the pre-tokenizer's steps to `steps`. Returns whether it is byte-level, so that the words
+// are then spelled as bytes.
 absl::StatusOr<bool> ReadPreTokenizer(const nlohmann::json& pre_tokenizer,
                                       std::vector<Step>& steps);
 

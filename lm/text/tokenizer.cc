@@ -32,7 +32,7 @@ Tokenizer Tokenizer::Bytes(int64_t size) {
     listed[spelling] = byte;
     parts.tokens[byte] = {.spelling = spelling};
   }
-  // Neither can fail.
+  // Neither call of `Create` can fail on these fixed arguments.
   parts.encoder = *internal::Encoder::Create(
       {.bpe = internal::Bpe(std::move(vocabulary), {.byte_level = true, .refuse_missing = true})});
   parts.decoder = *internal::Decoder::Create({{"type", "ByteLevel"}});

@@ -1,5 +1,5 @@
-// A Hugging Face BPE tokenizer, of the byte-level or the SentencePiece kind: text to the ids that
-// the `tokenizers` library gives, and back.
+// Converts text to token ids and back, with a Hugging Face byte-pair encoding (BPE) tokenizer of
+// the byte-level or the SentencePiece kind. The ids are those that the `tokenizers` library gives.
 //
 //   ABSL_ASSIGN_OR_RETURN(const auto tokenizer, lm::Tokenizer::Open("SmolLM2-135M/"));
 //   ABSL_ASSIGN_OR_RETURN(const lm::Encoding encoding, tokenizer.Encode("Hello"));
@@ -27,20 +27,23 @@
 
 namespace baton::lm {
 
-// The contents of small files, by their names within a folder.
+// Maps the names of small files, relative to their folder, to their contents.
 using Files = std::map<std::string, std::string>;
 
 struct EncodeOptions {
-  // Whether the post-processor adds its tokens, such as BOS. A rendered chat has its own.
+  // Whether to add the tokens that the tokenizer's post-processor puts around a text, such as the
+  // beginning-of-sequence token. Turn this off for a rendered chat, which already has them.
   bool add_special_tokens = true;
   // Whether to fill `Encoding::offsets`.
   bool offsets = false;
 };
 
+// The tokens of one text.
 struct Encoding {
   std::vector<int32_t> ids;
   // For each id, the bytes [first, second) of the text, before normalization, that it stands for.
-  // The range is empty for a token that the post-processor added.
+  // The range is empty for a token that the post-processor added. Filled only if
+  // `EncodeOptions::offsets` is set.
   std::vector<std::pair<size_t, size_t>> offsets;
 };
 
@@ -51,41 +54,60 @@ struct DecodeOptions {
 
 class Tokenizer {
  public:
-  // Reads tokenizer.json, or else vocab.json and merges.txt, and the settings beside them.
+  // Reads the tokenizer in `folder` from tokenizer.json, or else from vocab.json and merges.txt,
+  // with the settings beside them, such as tokenizer_config.json.
   //
-  // Errors: not found if the folder has none of these; unimplemented, naming the part, for another
-  // kind of tokenizer; invalid argument for a damaged file.
+  // Errors:
+  // - `NotFound` if the folder has neither tokenizer.json nor that pair of files.
+  // - `Unimplemented`, naming the part, for another kind of tokenizer, such as WordPiece.
+  // - `InvalidArgument` for a damaged file.
+  // - The system's error for a file that cannot be read.
   static absl::StatusOr<Tokenizer> Open(const std::filesystem::path& folder);
 
-  // A tokenizer in which each byte below `size` is its own token.
+  // Returns a tokenizer in which each byte below `size` is a token whose id is the byte's value.
+  // `size` is clamped to [0, 256]. Encoding any other byte is an error.
   static Tokenizer Bytes(int64_t size = 256);
 
-  // Each byte that is not part of well-formed UTF-8 is encoded by itself.
+  // Returns the tokens of `text`, which need not be UTF-8: each byte that is not part of a
+  // well-formed character is encoded by itself.
+  //
+  // Errors:
+  // - `InvalidArgument` if the text needs a byte token or an unknown token that the vocabulary
+  //   lacks, or has a word of over 1 GiB. A tokenizer that is not of GPT-2's kind and has no
+  //   unknown token drops such a character instead, as `tokenizers` does.
+  // - `ResourceExhausted` if one of the tokenizer's regular expressions is too expensive on the
+  //   text.
   absl::StatusOr<Encoding> Encode(std::string_view text, const EncodeOptions& options = {}) const;
 
-  // Gives `sink` the ids of `Encode(text)` without special tokens, in order, a part at a time, with
-  // the count of bytes done. It works on `threads` threads, in memory that does not grow with the
-  // text. `sink` runs on the calling thread, and its error ends the work.
+  // Encodes a long text on up to `threads` threads, in memory that does not grow with the text. The
+  // ids are those that `Encode` gives with `add_special_tokens` off. `sink` receives them in order,
+  // a part at a time, with the number of bytes of `text` encoded so far. It runs on the calling
+  // thread.
+  //
+  // Stops at the first error, of encoding (see `Encode`) or of `sink`, and returns it.
   absl::Status EncodeLong(
       std::string_view text, int threads,
       absl::FunctionRef<absl::Status(std::span<const int32_t> ids, size_t bytes_done)> sink) const;
 
-  // The tokens' bytes, which need not be UTF-8. An unknown id gives U+FFFD.
+  // Returns the text of `ids`. It need not be valid UTF-8, since a token may hold part of a
+  // character. An unknown id decodes to U+FFFD.
   std::string Decode(std::span<const int32_t> ids, const DecodeOptions& options = {}) const;
 
-  // One more than the largest id.
+  // The size of the vocabulary: one more than the largest id.
   int64_t size() const;
 
-  // The id of `eos_token`, if there is one.
+  // The id of the end-of-text token, `eos_token`, if the tokenizer has one.
   std::optional<int32_t> end_of_text() const;
 
-  // Whether `id` is an added token, such as "<|im_end|>", which is one token wherever it stands.
+  // Whether `id` is an added token: one such as "<|im_end|>", which is matched whole before the
+  // text is split into words.
   bool IsAdded(int32_t id) const;
 
-  // The text of each token that has a role, such as {"bos_token", "<s>"}.
+  // Maps each role that has a token to that token's text, as in {"bos_token", "<s>"}.
   const std::map<std::string, std::string>& special_tokens() const;
 
-  // The files that describe this tokenizer and its chat template to `transformers`.
+  // The files that describe this tokenizer and its chat template to `transformers`. Write them to a
+  // folder to save the tokenizer.
   const Files& files() const;
 
  private:

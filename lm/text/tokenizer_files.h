@@ -18,7 +18,7 @@ inline constexpr auto kTokenizerFiles = std::to_array<const char*>(
      "tokenizer_config.json", "chat_template.jinja", "chat_template.json", "vocab.txt",
      "spiece.model", "tokenizer.model", "additional_chat_templates/tool_use.jinja"});
 
-// Those of `kTokenizerFiles` that the folder has, by name.
+// Reads each of `kTokenizerFiles` that `folder` has, and returns their contents by name.
 absl::StatusOr<std::map<std::string, std::string>> ReadTokenizerFiles(
     const std::filesystem::path& folder);
 

@@ -245,7 +245,7 @@ class Reader {
     const auto text = token["content"].get<std::string>();
     ABSL_ASSIGN_OR_RETURN(int32_t id, ToId(id_value, text));
     if (!gpt2_kind_) {
-      // The reference numbers new tokens in order, whatever ids the file gives them.
+      // `tokenizers` numbers new tokens in order, whatever ids the file gives them.
       const std::optional<int32_t> known = FindId(text);
       id = known.has_value() ? *known : next_added_id_++;
     }

@@ -28,7 +28,7 @@ struct TokenizerParts {
 
   std::unique_ptr<const Encoder> encoder;
   Decoder decoder;
-  std::vector<int32_t> before, after;  // What the post-processor puts around a text.
+  std::vector<int32_t> before, after;  // The ids that the post-processor puts around a text.
   absl::flat_hash_map<int32_t, Token> tokens;
   int64_t size = 0;
   std::optional<int32_t> end_of_text;
@@ -36,7 +36,8 @@ struct TokenizerParts {
   std::map<std::string, std::string> files;
 };
 
-// `folder` only names the files in errors, which are those of `Tokenizer::Open`.
+// Builds a tokenizer's parts from `files`. The errors are those of `Tokenizer::Open`, and `folder`
+// only serves to name the files in them.
 absl::StatusOr<TokenizerParts> ReadTokenizer(std::map<std::string, std::string> files,
                                              const std::filesystem::path& folder);
 

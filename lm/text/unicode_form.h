@@ -11,8 +11,8 @@ namespace baton::lm::internal {
 
 // NFC, NFD, NFKC or NFKD.
 struct UnicodeForm {
-  // A character and its marks, if they change, all come from the whole of that cluster. Malformed
-  // bytes stay as they are.
+  // Writes the normalized `piece` to `rewriter`. If a character and its combining marks change, the
+  // origin of each new byte is that whole cluster. Malformed bytes stay as they are.
   void Normalize(const Piece& piece, Rewriter& rewriter) const;
 
   // True only if both characters stay as they are in any text, so that each half of the text can be

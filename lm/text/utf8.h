@@ -16,13 +16,14 @@ using base::internal::Character;
 using base::internal::FirstCharacter;
 using base::internal::WellFormedPrefix;
 
-// The size is 0 if `text` is empty or does not end with a well-formed character.
+// Returns the last character of `text`. Its size is 0 if `text` is empty or does not end with a
+// well-formed character.
 Character LastCharacter(std::string_view text);
 
 std::string ToUtf8(char32_t code);
 
-// `text` with U+FFFD for each malformed byte and each control character that a terminal would obey.
-// Tabs and line feeds stay, and carriage returns go.
+// Makes `text` safe to print: replaces with U+FFFD each malformed byte and each control character
+// that a terminal would obey. Keeps tabs and line feeds, and removes carriage returns.
 std::string Printable(std::string_view text);
 
 }  // namespace baton::lm::internal
