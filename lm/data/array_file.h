@@ -29,7 +29,7 @@ class ArrayFile {
     return ArrayFile(std::move(file));
   }
 
-  // Appends the first `width` bytes of `value`, which for an integer are its lowest.
+  // Appends the first `width` bytes of `value`. For an integer these are the least significant.
   template <typename T>
   void Add(const T& value, size_t width = sizeof(T)) {
     AddBytes({reinterpret_cast<const char*>(&value), width});

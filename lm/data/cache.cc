@@ -20,7 +20,7 @@ absl::StatusOr<std::filesystem::path> CachedIfPossible(
     };
     return dist::Cached(key, watched, folder);
   };
-  // A builder's error is its input's, unless it ran out of space.
+  // An error from `build` is blamed on its input, unless it ran out of space.
   const auto input_is_bad = [&] { return !built.ok() && !absl::IsResourceExhausted(built); };
   auto shared = attempt(dist::DefaultCacheFolder());
   if (shared.ok() || input_is_bad()) return shared;

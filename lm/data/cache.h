@@ -1,4 +1,5 @@
-// What is derived from data or weights, kept for later runs wherever the cache can be written.
+// Keeps what is derived from data or weights for later runs, provided that the cache can be
+// written.
 #ifndef BATON_LM_DATA_CACHE_H_
 #define BATON_LM_DATA_CACHE_H_
 
@@ -10,7 +11,9 @@
 
 namespace baton::lm::internal {
 
-// `dist::Cached`. If the cache is read-only or full, it warns and builds in a temporary folder.
+// Returns the path of the artifact for `key`, calling `build` if there is none yet, as
+// `dist::Cached` does. If the cache is read-only or full, it warns and builds in a temporary
+// folder.
 absl::StatusOr<std::filesystem::path> CachedIfPossible(
     std::string_view key, absl::FunctionRef<absl::Status(const std::filesystem::path&)> build);
 

@@ -45,7 +45,8 @@ absl::Status AppendTokenFile(const fs::path& path, Tokens& tokens) {
   return absl::OkStatus();
 }
 
-// `before` is the bytes of earlier files.
+// Appends the decompressed contents of `file` to `out`. `before` is the size of the earlier files,
+// for the progress bar.
 absl::Status CopyContents(const MappedFile& file, ArrayFile& out,
                           loop::internal::LateProgress& progress, int64_t before) {
   Decompressor contents(file.bytes());
@@ -84,7 +85,8 @@ absl::Status WriteBytes(const Sources& sources, ArrayFile& out) {
   return absl::OkStatus();
 }
 
-// Writes the tokens of texts in order. Short texts go to a core each, and a long one to all.
+// Writes the tokens of texts in order. Each short text is tokenized on one core, and a long text on
+// all of them.
 class TextWriter {
  public:
   TextWriter(const Tokenizer& tokenizer, int width, int64_t total_bytes, ArrayFile& out)

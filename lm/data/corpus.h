@@ -1,4 +1,4 @@
-// Texts or token files as one stream of tokens, mapped rather than loaded.
+// Opens texts or token files as one stream of tokens, which is memory-mapped rather than loaded.
 //
 //   ABSL_ASSIGN_OR_RETURN(const Corpus corpus, OpenCorpus(sources, &tokenizer));
 #ifndef BATON_LM_DATA_CORPUS_H_
@@ -16,8 +16,8 @@ struct Corpus {
   TokenScan scan;
 };
 
-// `sources` are not records. Text is tokenized into the cache, or read as bytes if `tokenizer` is
-// null. The end-of-text token, if there is one, stands between texts.
+// `sources` must hold text or tokens, not records. Text is tokenized into the cache, or read as
+// bytes if `tokenizer` is null. The end-of-text token, if there is one, separates the texts.
 absl::StatusOr<Corpus> OpenCorpus(const Sources& sources, const Tokenizer* tokenizer);
 
 }  // namespace baton::lm::internal

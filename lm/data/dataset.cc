@@ -141,7 +141,8 @@ absl::StatusOr<Dataset> Dataset::Open(const fs::path& path, const Tokenizer* tok
 
 bool HoldsTokens(const fs::path& path) {
   const absl::StatusOr<Sources> sources = internal::FindSources(path);
-  // A token file that is missing or damaged has that to report, and not the lack of a tokenizer.
+  // For a token file that is missing or damaged, the user should hear that, and not that a
+  // tokenizer is lacking.
   if (!sources.ok()) {
     const std::string extension = internal::Extension(path);
     return extension == ".bin" || extension == ".npy" || extension == ".idx";

@@ -14,7 +14,7 @@
 
 namespace baton::lm::internal {
 
-// Whether `bytes` start as gzip or zstd does.
+// Whether `bytes` start with the magic number of gzip or zstd.
 bool IsCompressed(std::string_view bytes);
 
 // Reads every member of a gzip file and every frame of a zstd one.
@@ -22,15 +22,16 @@ class Decompressor {
  public:
   static constexpr size_t kBlock = size_t{1} << 16;
 
-  // `bytes` must outlive this.
+  // `bytes` are the file as it is stored, and must outlive this object.
   explicit Decompressor(std::string_view bytes);
   ~Decompressor();
 
-  // The next `kBlock` bytes, valid until the next call. There are fewer only at the end. The error
-  // for a damaged or cut-off file reads on from the file's name.
+  // Returns the next `kBlock` bytes of the contents, or fewer only at the end. They are valid until
+  // the next call. A damaged or truncated file gives `DataLoss`, with a message that is worded to
+  // follow the file's name.
   absl::StatusOr<std::string_view> Next();
 
-  // How many of the file's own bytes have been read.
+  // How many bytes of the stored file have been read.
   size_t consumed() const { return size_ - rest_.size(); }
 
  private:

@@ -19,8 +19,8 @@ namespace {
 
 constexpr size_t kSniffed = 4096;
 
-// The rule for what is not text. Text may have a stray NUL, or bytes that are not UTF-8, but binary
-// data has both, or many NULs.
+// Whether a file that begins with `start` is binary. Text may have a stray NUL, or bytes that are
+// not UTF-8, but binary data has both, or many NULs.
 bool IsBinary(std::string_view start) {
   const size_t nuls = std::ranges::count(start, '\0');
   if (nuls == 0) return false;
@@ -53,7 +53,8 @@ std::string_view KnownRefusal(std::string_view start) {
   return {};
 }
 
-// Plainly records: the first has a form's key, or the first two lines are objects.
+// Marks `kind` as records if the file plainly holds them: one of its first two records has a key
+// such as "text" or "messages", or its first two lines are both objects.
 void SniffRecords(std::string_view bytes, std::string_view start, FileKind& kind) {
   const size_t first = start.find_first_not_of(" \t\r\n\xEF\xBB\xBF");
   if (first == std::string_view::npos || (start[first] != '{' && start[first] != '[')) return;

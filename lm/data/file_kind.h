@@ -1,4 +1,4 @@
-// What a data file holds, going by its first bytes and its name.
+// Tells what a data file holds, from its first bytes and its name.
 //
 //   ABSL_ASSIGN_OR_RETURN(const FileKind kind, Identify(path, file->bytes()));
 //
@@ -18,17 +18,19 @@ enum class Content { kEmpty, kText, kRecords, kTokens, kMegatronIndex, kOther };
 
 struct FileKind {
   Content content = Content::kOther;
-  // For `kOther`, why it cannot be read and what to do. It reads on from the file's name.
+  // For `kOther`, why the file cannot be read and what to do, worded to follow the file's name.
   std::string refusal;
-  // Whether the start has a NUL, with which a file is not among a folder's texts.
+  // Whether the file's first bytes include a NUL. Such a file is not read as one of a folder's
+  // texts.
   bool has_nul = false;
   // Whether the name ends in .json, and whether the file then starts with a well-formed object.
   bool named_json = false;
   bool well_formed = false;
 };
 
-// Fails for what is data but cannot be read, and so must not be passed over even in a folder. The
-// error reads on from the file's name.
+// Identifies the file at `path`, whose contents are `bytes`. Fails for a file that is meant as data
+// but cannot be read, such as a Git LFS pointer, since that must not be skipped even in a folder.
+// The error message is worded to follow the file's name.
 absl::StatusOr<FileKind> Identify(const std::filesystem::path& path, std::string_view bytes);
 
 // The extension of `path` in lower case, such as ".bin".

@@ -20,10 +20,12 @@
 
 namespace baton::lm::internal {
 
-// Holds no descriptor, so a folder may have more shards than a process may have open files.
+// Keeps no file descriptor open, so a folder may have more shards than a process may have open
+// files.
 class MappedFile {
  public:
-  // Refuses a pipe or a device, without waiting for it.
+  // Maps the file at `path`. Returns `InvalidArgument` for a pipe or a device, without blocking on
+  // it.
   static absl::StatusOr<std::shared_ptr<const MappedFile>> Open(const std::filesystem::path& path);
 
   MappedFile(const MappedFile&) = delete;
@@ -38,15 +40,16 @@ class MappedFile {
     return {reinterpret_cast<const T*>(bytes_.data()), bytes_.size() / sizeof(T)};
   }
 
-  // For one who reads from front to back: lets the pages before byte `end` leave this process's
-  // memory, a megabyte at a time. They come back if read.
+  // Lets the pages before byte `end` leave this process's memory, a megabyte at a time. It is meant
+  // for a caller that reads from front to back. The pages come back if they are read again.
   void Release(size_t end) const;
 
-  // Text that differs for another file, and once this one is written to.
+  // A string for cache keys, which identifies the file as it was when opened. It differs for
+  // another file, and for this file after a write.
   const std::string& version() const { return version_; }
 
-  // Fails if the file has been written to, or cut short, after which reading `bytes` would end the
-  // process.
+  // Returns `DataLoss` if the file has been written to or truncated since it was opened. Reading
+  // `bytes` past the end of a truncated file would kill the process.
   absl::Status CheckIntact() const;
 
  private:

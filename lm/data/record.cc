@@ -31,8 +31,8 @@ absl::Status Refuse(const Parts&... parts) {
   return absl::InvalidArgumentError(absl::StrCat(parts...));
 }
 
-// Null if absent. Tables that are saved as JSON have null for what a row lacks, so the two are
-// alike.
+// Returns the value of `key`, or null if it is absent. A table that is saved as JSON has null for
+// what a row lacks, so null and absent are treated alike.
 const Json& Get(const Json& object, std::string_view key) {
   static const Json kNull;
   const auto found = object.find(key);
@@ -103,7 +103,7 @@ std::string CleanRole(std::string_view role) {
   return absl::AsciiStrToLower(absl::StripAsciiWhitespace(role));
 }
 
-// ShareGPT's message as one with a role and content.
+// Converts a ShareGPT turn, with "from" and "value", to a message with "role" and "content".
 absl::StatusOr<Json> FromShareGpt(const Json& turn) {
   ABSL_ASSIGN_OR_RETURN(std::string role, String(turn, "from"));
   ABSL_ASSIGN_OR_RETURN(std::string content, String(turn, "value"));
@@ -185,7 +185,8 @@ absl::Status AddAlpaca(const Json& object, Chat& chat) {
   return absl::OkStatus();
 }
 
-// A "system" beside the turns becomes their first, unless they have their own.
+// Makes the record's "system" field the chat's first message, unless the chat already starts with a
+// system message.
 absl::Status AddSystem(const Json& object, Chat& chat) {
   ABSL_ASSIGN_OR_RETURN(std::string system, StringOrEmpty(object, "system"));
   if (system.empty() || Get(chat.messages.front(), "role") == "system") return absl::OkStatus();
@@ -202,7 +203,7 @@ absl::Status AddVariables(const Json& object, Chat& chat) {
   for (const char* key : {"tools", "documents"}) {
     Json list = Get(object, key);
     if (list.is_null() || list == "") continue;
-    if (list.is_string()) {  // As data sets keep it, since its fields vary.
+    if (list.is_string()) {  // Data sets keep the list as JSON text, since its fields vary.
       const std::string text = list.get<std::string>();
       ABSL_RETURN_IF_ERROR(CheckLimits(text));
       list = Json::parse(text, nullptr, /*allow_exceptions=*/false);

@@ -1,4 +1,4 @@
-// One JSON record as a text or a chat, whichever of the usual forms it has.
+// Parses one JSON record as a text or a chat, whichever of the usual forms it has.
 //
 //   ABSL_ASSIGN_OR_RETURN(const Record record, ParseRecord(R"({"text": "Hello"})"));
 #ifndef BATON_LM_DATA_RECORD_H_
@@ -15,7 +15,7 @@
 
 namespace baton::lm::internal {
 
-// A prompt and a completion that are both strings have both a `text` and a `chat`.
+// A record whose "prompt" and "completion" are both strings has both a `text` and a `chat`.
 struct Record {
   std::optional<std::string> text;
   size_t prompt_bytes = 0;  // How much of `text` is a prompt.
@@ -25,10 +25,10 @@ struct Record {
 // Parses a JSON object, within limits on its depth and keys.
 absl::StatusOr<nlohmann::ordered_json> ParseObject(std::string_view json);
 
-// Whether `object` has the key of one of the forms.
+// Whether `object` has a key that marks one of the known forms, such as "text" or "messages".
 bool HasRecordKey(const nlohmann::ordered_json& object);
 
-// An error gives the cause and what to do, but no file or line.
+// Errors are `InvalidArgument`. They give the cause and what to do, but no file or line.
 absl::StatusOr<Record> ParseRecord(std::string_view json);
 
 }  // namespace baton::lm::internal

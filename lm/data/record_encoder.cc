@@ -19,7 +19,8 @@
 namespace baton::lm::internal {
 namespace {
 
-// A prompt and its completion as one text. A token that spans both counts as the completion's.
+// Encodes a prompt and its completion as one text, with the loss on the completion. A token that
+// spans both counts as the completion's.
 absl::StatusOr<Example> EncodeCompletion(const Tokenizer& tokenizer, const Record& record) {
   ABSL_ASSIGN_OR_RETURN(Encoding encoding, tokenizer.Encode(*record.text, {.offsets = true}));
   Example example = {.ids = std::move(encoding.ids)};
@@ -43,10 +44,10 @@ struct Chunk {
   std::vector<RawRecord> raw;
   std::vector<EncodedRecord> encoded;
   absl::Status status;     // The error that follows the records, if any.
-  int64_t bytes_done = 0;  // Of all the files, up to this chunk's end.
+  int64_t bytes_done = 0;  // The bytes read from all the files, up to this chunk's end.
 };
 
-// Returns false once the file has no more, or has an error.
+// Reads the next records into `chunk`. Returns false at the end of the file, or on an error.
 bool ReadChunk(RecordReader& reader, Chunk& chunk) {
   constexpr size_t kChunkBytes = size_t{1} << 17;
   for (size_t bytes = 0; bytes < kChunkBytes;) {

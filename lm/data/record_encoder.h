@@ -1,4 +1,4 @@
-// Records as ids and loss masks: one at a time, or all of some files on every core.
+// Turns records into token ids and loss masks: one record at a time, or whole files on every core.
 //
 //   return EncodeRecords(sources, tokenizer, /*show_progress=*/true, Print);
 #ifndef BATON_LM_DATA_RECORD_ENCODER_H_
@@ -19,7 +19,7 @@ namespace baton::lm::internal {
 
 struct EncodedRecord {
   Example example;
-  bool chat = false;  // Or else a text.
+  bool chat = false;  // Whether the record is a chat, rather than a text.
   int64_t line = 0;
 };
 
@@ -36,8 +36,9 @@ class RecordEncoder {
   absl::StatusOr<ChatTemplate> template_;  // Its error matters only once there is a chat.
 };
 
-// Gives `sink` each record in order, on the calling thread, in memory that does not grow with the
-// files. Ends at the first bad record, with its file and line, or at the first error of `sink`.
+// Encodes each record of `sources` and gives it to `sink`, in order and on the calling thread.
+// Memory does not grow with the files. Stops at the first bad record, whose file and line the error
+// names, or at the first error of `sink`.
 absl::Status EncodeRecords(const Sources& sources, const Tokenizer& tokenizer, bool show_progress,
                            absl::FunctionRef<absl::Status(const EncodedRecord&)> sink);
 

@@ -24,24 +24,25 @@ inline constexpr size_t kLongestRecord = size_t{64} << 20;
 
 struct RawRecord {
   std::string json;
-  int64_t line = 0;  // Where it starts, counting from 1.
+  int64_t line = 0;  // The line on which the record starts, counting from 1.
 };
 
 class RecordReader {
  public:
-  // `bytes` must outlive this.
+  // `bytes` are the file as it is stored, and must outlive this object.
   explicit RecordReader(std::string_view bytes) : contents_(bytes) {}
 
-  // The next record, or nothing at the end. An error reads on from the file's name.
+  // Returns the next record, or nothing at the end. An error message is worded to follow the file's
+  // name.
   absl::StatusOr<std::optional<RawRecord>> Next();
 
-  // How many of the file's own bytes have been read.
+  // How many bytes of the stored file have been read.
   size_t consumed() const { return contents_.consumed(); }
 
  private:
   enum class Form { kUnknown, kLines, kIndented, kArray, kAfterArray };
 
-  // These return whether `block_` then has anything, which it does until the file's end.
+  // `Fill` and `SkipSpace` refill `block_` as needed, and return false at the end of the file.
   absl::StatusOr<bool> Fill();
   absl::StatusOr<bool> SkipSpace();
 

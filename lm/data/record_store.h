@@ -1,4 +1,5 @@
-// The tokens and masks of all records, made once into the cache and then mapped.
+// The tokens and loss masks of all records. They are made once, kept in the cache, and then
+// memory-mapped.
 //
 //   ABSL_ASSIGN_OR_RETURN(const RecordStore store, RecordStore::Open(sources, tokenizer));
 //   for (const StoredToken token : store.tokens().subspan(store.begin(k), store.length(k))) ...
@@ -24,7 +25,7 @@ struct StoredToken {
   uint32_t trained : 1;
 };
 
-// A text ends with the end-of-text token here, if the tokenizer has one.
+// The store ends each text record with the end-of-text token, if the tokenizer has one.
 class RecordStore {
  public:
   struct Totals {

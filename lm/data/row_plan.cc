@@ -18,13 +18,12 @@
 namespace baton::lm::internal {
 namespace {
 
-// How many consecutive pieces are packed together. Stored runs depend on it.
+// How many consecutive pieces are packed together. Changing it changes the rows of saved runs.
 constexpr size_t kWindow = 8192;
 
-// Best fit decreasing: from the longest to the shortest, each piece goes into the row with the
-// least room that holds it, or else starts a row. The pieces of a row, and the rows by their first
-// pieces, are then put back in the data's order, so that an unshuffled run does not meet the long
-// ones first.
+// Packs `pieces` into rows by best-fit decreasing (see row_plan.h). The pieces of a row, and the
+// rows by their first pieces, are then put back in the data's order, so that an unshuffled run does
+// not meet the long pieces first.
 std::vector<std::vector<Piece>> Pack(std::vector<Piece> pieces, int64_t context) {
   std::ranges::stable_sort(pieces, std::ranges::greater(), &Piece::inputs);
   std::vector<std::vector<Piece>> rows;

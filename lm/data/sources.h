@@ -19,21 +19,23 @@
 namespace baton::lm::internal {
 
 struct Sources {
-  Content content = Content::kText;          // Or `kRecords` or `kTokens`.
+  Content content = Content::kText;          // `kText`, `kRecords` or `kTokens`.
   std::vector<std::filesystem::path> files;  // In the order of their paths. At least one.
   int64_t bytes = 0;
   std::string versions;  // Changes when any of the files does.
-  std::string notes;     // Lines for people, on what was skipped.
+  std::string notes;     // Lines to show the user, such as which files were skipped.
 };
 
-// `path` is a file, the prefix of Megatron's pair of files, or a folder. A folder's hidden files
-// and runs' folders are left out.
+// Lists the data files at `path`, which is a file, the common prefix of Megatron's .bin and .idx
+// files, or a folder. Within a folder, hidden files and the output folders of runs are left out.
 absl::StatusOr<Sources> FindSources(const std::filesystem::path& path);
 
-// A cache key for what `tokenizer` makes of `sources`. `product` names that, with its version.
+// Returns a cache key for an artifact that `tokenizer` makes from `sources`. `product` names the
+// kind of artifact and the version of its format.
 std::string CacheKey(std::string_view product, const Sources& sources, const Tokenizer& tokenizer);
 
-// `status`, whose message reads on from a file's name, with that name before it.
+// Puts `path` before the message of `status`, which is worded to follow a file's name, as in "is
+// empty". An OK status is returned unchanged.
 absl::Status About(const std::filesystem::path& path, const absl::Status& status);
 
 }  // namespace baton::lm::internal

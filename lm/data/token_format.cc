@@ -132,7 +132,8 @@ bool SeemsFloats(std::string_view start) {
   return true;
 }
 
-// What else a .bin file may hold. Bare uint16 tokens have no signature, so they are what is left.
+// Returns the refusal for a .bin file that seems to hold something other than tokens, or else an
+// empty string. Bare uint16 tokens have no signature, so they are recognized by elimination.
 std::string_view OtherContents(std::string_view bytes) {
   const std::string_view start = bytes.substr(0, 4096);
   if (start.size() < 256) return {};  // Too few to tell.

@@ -2,7 +2,7 @@
 //
 //   ABSL_ASSIGN_OR_RETURN(const TokenLayout layout, ReadTokenLayout(file->bytes()));
 //
-// Errors read on from the file's name.
+// Error messages are worded to follow the file's name.
 #ifndef BATON_LM_DATA_TOKEN_FORMAT_H_
 #define BATON_LM_DATA_TOKEN_FORMAT_H_
 
@@ -27,10 +27,12 @@ bool HasTokenHeader(std::string_view bytes);
 // Whether `bytes` start as a Megatron `.idx` file does.
 bool IsMegatronIndex(std::string_view bytes);
 
-// A file without a header holds uint16, and is refused if it seems to hold wider integers.
+// Returns the layout of a NumPy, llm.c or headerless file. A headerless file is taken to hold
+// uint16, and is refused if it seems to hold something else, such as wider integers.
 absl::StatusOr<TokenLayout> ReadTokenLayout(std::string_view bytes);
 
-// The layout of the `.bin` file, of `data_bytes` bytes, that `index` describes.
+// Returns the layout of a Megatron `.bin` file of `data_bytes` bytes, given the contents of its
+// `.idx` file.
 absl::StatusOr<TokenLayout> ReadMegatronLayout(std::string_view index, int64_t data_bytes);
 
 }  // namespace baton::lm::internal

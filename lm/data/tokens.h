@@ -37,16 +37,16 @@ class Tokens {
   // Lets the pages of the tokens before `end` leave this process's memory.
   void Release(int64_t end) const;
 
-  // Reads every token, and fails on one that no vocabulary has. The fingerprint is a checksum of
-  // the tokens at `width` bytes each: by default 2 if they fit, and otherwise 4. The result for a
-  // long stream is cached.
+  // Reads every token, to find the largest id and a fingerprint. Fails on an id that is negative or
+  // too large for any vocabulary. The fingerprint is a checksum of the tokens at `width` bytes
+  // each: by default 2 if they fit, and otherwise 4. The result for a long stream is cached.
   absl::StatusOr<TokenScan> Scan(std::optional<int> width) const;
 
  private:
   struct Shard {
     std::shared_ptr<const MappedFile> file;
     TokenLayout layout;
-    int64_t end = 0;  // The tokens in this shard and those before it.
+    int64_t end = 0;  // The number of tokens in this shard and all earlier ones.
   };
 
   absl::StatusOr<TokenScan> ScanNow(std::optional<int> width) const;

@@ -1,4 +1,4 @@
-// A thread for each core that this process may use.
+// A thread pool, with a thread for each core that this process may use.
 //
 //   Workers workers;
 //   std::future<int> count = workers.Run([&] { return Count(text); });
