@@ -6,7 +6,7 @@
 //   models--ORG--NAME/refs/REVISION             The commit that a branch or tag last named.
 //   .locks/models--ORG--NAME/ETAG.lock          Held while the blob is downloaded.
 //
-// Every name given to it must have passed its check in names.h.
+// Every name given to a `HubCache` must have passed its check in names.h.
 #ifndef BATON_LM_HUB_CACHE_H_
 #define BATON_LM_HUB_CACHE_H_
 
@@ -22,10 +22,11 @@ namespace baton::lm::internal {
 
 class HubCache {
  public:
-  // Writes nothing, so a cache may be read-only.
+  // The constructor writes nothing, so the cache may be read-only.
   HubCache(const std::filesystem::path& root, const std::string& repository);
 
-  // The commit that `revision` is, or that it named when it was last recorded.
+  // Returns `revision` itself if it is a commit's hash, and otherwise the commit that was last
+  // recorded for it, if any.
   std::optional<std::string> FindCommit(const std::string& revision) const;
   absl::Status RecordCommit(const std::string& revision, const std::string& commit) const;
 
@@ -39,7 +40,8 @@ class HubCache {
 
   std::filesystem::path Blob(const std::string& etag) const;
   bool HasBlob(const std::string& etag) const;
-  // Without `wait`, a lock that another process holds is an already-exists error.
+  // Takes the lock for downloading a blob. If another process holds it, waits if `wait` is true,
+  // and otherwise returns `AlreadyExists`.
   absl::StatusOr<base::FileLock> LockBlob(const std::string& etag, bool wait) const;
 
  private:

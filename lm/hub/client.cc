@@ -74,7 +74,7 @@ std::string HubClient::Url(const std::string& revision, const std::string& file)
 absl::StatusOr<HubClient::Answer> HubClient::Follow(
     HttpRequest request, const std::function<bool(const HttpResponse&)>& suffices) {
   retry_after_.reset();
-  request.headers.emplace_back("Accept-Encoding: identity");  // Sizes and ranges are the file's.
+  request.headers.emplace_back("Accept-Encoding: identity");  // Keeps sizes and ranges exact.
   for (int redirects = 0; redirects <= kMostRedirects; ++redirects) {
     const std::optional<std::string> origin = UrlOrigin(request.url);
     if (!origin) return NotAHub("redirects to something other than HTTP");

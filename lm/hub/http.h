@@ -37,19 +37,20 @@ struct HttpRequest {
   std::vector<std::string> headers;  // Each "Name: value".
   // The limit on a whole HEAD request, and on a stall in a GET.
   std::chrono::seconds timeout{10};
-  // Takes each piece of a successful response's body. An error ends the request. Without this
-  // function the method is HEAD.
+  // Receives each piece of a successful response's body. An error from it ends the request. The
+  // method is GET if this function is set, and otherwise HEAD.
   std::function<absl::Status(const HttpResponse&, std::string_view bytes)> receive;
 };
 
 class HttpSession {
  public:
-  // The arguments name the trusted certificates, and are empty for libcurl's own.
+  // The arguments say where the trusted certificates are. Leave them empty for libcurl's defaults.
   static absl::StatusOr<HttpSession> Create(const std::string& certificate_file,
                                             const std::string& certificate_folder);
 
-  // Any complete response is a success, whatever its code. A failure that may pass, such as a cut
-  // connection, is an unavailable error. No error quotes the URL, which may hold a signature.
+  // Sends `request`. Any complete response is a success, whatever its HTTP code. A failure that may
+  // be temporary, such as a dropped connection, is `Unavailable`. No error quotes the URL, which
+  // may hold a signature.
   absl::StatusOr<HttpResponse> Send(const HttpRequest& request);
 
  private:
@@ -60,7 +61,7 @@ class HttpSession {
   Handle curl_;
 };
 
-// "scheme://host:port", or nothing unless `url` is an HTTP or HTTPS URL.
+// Returns the "scheme://host:port" of `url`, or nothing unless it is an HTTP or HTTPS URL.
 std::optional<std::string> UrlOrigin(const std::string& url);
 
 // `text` percent-encoded as one part of a URL's path.

@@ -1,8 +1,5 @@
-// A revision is first resolved to a commit, and every file is then asked for at that commit. The
-// files that are needed are found by trying their usual names, in one walk (`Gather`) that runs
-// against either the cache alone or the Hub. A snapshot's links and the revision's ref are written
-// only after every blob has arrived, so an interrupted download never passes for a whole model, and
-// never hides the commit that was cached before it.
+// hub.h outlines a download. One walk over the files that are needed, `Gather`, runs against either
+// the cache alone or the Hub.
 #include "baton/lm/hub/hub.h"
 
 #include <algorithm>
@@ -34,7 +31,7 @@ namespace fs = std::filesystem;
 struct Needs {
   std::string config;
   std::vector<std::string> optional;
-  std::vector<std::string> weights;  // The first of these that exists.
+  std::vector<std::string> weights;  // Alternatives, of which the first that exists is used.
 };
 
 Needs NeedsOf(Wanted wanted) {

@@ -16,13 +16,14 @@ struct HubName {
   std::string revision;    // A branch, a tag or a commit.
 };
 
-// Reads `ORG/NAME[@REVISION]`. The revision is "main" by default.
+// Parses `ORG/NAME[@REVISION]`, or returns nothing if `text` is not a valid name. The revision is
+// "main" by default.
 std::optional<HubName> ParseHubName(std::string_view text);
 
 // Whether `text` is a relative path with no empty, "." or ".." part and no control character.
 bool IsInnerPath(std::string_view text);
 
-// Whether `text` is such a hash in lowercase hexadecimal. A commit's name is a SHA-1.
+// Whether `text` is a SHA-1, or a SHA-256, in lowercase hexadecimal. A commit's name is a SHA-1.
 bool IsSha1(std::string_view text);
 bool IsSha256(std::string_view text);
 

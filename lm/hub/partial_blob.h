@@ -19,7 +19,7 @@ namespace baton::lm::internal {
 
 class PartialBlob {
  public:
-  // The caller holds the blob's lock.
+  // Opens or creates the partial file for `destination`. The caller must hold the blob's lock.
   static absl::StatusOr<PartialBlob> Open(const std::filesystem::path& destination);
 
   PartialBlob(PartialBlob&& other) noexcept;
@@ -29,8 +29,8 @@ class PartialBlob {
   absl::Status Append(std::string_view bytes);
   absl::Status Clear();
 
-  // `etag` is the contents' SHA-256, or their SHA-1 as a Git blob. If they have another, the file
-  // is cleared, and the error is a data loss.
+  // Gives the file its final name if its hash is `etag`, which is the contents' SHA-256, or their
+  // SHA-1 as a Git blob. Otherwise empties the file and returns `DataLoss`.
   absl::Status Commit(std::string_view etag);
 
   int64_t size() const { return size_; }

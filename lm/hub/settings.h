@@ -15,19 +15,19 @@ namespace baton::lm::internal {
 
 struct HubSettings {
   std::filesystem::path cache;
-  std::string endpoint;  // Without a last slash.
+  std::string endpoint;  // The Hub's URL, without a trailing slash.
   bool offline = false;
-  // The longest that a question about a file may take, and that a download may stall.
+  // How long a HEAD request for a file may take, and how long a download may stall.
   std::chrono::seconds lookup_timeout{};
   std::chrono::seconds download_timeout{};
-  // The trusted certificates. Empty for libcurl's own.
+  // Where the trusted certificates are. Empty for libcurl's defaults.
   std::string certificate_file;
   std::string certificate_folder;
 };
 
 HubSettings ReadHubSettings();
 
-// The user's access token, or an empty string. No error quotes it.
+// Returns the user's access token, or an empty string if there is none. No error quotes the token.
 absl::StatusOr<std::string> ReadHubToken();
 
 }  // namespace baton::lm::internal
