@@ -25,13 +25,13 @@ namespace {
 
 using serialization::Value;
 
-// "h.0" of "h.0.weight", and "weight".
+// Splits a name at its last dot: "h.0.weight" gives "h.0" and "weight".
 std::pair<std::string, std::string> SplitLast(const std::string& name) {
   const size_t dot = name.rfind('.');
   return {name.substr(0, dot == std::string::npos ? 0 : dot), name.substr(dot + 1)};
 }
 
-// Leaves out every name but the adapter's.
+// Maps the names of the adapter's parameters to PEFT's keys, and leaves out every other name.
 serialization::KeyMap PeftKeys(const Adapter& adapter) {
   serialization::KeyMap keys;
   keys.key = [&adapter](const std::string& name) -> std::string {

@@ -1,4 +1,4 @@
-// LoRA for any model, in the terms of PEFT's folder.
+// LoRA for any model, read from and written to a folder in the format of Hugging Face's PEFT.
 //
 //   ABSL_ASSIGN_OR_RETURN(const Adapter adapter, ReadAdapter("runs/a/adapter", model));
 //   module::Layers layers = Frozen(model.architecture.layers, at::kFloat);
@@ -30,45 +30,49 @@ inline constexpr char kAdapterWeights[] = "adapter_model.safetensors";
 inline constexpr char kMergedAdapterKey[] = "baton_merged_adapter";
 
 struct Adapter {
+  // A linear layer that has LoRA parameters.
   struct Target {
-    std::string path;  // The module's, in `transformers`.
+    std::string path;  // The module's path in `transformers`.
     int64_t in, out;
     nn::LoraOptions lora;
   };
 
-  // Gives the targets their LoRA parameters as the layers are built.
+  // Makes `layers` give each target its LoRA parameters when the layer is built.
   void AddTo(module::Layers& layers) const;
 
-  // Copies `stored`, if there is any, into those of `parameters` that are the adapter's.
+  // Copies the `stored` tensors, if there are any, into the LoRA parameters among `parameters`.
   absl::Status Load(const module::NamedTensors& parameters) const;
 
-  // The adapter's tensors among `by_name`, under the keys of PEFT's file.
+  // Returns the adapter's tensors among `by_name`, under the keys that PEFT's file uses.
   absl::StatusOr<serialization::Value> ForFile(const serialization::Value& by_name) const;
 
-  // `base` with scale · B · A added to each target's weight, in fp32, when it is read. Both it and
-  // `trained` hold tensors by name.
+  // Returns `base` with scale · B · A added to each target's weight, where A and B come from
+  // `trained`. Each sum is computed in fp32 when its tensor is read. `base` and `trained` both hold
+  // tensors by name.
   absl::StatusOr<serialization::Value> Merged(const serialization::Value& base,
                                               const serialization::Value& trained) const;
 
   int64_t CountWeights() const;
 
-  // Text that differs if any target, rank, scale or dropout does.
+  // Returns a summary that changes if any target, rank, scale or dropout does.
   std::string Describe() const;
 
-  nlohmann::json config;                  // For adapter_config.json.
-  std::map<std::string, Target> targets;  // By the name of the `nn::Linear`.
-  serialization::Value stored;            // The tensors of the folder that it came from, or None.
+  nlohmann::json config;                  // The contents of adapter_config.json.
+  std::map<std::string, Target> targets;  // Keyed by the name of the `nn::Linear`.
+  serialization::Value stored;            // The tensors from its folder, or None if it is new.
 };
 
-// An adapter to train. `modules` are the endings of module paths, such as "q_proj"; with none, all
-// linear layers but the head. Fails for one that matches nothing, and lists those that there are.
+// Makes an adapter to train. `modules` are the endings of the module paths to adapt, such as
+// "q_proj". If it is empty, all linear layers but the head are adapted. Fails for an ending that
+// matches nothing, and lists the names that the model has.
 absl::StatusOr<Adapter> NewAdapter(const Model& model, int64_t rank, double alpha, double dropout,
                                    std::vector<std::string> modules);
 
-// Fails for an adapter of another model, and for any variant of LoRA that is not implemented.
+// Reads the PEFT adapter in `folder`. Fails if it is for another model, is merged into `model`
+// already, or uses a variant of LoRA that is not implemented.
 absl::StatusOr<Adapter> ReadAdapter(const std::filesystem::path& folder, const Model& model);
 
-// `layers` with no parameter that requires a gradient, and with their matrices in `dtype`.
+// Returns `layers` changed so that no parameter requires a gradient, and each matrix is in `dtype`.
 module::Layers Frozen(module::Layers layers, at::ScalarType dtype);
 
 }  // namespace baton::lm::internal

@@ -5,7 +5,7 @@
 //   program.families.push_back({.model_type = "mine", .describe = DescribeMine});
 //   return lm::TrainerMain(argc, argv, program);
 //
-// examples/family has a whole one.
+// examples/family defines a complete family.
 #ifndef BATON_LM_MODELS_FAMILY_H_
 #define BATON_LM_MODELS_FAMILY_H_
 
@@ -20,43 +20,50 @@
 
 namespace baton::lm {
 
-// One model of a family.
+// The layers, sizes and weight names of one model, as its family derives them from a config.
 struct Architecture {
-  // They take tokens of shape [rows, length], may read the named value "positions", and end in an
-  // `nn::Head` that reads "target". LoRA adapts their `nn::Linear` modules. Packing and generation
-  // rely on tokens meeting only in `nn::Attention`.
+  // The model's layers. They take tokens of shape [rows, length], may read the named value
+  // "positions", and end in an `nn::Head` that reads "target". LoRA adapts their `nn::Linear`
+  // modules. Packing and the key/value cache rely on tokens interacting only in `nn::Attention`.
   module::Layers layers;
+  // The number of token ids. Must be positive.
   int64_t vocabulary = 0;
-  // The most tokens in a row.
+  // The most tokens in a row: the model's context length. Must be positive.
   int64_t positions = 0;
-  // The blocks, the width of the residual stream, and the attention heads.
+  // The number of transformer blocks, the width of the residual stream, and the number of attention
+  // heads.
   int64_t depth = 0;
   int64_t width = 0;
   int64_t heads = 0;
 
-  // A parameter's key in a file. Default: its name.
+  // Maps a parameter's name in `layers` to its key in a weights file. Default: the name itself.
   std::function<std::string(const std::string& name)> key;
-  // What the keys of all but the head start with, such as "model.". A file may leave it out.
+  // The prefix of every key but the head's, such as "model.". A file may leave it out.
   std::string key_prefix;
   // Whether a file holds an `nn::Linear`'s weight as [in, out], as GPT-2's does.
   bool transposed = false;
-  // The endings of keys that old files have and the model does not need.
+  // Suffixes of the keys to skip when loading: tensors that old files have and the model does not
+  // need.
   std::vector<std::string> ignored_keys;
 
-  // What a resume must find unchanged. Default: all the values that were read from the config.
+  // The settings that must be unchanged for a run to resume. Default: `Config::values`, all the
+  // values that were read from the config.
   std::map<std::string, std::string> settings;
 };
 
+// One kind of model, such as Llama. If several families in a list have the same `model_type`, the
+// last is used, so a program can replace a built-in one.
 struct Family {
-  // As in config.json.
+  // The "model_type" in config.json that selects this family.
   std::string model_type;
-  // Must refuse, through the config, whatever would make `transformers` compute something else.
+  // Makes the architecture from a config. It must refuse, with `Config::Refuse` or
+  // `Config::Expect`, any setting that would make `transformers` compute something else.
   std::function<Architecture(Config& config)> describe;
   // The config's keys that the trainer's `--dropout` sets.
   std::vector<std::string> dropout_keys;
 };
 
-// gpt2, llama, mistral, qwen2 and qwen3.
+// Returns the families gpt2, llama, mistral, qwen2 and qwen3.
 std::vector<Family> BuiltInFamilies();
 
 }  // namespace baton::lm

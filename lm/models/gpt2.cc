@@ -1,5 +1,5 @@
-// Stored runs hold these modules' names, and their seeds come from those names and from the order
-// of the draws. So neither may change.
+// Saved runs hold these modules' names, and the initial weights depend on those names and on the
+// order of the random draws. So neither may change.
 #include "baton/lm/models/gpt2.h"
 
 #include <ATen/TensorOperators.h>
@@ -32,7 +32,7 @@ struct Shape {
   double residual_dropout, embedding_dropout, attention_dropout, epsilon;
 };
 
-// The token table is a base and no submodule, so that its name is "embed.tokens".
+// The token embedding is a base class, not a submodule, so that its name is "embed.tokens".
 struct Embeddings : nn::Embedding {
   explicit Embeddings(const Shape& s)
       : nn::Embedding(s.vocabulary, s.width, {.deviation = kDeviation, .weight_name = "tokens"}),

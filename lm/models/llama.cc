@@ -158,7 +158,8 @@ std::vector<int64_t> ReadWindows(Config& config, const Variant& v, int64_t depth
   return windows;
 }
 
-// As an index into the embedding, which Python counts from the end if it is negative.
+// Returns "pad_token_id" as a row of the embedding. As in Python, a negative id counts from the
+// end.
 std::optional<int64_t> ReadPadding(Config& config, int64_t vocabulary) {
   const nlohmann::json& id = config.Raw("pad_token_id");
   if (id.is_number_integer() && id >= -vocabulary && id < vocabulary) {
@@ -210,7 +211,7 @@ Architecture Describe(Config& config, const Variant& defaults) {
           .settings = settings};
 }
 
-// A null window is none, and an absent one is 4,096 tokens.
+// Returns the sliding window: 0, for none, if the key is null, and 4,096 tokens if it is absent.
 int64_t ReadWindow(Config& config) {
   return config.Size("sliding_window", config.Has("sliding_window") ? 0 : 4096);
 }

@@ -1,5 +1,10 @@
-// Llama, and the families that differ from it only in biases, windows and norms of the heads: RoPE,
-// grouped-query attention, RMSNorm and a SwiGLU MLP.
+// The Llama family: RoPE, grouped-query attention, RMSNorm and a SwiGLU MLP. Mistral and Qwen
+// differ from it only in biases, sliding windows, and norms on each head's queries and keys.
+// Programs get these families from `BuiltInFamilies`.
+//
+//   Config config(object);  // The parsed config.json.
+//   const Architecture model = internal::LlamaFamily().describe(config);
+//   ABSL_RETURN_IF_ERROR(config.status());
 #ifndef BATON_LM_MODELS_LLAMA_H_
 #define BATON_LM_MODELS_LLAMA_H_
 

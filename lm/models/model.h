@@ -20,8 +20,8 @@ namespace baton::lm::internal {
 
 // A parameter or a buffer.
 struct Weight {
-  std::string name;  // In the layer list.
-  std::string key;   // In a file.
+  std::string name;  // Its name in the layer list.
+  std::string key;   // Its key in a weights file.
   std::vector<int64_t> shape;
   bool linear = false;  // Whether it is the matrix of an `nn::Linear`.
 };
@@ -31,25 +31,28 @@ struct Model {
 
   nlohmann::json config;
   Architecture architecture;    // With its defaults filled in.
-  std::vector<Weight> weights;  // In layer order. A tied one stands once, under its first name.
-  // Whether its attention is `nn::Attention`, so that it can be cached and keeps documents apart.
+  std::vector<Weight> weights;  // In layer order. A tied one appears once, under its first name.
+  // Whether the model uses `nn::Attention`, which has a key/value cache and keeps packed documents
+  // apart.
   bool known_attention = false;
   bool dropout = false;  // Whether one of its family's `dropout_keys` is above 0.
 };
 
-// `dropout` replaces the config's rates. Errors name the key that is at fault.
+// Describes the model of `config`, using the family of its "model_type". `dropout`, if set,
+// replaces the config's dropout probabilities. Errors name the key that is at fault.
 absl::StatusOr<Model> DescribeModel(nlohmann::json config, const std::vector<Family>& families,
                                     std::optional<double> dropout = std::nullopt);
 
-// The same for the config.json in `folder`.
+// Reads the config.json in `folder`, and calls `DescribeModel` on it.
 absl::StatusOr<Model> ReadModel(const std::filesystem::path& folder,
                                 const std::vector<Family>& families,
                                 std::optional<double> dropout = std::nullopt);
 
-// Lets tensor ranks share the model's layers, as far as they can on a CPU, or else on a GPU.
+// Plans how tensor parallelism may split the model's layers, and records the plan in them. Unless
+// `on_cpu`, a model with attention dropout is not allowed to split.
 absl::Status AllowTensorParallelism(Model& model, bool on_cpu);
 
-// The head's summed loss, weighed by the count of the targets that are not ignored.
+// Returns the head's summed loss. Its weight is the number of targets that are not ignored.
 dist::Loss TokenLoss(const module::Values& outputs);
 
 }  // namespace baton::lm::internal

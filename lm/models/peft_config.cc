@@ -26,7 +26,8 @@ bool MatchesRegex(const std::string& path, const std::string& pattern) {
   throw std::invalid_argument(absl::StrCat("cannot read the regular expression ", Quote(pattern)));
 }
 
-// A list holds endings of the path, and a string is a regular expression for all of it.
+// Whether `modules` selects `path`. A list holds endings of the path, and a string is a regular
+// expression for the whole path.
 bool Selects(const json& modules, const std::string& path) {
   if (modules.is_string()) return MatchesRegex(path, modules.get<std::string>());
   return std::any_of(modules.begin(), modules.end(), [&](const json& ending) {
@@ -56,7 +57,7 @@ void RefuseVariants(const json& object, Config& config) {
   if (config.Raw("peft_type") != "LORA") config.Refuse("peft_type", "only LORA is implemented");
   config.Expect("task_type", {"CAUSAL_LM", nullptr});
   config.Expect("bias", {"none"});
-  // The others change the base's weights when PEFT loads the adapter.
+  // The other initializations change the base model's weights when PEFT loads the adapter.
   config.Expect("init_lora_weights", {true, false, "gaussian", "eva", "orthogonal"});
   for (const auto& [key, value] : object.items()) {
     const bool variant =

@@ -23,11 +23,13 @@ bool EndsPath(std::string_view path, std::string_view ending);
 
 class PeftConfig {
  public:
-  // Refuses by name whatever would make PEFT compute something other than plain LoRA.
+  // Fails, naming the key, for any setting that would make PEFT compute something other than plain
+  // LoRA.
   static absl::StatusOr<PeftConfig> Create(const nlohmann::json& object);
 
-  // How the module at `path` is adapted, if it is. `linear` says whether "all-linear" covers it.
-  // Throws if one of the config's regular expressions is not valid.
+  // Returns the LoRA options of the module at `path`, or nothing if it is not adapted. `linear`
+  // says whether "all-linear" covers the module. Throws if one of the config's regular expressions
+  // is not valid, or if two patterns give the module different ranks or alphas.
   std::optional<nn::LoraOptions> For(const std::string& path, bool linear) const;
 
  private:

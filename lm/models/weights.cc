@@ -27,7 +27,7 @@ using serialization::Value;
 using Names = std::map<std::string, std::string>;
 using Tensors = std::map<std::string, LazyTensor>;
 
-// Leaves out the names that `keys` lacks.
+// Maps names by `keys`, leaving out any that it lacks, and transposes where the file needs that.
 KeyMap MapOf(Names keys, const Model& model) {
   auto transposed = std::make_shared<std::set<std::string>>();
   for (const Weight& weight : model.weights) {
@@ -99,7 +99,7 @@ absl::Status CheckTwins(const Tensors& file, const Names& twins) {
   return absl::OkStatus();
 }
 
-// Stored runs hold this text, so it may not change.
+// Saved runs hold the fingerprint, so its format and its computation must not change.
 absl::StatusOr<std::string> Fingerprint(const LazyTensor& first, const LazyTensor& last) {
   ABSL_ASSIGN_OR_RETURN(const auto rows,
                         first.Narrow(0, 0, std::min<int64_t>(first.shape()[0], 256)));

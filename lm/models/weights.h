@@ -20,25 +20,27 @@ namespace baton::lm::internal {
 
 struct Pretrained {
   std::filesystem::path folder;
-  // For loading. It skips the names that the model lacks, such as an adapter's.
+  // Maps the model's names to the file's keys, for loading. It skips the names that the model
+  // lacks, such as an adapter's.
   serialization::KeyMap keys;
-  // The model's tensors by name, as the model shapes them. None is read yet.
+  // The model's tensors by name, in the shapes that the model uses. They are lazy: none has been
+  // read yet.
   serialization::Value by_name;
-  // Of a few tensors that any training changes.
+  // A checksum of a few tensors that any training changes, which identifies the weights cheaply.
   std::string fingerprint;
 };
 
-// Checks that the folder has all of the model's weights, as floating-point numbers, and no others.
-// Reads almost none of them. Without `will_load`, as when a checkpoint replaces them, only their
-// names and shapes must be right.
+// Checks that `folder` has all of the model's weights, as floating-point numbers, and no others.
+// Reads almost none of their data. If `will_load` is false, as when a checkpoint will replace the
+// weights, only their names and shapes must be right.
 absl::StatusOr<Pretrained> InspectWeights(const std::filesystem::path& folder, const Model& model,
                                           bool will_load = true);
 
 // A checksum of all the tensors in `tensors`, as text. It reads every byte.
 absl::StatusOr<std::string> Checksum(const serialization::Value& tensors);
 
-// The tensors `by_name` as a file holds them, in `dtype`. Each is converted when it is read, and
-// that fails for a weight beyond the type's range.
+// Returns the tensors of `by_name` with the keys and layout of a weights file, in `dtype`. Each
+// tensor is converted when it is read. For fp16, that fails if a weight is out of range.
 absl::StatusOr<serialization::Value> WeightsForFile(const serialization::Value& by_name,
                                                     const Model& model, at::ScalarType dtype);
 
