@@ -50,7 +50,7 @@ class Speaker {
   Speaker(LanguageModel& model, GenerateOptions options)
       : model_(model), options_(std::move(options)) {}
 
-  // Returns the text.
+  // Generates and prints the continuation of `prompt`, and returns its text.
   absl::StatusOr<std::string> Continue(const std::vector<int32_t>& prompt) {
     const bool json = absl::GetFlag(FLAGS_json);
     size_t shown = 0;

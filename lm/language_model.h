@@ -1,4 +1,4 @@
-// A trained language model in one process, to generate with and to evaluate.
+// Loads a trained language model into one process, to generate text and to evaluate its loss.
 //
 //   ABSL_ASSIGN_OR_RETURN(auto model, lm::LanguageModel::Open("runs/a/model"));
 //   ABSL_ASSIGN_OR_RETURN(const lm::Tokenizer tokenizer, model.tokenizer());
@@ -6,7 +6,7 @@
 //   ABSL_ASSIGN_OR_RETURN(const auto ids, model.Generate(prompt.ids, model.generate_options()));
 //   std::cout << tokenizer.Decode(ids);
 //
-// For one thread at a time.
+// A `LanguageModel` is not thread-safe. To train one, see trainer.h.
 #ifndef BATON_LM_LANGUAGE_MODEL_H_
 #define BATON_LM_LANGUAGE_MODEL_H_
 
@@ -27,47 +27,70 @@
 namespace baton::lm {
 
 struct LanguageModelOptions {
-  // A PEFT folder or its Hub name. Default: none.
+  // A LoRA adapter to apply, as a PEFT folder or its Hub name. Default: none.
   std::string adapter;
-  // "fp32", or "bf16", which also holds the matrices in that type.
+  // "fp32", or "bf16", which computes under autocast and also stores the weight matrices in bf16.
   std::string precision = "fp32";
   c10::Device device = c10::kCPU;
+  // The families from which the config's "model_type" chooses.
   std::vector<Family> families = BuiltInFamilies();
 };
 
 struct Evaluation {
-  double loss = 0;     // The mean cross-entropy.
-  int64_t tokens = 0;  // Those that it covers.
+  double loss = 0;     // The mean cross-entropy per token, in nats.
+  int64_t tokens = 0;  // The number of tokens that the mean covers.
 };
 
 class LanguageModel {
  public:
-  // `name` is a Hugging Face folder, or a Hub name as ORG/NAME or ORG/NAME@REVISION.
+  // Loads the model `name`: a Hugging Face folder, or a Hub name as ORG/NAME or ORG/NAME@REVISION,
+  // which is downloaded unless it is cached. A missing or unusable tokenizer is not an error here:
+  // `tokenizer` reports it.
+  //
+  // Errors include:
+  // - `InvalidArgument` for an unknown precision, or a config that is damaged or has an unsupported
+  //   setting.
+  // - `NotFound` if `name` is neither a folder nor a model on the Hub.
+  // - `Unimplemented` for a "model_type" that is not among `options.families`.
+  // - `FailedPrecondition` if the weights do not fit the config, or the adapter does not fit the
+  //   model.
+  // - `Unavailable`, `PermissionDenied` or `Unauthenticated` if the Hub is unreachable or refuses.
   static absl::StatusOr<LanguageModel> Open(const std::string& name,
                                             const LanguageModelOptions& options = {});
   LanguageModel(LanguageModel&&) noexcept;
   LanguageModel& operator=(LanguageModel&&) noexcept;
   ~LanguageModel();
 
-  // The folder's tokenizer, or why it has none that can be used.
+  // The folder's tokenizer, or the error that says why it is missing or unusable.
   const absl::StatusOr<Tokenizer>& tokenizer() const;
 
-  // What the folder's generation_config.json asks for.
+  // The sampling settings and end tokens of the folder's generation_config.json. Without that file,
+  // generation is greedy, with the end tokens of config.json.
   const GenerateOptions& generate_options() const;
 
+  // The number of token ids that the model has.
   int64_t vocabulary() const;
   // The most tokens that a row, or a prompt and its continuation, may have.
   int64_t positions() const;
 
-  // The new tokens, with the end token if one came. It also stops at the last position. The
-  // key/value cache is kept, so the next turn of a conversation costs only its own tokens.
+  // Continues `prompt`, and returns the new tokens, including the end token if one came. Generation
+  // stops as `options` say, or at the model's last position. The key/value cache is kept between
+  // calls, so the next turn of a conversation costs only its own tokens.
   //
-  // Errors: invalid argument for an empty prompt, one that leaves no position, an id past the
-  // vocabulary, or an option outside its range.
+  // Errors:
+  // - `InvalidArgument` if the prompt is empty, leaves no position for a new token, or has an id
+  //   outside the vocabulary, or if an option is out of range.
+  // - `Internal` if the logits are not finite, or the forward pass throws.
   absl::StatusOr<std::vector<int32_t>> Generate(const std::vector<int32_t>& prompt,
                                                 const GenerateOptions& options);
 
-  // The loss over all of `rows`. `progress`, if set, is told how many are done.
+  // Returns the mean loss over all of `rows`, and drops the key/value cache. The rows must fit
+  // `positions` and `vocabulary`, and may be packed only if the model uses `nn::Attention`.
+  // `progress`, if set, is called after each batch with the number of rows done.
+  //
+  // Errors:
+  // - `InvalidArgument` if the rows have no target that the loss covers.
+  // - `Internal` if the loss is not finite, or making a batch or the forward pass throws.
   absl::StatusOr<Evaluation> Evaluate(const Rows& rows,
                                       const std::function<void(int64_t done)>& progress = nullptr);
 

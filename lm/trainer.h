@@ -1,5 +1,6 @@
 // The language-model trainer as a library: a whole program's `main`, with the flags of docs/lm.md.
-// Linking it defines those Abseil flags.
+// Use it to train a model family of your own, or to change the defaults. Linking it defines those
+// Abseil flags.
 //
 //   int main(int argc, char** argv) {
 //     lm::TrainerProgram program;
@@ -17,22 +18,29 @@
 
 namespace baton::lm {
 
+// What a program can change about the trainer.
 struct TrainerProgram {
-  // The start of `--help`.
+  // The text at the start of `--help`.
   std::string usage = "Trains or fine-tunes a language model over several processes.";
-  // What `--init` may be. Without that flag the model is a "gpt2".
+  // The families that the model of `--init` may belong to. Without that flag, the model is a new
+  // one of the family "gpt2".
   std::vector<Family> families = BuiltInFamilies();
   // The defaults of `--data` and `--pipeline`.
   std::filesystem::path data;
   int pipeline = 1;
   // Whether `--precision`, `--microbatch` and the layout default to what is fastest for the model
-  // and the machine. Otherwise they are fp32, 4 or with `--init` 1, and `--layout=manual`.
+  // and the machine. Otherwise the defaults are `--precision=fp32`, `--layout=manual`, and
+  // `--microbatch=4`, or 1 with `--init`.
   bool choose_fastest = true;
   // Whether the tokenizer may have more ids than the model, so long as the data uses none of them.
   bool allow_larger_tokenizer = false;
 };
 
-// Starts the ranks, or joins a launcher's job as one of them. Returns the exit status.
+// Parses the command line, trains the model, and exports it to the run's folder. It starts the
+// ranks itself, or under a launcher joins the job as one rank.
+//
+// Errors are printed to stderr. Returns the exit status for `main`: 0 when done, 2 on bad usage, 1
+// on any other failure, and 130 or 143 after a clean stop on a signal.
 int TrainerMain(int argc, char** argv, const TrainerProgram& program);
 
 }  // namespace baton::lm

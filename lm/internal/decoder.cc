@@ -16,7 +16,8 @@
 namespace baton::lm::internal {
 namespace {
 
-// Takes fp32 logits[choices] on the CPU. Temperature, top-k and top-p apply in that order.
+// Samples a token from `logits`, an fp32 CPU tensor of shape [choices]. Temperature, top-k and
+// top-p apply in that order.
 absl::StatusOr<int32_t> Draw(const at::Tensor& logits, const GenerateOptions& options,
                              const at::Generator& generator) {
   const auto [top, likeliest] = logits.max(0);
@@ -24,7 +25,7 @@ absl::StatusOr<int32_t> Draw(const at::Tensor& logits, const GenerateOptions& op
     return absl::InternalError("the model's logits are not finite");
   }
   if (options.temperature == 0) return likeliest.item<int32_t>();
-  // Subtracting the largest first lets no temperature, however low, overflow.
+  // Subtracting the largest logit first prevents overflow, however low the temperature.
   const at::Tensor scores = logits.sub(top).to(at::kDouble).div(options.temperature).to(at::kFloat);
   if (options.top_k == 0 && options.top_p == 1) {
     return scores.softmax(0).multinomial(1, false, generator).item<int32_t>();

@@ -23,14 +23,16 @@ namespace baton::lm::internal {
 struct DecoderOptions {
   // The model sees at most this many of the latest tokens.
   int64_t context = INT64_MAX;
-  // Tokens are drawn from the ids below this.
+  // Only ids below this are sampled.
   int64_t choices = INT64_MAX;
-  // False for a model whose tokens meet elsewhere than in `nn::Attention`.
+  // Whether to use the key/value cache. Must be false for a model whose tokens interact outside
+  // `nn::Attention`.
   bool cache = true;
 };
 
-// While it lives, the stack's attention is cached and serves nothing else. The cache outlasts a
-// call, so a prompt that starts as the last text did costs only its new tokens.
+// While a decoder lives, the stack's attention modules keep a key/value cache, and must be used for
+// nothing else. The cache outlasts a call, so a prompt that starts as the last text did costs only
+// its new tokens.
 class Decoder {
  public:
   // Runs the whole model in evaluation mode, without gradients.
@@ -41,7 +43,8 @@ class Decoder {
   Decoder& operator=(const Decoder&) = delete;
   ~Decoder();
 
-  // The tokens after `prompt`, which must have some. Every rank of a pipeline draws the same.
+  // Returns the tokens that continue `prompt`, which must not be empty. Every rank of a pipeline
+  // samples the same tokens.
   absl::StatusOr<std::vector<int32_t>> Generate(std::vector<int32_t> prompt,
                                                 const GenerateOptions& options);
 

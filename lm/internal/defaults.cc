@@ -40,7 +40,7 @@ loop::JobFlagDefaults JobDefaults(const TrainerFlags& flags, const TrainerProgra
   loop::JobFlagDefaults defaults = {
       .steps = 400, .batch = 32, .microbatch = 4, .lr = 2e-3, .warmup = 20};
   if (!flags.init.empty()) {
-    // An adapter starts at zero and has few weights, so it takes about ten times the rate.
+    // An adapter starts at zero and has few weights, so it takes about ten times the learning rate.
     const double lr = flags.lora() || flags.random_init ? 5e-4 : 5e-5;
     defaults = {.steps = 100, .batch = 8, .microbatch = 1, .lr = lr, .warmup = 10};
   }

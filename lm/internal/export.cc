@@ -50,7 +50,7 @@ bool IsExportedEntry(const fs::path& folder, const fs::directory_entry& entry) {
          (known || unfinished || (!of_adapter && among(kTokenizerFiles)));
 }
 
-// The folder stays if it holds anything else.
+// Removes the files that an export writes, and then `folder` itself unless it holds anything else.
 void RemoveExportedFiles(const fs::path& folder) {
   std::error_code ignored;
   if (!fs::is_directory(fs::symlink_status(folder, ignored))) return;
@@ -103,7 +103,7 @@ absl::Status ReplaceFolder(const fs::path& folder, const char* weights_name, con
     RemoveExportedFiles(partial);
     RemoveExportedFiles(earlier);
   };
-  tidy();  // After a kill.
+  tidy();  // Removes what a killed export left.
   const absl::Cleanup tidy_afterwards = tidy;
   ABSL_RETURN_IF_ERROR(serialization::Save(weights, partial / weights_name));
   for (const auto& [name, contents] : files) {
@@ -121,7 +121,8 @@ std::string Dump(const json& object) {
   return object.dump(2, ' ', false, json::error_handler_t::replace) + "\n";
 }
 
-// The input's config in its own spelling, which an older `transformers` then reads as it did.
+// Returns the config to export. It keeps the input config's own spelling of keys, so that an older
+// `transformers` reads it as it read the input.
 json ConfigToExport(json config, at::ScalarType dtype, int64_t step, bool averaged) {
   config.erase("_name_or_path");
   config.erase("auto_map");  // It names code that is not copied.

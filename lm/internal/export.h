@@ -1,4 +1,4 @@
-// The `model/`, and with LoRA the `adapter/`, that a run leaves in its folder.
+// Exports a run's result into its folder: `model/`, and with LoRA also `adapter/`.
 //
 //   ABSL_RETURN_IF_ERROR(CheckExportFolders(out, flags, start));  // Before training.
 //   ABSL_RETURN_IF_ERROR(Export(job, flags, start));
@@ -16,17 +16,19 @@ namespace baton::lm::internal {
 
 bool HasCheckpoint(const std::filesystem::path& out);
 
-// Fails if a run in `out` would replace its own inputs, a model that it cannot resume, or anything
-// as one of those folders or in it that a run in the same folder did not write.
+// Returns a usage error if a run in `out` would overwrite its own inputs, a finished model that has
+// no checkpoint to resume from, or a `model/`, an `adapter/` or a file in them that no run in `out`
+// wrote.
 absl::Status CheckExportFolders(const std::filesystem::path& out, const TrainerFlags& flags,
                                 const Start& start);
 
-// Whether the folders are whole, from the job's exported step, and of the type that is asked for.
+// Whether the exported folders are complete, are from the job's exported step, and have the dtype
+// that `flags` ask for.
 bool IsExported(const loop::Job& job, const TrainerFlags& flags, const Start& start);
 
-// Writes the folders from the job's `OpenWeights`, with one tensor in memory at a time. Each
-// appears complete or not at all. Fails if something foreign has appeared since the check. One rank
-// calls this.
+// Writes the folders from the job's `OpenWeights`, with one tensor in memory at a time. Each folder
+// appears complete or not at all. Fails if it would overwrite something that no run wrote, which
+// may have appeared since `CheckExportFolders`. Only one rank calls this.
 absl::Status Export(const loop::Job& job, const TrainerFlags& flags, const Start& start);
 
 }  // namespace baton::lm::internal

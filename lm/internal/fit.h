@@ -17,7 +17,7 @@ namespace baton::lm::internal {
 absl::Status CheckTokenizerFits(const Tokenizer& tokenizer, const Model& model,
                                 const std::filesystem::path& folder);
 
-// Fails if the data at `path` has a token that is no row of the embedding. The advice depends on
+// Fails if the data at `path` has a token id of `vocabulary` or more. The error's advice depends on
 // whether the model is `pretrained`.
 absl::Status CheckDataFits(const Dataset& data, const std::filesystem::path& path,
                            int64_t vocabulary, bool pretrained);

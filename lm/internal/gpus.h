@@ -19,23 +19,26 @@ namespace baton::lm::internal {
 // Whether a launcher has started this process as a rank.
 bool IsLaunched();
 
-// The GPUs that `--device` allows. A process that is yet to start ranks does not initialise CUDA.
+// Returns the number of GPUs that `--device` allows. In a process that has yet to start its ranks,
+// this does not initialise CUDA.
 int CountGpus(const loop::JobFlags& flags);
 
-// The ranks to start: what the flags ask for, or by default the most such sets that the GPUs hold.
+// Returns the number of ranks to start. That is what the flags ask for, but with `choose_fastest`
+// and neither `--data_parallel` nor `--ranks`, it is multiplied to make as many replicas as the
+// GPUs hold.
 int CountProcesses(const loop::JobFlags& flags, const TrainerProgram& program);
 
 c10::Device FirstGpu();
 
 struct Gpu {
-  int64_t bytes;  // All of its memory, so that other programs' use does not change a default.
+  int64_t bytes;  // Its total memory, so that other programs' use does not change a default.
   bool fast_bf16;
 };
 
 // This initialises CUDA, so only a process that trains may ask. For CUDA it has only been compiled.
 Gpu DescribeGpu(c10::Device device);
 
-// The flags that would lower this run's use of each GPU's memory, as a sentence.
+// Returns a sentence that suggests flags to lower this run's use of each GPU's memory.
 std::string MemoryAdvice(const Start& start, const loop::JobOptions& job, int64_t context,
                          int ranks);
 

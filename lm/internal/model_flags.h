@@ -9,7 +9,7 @@
 
 namespace baton::lm::internal {
 
-// Also sets the process's threads and allocator.
+// Opens the model that the flags name. Also sets the process's thread count and allocator.
 absl::StatusOr<LanguageModel> OpenModelFromFlags();
 
 }  // namespace baton::lm::internal

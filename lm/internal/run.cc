@@ -92,8 +92,9 @@ absl::StatusOr<std::string> BaseChecksum(const Pretrained& base) {
   return base::ReadFile(saved);
 }
 
-// What a resume must find unchanged. A setting that a stored run lacks refuses its resume, so each
-// is set only for the kind of run that has always had it, or is among the `newer_settings`.
+// Records the settings that must be unchanged for a run to resume. A saved run that lacks a setting
+// cannot resume, so each is set only for the kind of run that has always had it, or is listed in
+// `newer_settings`.
 absl::Status FillSettings(Run& run) {
   const Start& start = run.start;
   auto& settings = run.job.job.settings;
@@ -116,8 +117,9 @@ absl::Status FillSettings(Run& run) {
   return absl::OkStatus();
 }
 
-// Copies of the longest row, since a microbatch is padded to its longest. With `score_all` the loss
-// covers every token, which is the most memory, though it overstates the head's time on chats.
+// Returns a batch of `samples` copies of the longest row, since a microbatch is padded to its
+// longest. With `score_all` the loss covers every token, which takes the most memory, though it
+// overstates the head's time on chats.
 loop::Batch LargestBatch(const Dataset& data, int64_t valid_samples, int64_t context,
                          bool score_all, int64_t samples) {
   loop::Batch batch;

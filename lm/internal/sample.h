@@ -1,4 +1,4 @@
-// A little text from the trained model, to end a run with.
+// Generates a little text from the trained model, to show at the end of a run.
 //
 //   ABSL_ASSIGN_OR_RETURN(const std::string text, Sample(run, *job.pipeline(), /*tokens=*/50));
 #ifndef BATON_LM_INTERNAL_SAMPLE_H_
@@ -13,8 +13,10 @@
 
 namespace baton::lm::internal {
 
-// The start of the first held-out row, or for a chat all before its first reply, and how the model
-// goes on. It is safe to print. Every rank of a replica calls this, and gets the same.
+// Returns a prompt and up to `tokens` tokens of the model's continuation, as text that is safe to
+// print. The prompt is the start of the first validation row, or of the first training row if there
+// is none. For a chat, it is everything before the first reply. Every rank of a replica must call
+// this, and all get the same text.
 absl::StatusOr<std::string> Sample(const Run& run, dist::Pipeline& pipeline, int64_t tokens);
 
 }  // namespace baton::lm::internal

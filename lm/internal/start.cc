@@ -91,7 +91,7 @@ absl::Status OpenInit(const TrainerFlags& flags, const TrainerProgram& program, 
   if (!tokenizer.ok()) return needed ? tokenizer.status() : absl::OkStatus();
   start.tokenizer = *std::move(tokenizer);
   if (program.allow_larger_tokenizer) return absl::OkStatus();
-  // Otherwise the finished model would be the first to fail on it.
+  // A bad generation config or tokenizer would otherwise fail only once training has finished.
   ABSL_RETURN_IF_ERROR(ReadGenerationConfig(folder, start.model.config).status());
   return CheckTokenizerFits(*start.tokenizer, start.model, folder);
 }
@@ -130,7 +130,7 @@ absl::Status OpenAdapter(const TrainerFlags& flags, Start& start) {
     ABSL_ASSIGN_OR_RETURN(start.adapter, ReadAdapter(*found, start.model));
     ABSL_RETURN_IF_ERROR(CheckLoraFlags(flags, start.adapter->config));
   }
-  // PEFT's AutoPeftModel finds the base by these.
+  // PEFT's AutoPeftModel finds the base model by these two keys.
   json& config = start.adapter->config;
   std::error_code absent;
   const bool local = fs::exists(base::CallerPath(flags.init), absent);

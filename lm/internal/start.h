@@ -18,16 +18,18 @@
 namespace baton::lm::internal {
 
 struct Start {
-  std::filesystem::path folder;  // That of `--init`, or empty.
+  std::filesystem::path folder;  // The folder of `--init`, or empty.
   Model model;
   std::optional<Pretrained> pretrained;
   std::optional<Adapter> adapter;
-  std::filesystem::path adapter_folder;  // That of `--adapter`, or empty.
+  std::filesystem::path adapter_folder;  // The folder of `--adapter`, or empty.
   std::optional<Tokenizer> tokenizer;    // Token files may come without one.
-  Files files;                           // For the finished model's folder, less its config.json.
+  // The small files to write into the exported model's folder, other than config.json.
+  Files files;
 };
 
-// Needs no ranks. Only the first call on a machine downloads.
+// Finds and checks the model, tokenizer and adapter that `flags` name. It needs no ranks, and only
+// the first call on a machine downloads. `resuming` says whether `--out` has a checkpoint.
 absl::StatusOr<Start> OpenStart(const TrainerFlags& flags, const TrainerProgram& program,
                                 bool resuming);
 

@@ -41,11 +41,12 @@ struct TrainerFlags {
   std::optional<int64_t> sample;
   at::ScalarType export_dtype = at::kFloat;
 
-  // Each of these flags but --init, by name, for the run's options.json.
+  // The value of each of these flags but `--init`, by name, for the run's options.json.
   std::map<std::string, std::string> as_text;
 };
 
-// Errors are usage errors.
+// Reads and checks the flags. `default_data` stands in for an empty `--data`. Every error is a
+// usage error.
 absl::StatusOr<TrainerFlags> ReadTrainerFlags(const std::vector<std::string>& operands,
                                               const std::filesystem::path& default_data);
 
