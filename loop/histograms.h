@@ -1,7 +1,7 @@
-// Histograms of a model's activations, parameters and gradients.
+// Adds histograms of a model's activations, parameters and gradients to a `Tracker`.
 //
 //   const module::HookHandle logging = LogActivations(tracker, stack.hooks());
-//   const ModeScope modes({.log_activations = true});
+//   const ModeScope modes({.log_activations = true});  // Forward passes now add histograms.
 #ifndef BATON_LOOP_HISTOGRAMS_H_
 #define BATON_LOOP_HISTOGRAMS_H_
 
@@ -21,18 +21,21 @@ class Module;
 
 namespace baton::loop {
 
-// Adds "activations/`name`", or for several outputs "activations/`name`/0" and so on.
+// Adds a histogram named "activations/`name`". With several outputs, adds "activations/`name`/0",
+// "activations/`name`/1" and so on.
 void AddActivations(Tracker& tracker, std::string_view name, absl::Span<const at::Tensor> outputs);
 
-// Adds each layer's outputs whenever the mode `log_activations` is on, but not when the layer is
-// recomputed or profiled.
+// Installs a hook that adds histograms of each layer's outputs whenever the mode `log_activations`
+// is on, but not when the layer is recomputed or profiled. The hook stays until the handle is
+// destroyed, and `tracker` must outlive it.
 module::HookHandle LogActivations(Tracker& tracker, module::Hooks hooks);
 
-// The same for every module that `WithHooks` or `WithLayerHooks` wrapped, at any depth of `model`,
-// each under its path.
+// Installs such a hook on every module that `WithHooks` or `WithLayerHooks` wrapped, at any depth
+// of `model`. Each histogram is named after its module's path.
 std::vector<module::HookHandle> LogActivations(Tracker& tracker, torch::nn::Module& model);
 
-// Adds "parameters/NAME", and "gradients/NAME" for those that have one.
+// Adds the histogram "parameters/NAME" for each parameter, and "gradients/NAME" for each that has a
+// gradient.
 void AddParameters(Tracker& tracker, const module::NamedTensors& parameters);
 
 }  // namespace baton::loop

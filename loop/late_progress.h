@@ -21,7 +21,7 @@ class LateProgress {
       : label_(std::move(label)), total_bytes_(total_bytes) {}
 
   void Update(int64_t bytes_done) { Update(bytes_done, total_bytes_); }
-  // For work that learns its total as it goes.
+  // Updates the total too, for work that learns its total as it goes.
   void Update(int64_t bytes_done, int64_t total_bytes);
 
   // Ends the bar's line, to make room for other output.

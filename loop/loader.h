@@ -1,4 +1,4 @@
-// Any source of batches, with a length.
+// Wraps any range of batches, with its length, as a `Trainer`'s training or validation data.
 //
 //   Loader<torch::data::Example<>> train(torch::data::make_data_loader(dataset, 32));
 //   Loader<at::Tensor> valid(vector_of_tensors);
@@ -20,14 +20,14 @@ class Trainer;
 
 namespace internal {
 
-// Passes over some batches, whatever their type.
+// Makes repeated passes over some batches, whatever their type.
 class Source {
  public:
   virtual ~Source() = default;
-  // Call between passes.
+  // Returns the number of batches in a pass. Call it only between passes.
   virtual int64_t Length() = 0;
   virtual void Begin() = 0;
-  // Moves to the pass's first or next batch. False at its end.
+  // Moves to the pass's first or next batch. Returns false at the end of the pass.
   virtual bool Next() = 0;
 };
 
@@ -100,12 +100,15 @@ class RangeSource final : public SourceOf<Batch> {
 
 }  // namespace internal
 
+// A range of batches whose type is erased. `Trainer::SetTrainingData` and `SetValidationData`
+// convert their argument to a `Loader` implicitly.
 template <typename Batch>
 class Loader {
  public:
-  // `range` is anything that a range-for can walk again and again, or a pointer to that. An lvalue
-  // is borrowed, and an rvalue is kept. Without `length` or a `size()`, as for LibTorch's loaders,
-  // one extra pass counts the batches. Only a contiguous range may change during an epoch.
+  // `range` is anything that a range-for can walk repeatedly, or a pointer to such a range. An
+  // lvalue is borrowed and must outlive the loader; an rvalue is owned. If there is no `length` and
+  // the range has no `size()`, as with LibTorch's loaders, one extra pass counts the batches. Only
+  // a contiguous range may change during an epoch.
   template <typename Range>
     requires(!std::is_same_v<std::remove_cvref_t<Range>, Loader>)
   Loader(Range&& range,  // NOLINT(google-explicit-constructor): stands in for its range.

@@ -19,25 +19,29 @@
 namespace baton::loop {
 
 struct LoopOptions {
-  // How many iterations there are.
+  // The number of iterations. Must not be negative.
   int64_t count = 0;
   // Added to the tracker's step before each iteration. With 0, the body calls `Tracker::Advance`.
   int64_t stride = 1;
-  // In global steps: metrics are written, or left standing on the console, after an iteration that
-  // reached or passed a multiple. 0 or less means only at the end.
+  // Intervals in global steps. After an iteration that reaches or passes a multiple of
+  // `write_every`, metrics are written. At a multiple of `line_every`, they are left standing on a
+  // console line. 0 or less means only at the end.
   int64_t write_every = 10;
   int64_t line_every = 0;
   SignalOptions signals;
-  // With several ranks, makes a signal to any of them stop all after the same iteration.
+  // Set this with several ranks, so that a signal to any rank stops all after the same iteration.
+  // Every rank must then run a loop with the same `count` and `stop_every`.
   Reduce reduce;
-  // A stop is considered after every this many iterations. With `reduce`, each time is a
-  // collective.
+  // The loop checks for a signal after every `stop_every` iterations, and after the last. With
+  // `reduce`, each check is a collective. Must be at least 1.
   int64_t stop_every = 1;
 };
 
+// A range whose elements are the tracker's global steps. Check `status()` after the loop.
 class Loop {
  public:
-  // Its end is the loop's: after a `break`, a `return` or an exception too, metrics are written.
+  // Destroying the iterator ends the loop, so metrics are also written after a `break`, a `return`
+  // or an exception.
   class Iterator {
    public:
     Iterator(const Iterator&) = delete;
@@ -55,18 +59,25 @@ class Loop {
     Loop& loop_;
   };
 
+  // `tracker` must outlive the loop.
   Loop(Tracker& tracker, LoopOptions options);
 
-  // Starts the count afresh, from the tracker's current step.
+  // Starts `count` new iterations from the tracker's current step, and installs the signal
+  // handlers.
   Iterator begin();
   std::default_sentinel_t end() const { return {}; }
 
   int64_t size() const { return options_.count; }
-  // Of the current iteration, from 0. After the loop, how many iterations ran to their end.
+  // The index of the current iteration, from 0. After the loop, the number of iterations that ran
+  // to their end.
   int64_t index() const { return index_; }
 
-  // Why the loop ended early: `base::StoppedBySignal`, a failed write or reduction, or bad options.
-  // After a signal its handlers stay until the loop is destroyed, to cover a save.
+  // OK, or why the loop ended early: cancelled (`base::StoppedBySignal`) after a signal, invalid
+  // argument for bad options, out of range if the global step would overflow, or the error of a
+  // failed write or reduction.
+  //
+  // After a signal, the handlers stay installed until the loop is destroyed, so that they also
+  // protect a save that follows the loop.
   const absl::Status& status() const { return status_; }
 
  private:
@@ -80,7 +91,7 @@ class Loop {
   std::optional<StopSignals> signals_;
   std::optional<Section> section_;
   int64_t index_ = 0;
-  int64_t earlier_step_ = 0;  // Before the current iteration.
+  int64_t earlier_step_ = 0;  // The global step before the current iteration.
   absl::Status status_;
 };
 

@@ -1,4 +1,4 @@
-// Figures that build up over an epoch, apart for training and validation.
+// Metrics that accumulate over an epoch, separately for training and validation.
 //
 //   Accuracy accuracy;
 //   Trainer<Batch> trainer(tracker, step, {.metrics = {&accuracy}});
@@ -21,16 +21,19 @@
 
 namespace baton::loop {
 
+// The part of an epoch that a trainer is running.
 enum class Phase { kTraining, kValidation, kSampling };
 
-// A trainer sets the phase before it calls a step or these methods.
+// The interface of a metric in `TrainerOptions::metrics`. The trainer sets the phase before it
+// calls a step or one of these methods.
 class Metric {
  public:
   virtual ~Metric() = default;
 
-  // Called for each phase.
+  // Resets the metric. Called once for each phase at the start of an epoch.
   virtual void StartEpoch() = 0;
-  // Called on every rank for training and then validation, within the phase's namespace.
+  // Adds the epoch's result to `tracker`. Called on every rank, for training and then for
+  // validation, within that phase's namespace. An error, such as that of `reduce`, ends the run.
   virtual absl::Status EndEpoch(Tracker& tracker, const Reduce& reduce) = 0;
 
   Phase phase() const { return phase_; }
@@ -40,25 +43,26 @@ class Metric {
   Phase phase_ = Phase::kTraining;
 };
 
-// A metric with a `State` for each phase, which every epoch starts afresh.
+// A base class for metrics that keep a separate `State` for each phase, reset at every epoch.
 template <typename State>
 class MetricWith : public Metric {
  public:
   void StartEpoch() override { state() = State(); }
 
  protected:
+  // The state of the current phase.
   State& state() { return states_[static_cast<size_t>(phase())]; }
 
  private:
   std::array<State, 3> states_{};
 };
 
-// A weighted mean over all ranks. An epoch with no weight gives no figure.
+// A weighted mean over all ranks. An epoch whose total weight is 0 reports no value.
 class Mean : public MetricWith<module::internal::WeightedSum> {
  public:
   explicit Mean(std::string name) : name_(std::move(name)) {}
 
-  // Waits for no device. Throws unless `value` has one element.
+  // Adds `value` to the mean without waiting for its device. Throws unless it has one element.
   void Add(const at::Tensor& value, double weight = 1) { state().Add(value, weight); }
   void Add(double value, double weight = 1) { state().Add(value, weight); }
 
@@ -68,13 +72,15 @@ class Mean : public MetricWith<module::internal::WeightedSum> {
   std::string name_;
 };
 
-// The share of targets, over all ranks, whose class has the highest score.
+// The fraction of targets, over all ranks, whose class has the highest score. Targets equal to
+// `ignore_index` do not count.
 class Accuracy : public MetricWith<module::internal::WeightedSum> {
  public:
   explicit Accuracy(std::string name = "accuracy", int64_t ignore_index = -100)
       : name_(std::move(name)), ignore_index_(ignore_index) {}
 
-  // Shapes are cross-entropy's: [N, classes, ...] and [N, ...]. Throws on others.
+  // Counts a batch. As for cross-entropy, `scores` is [N, classes, ...] and `targets` is [N, ...].
+  // Throws on other shapes.
   void Add(const at::Tensor& scores, const at::Tensor& targets);
 
   absl::Status EndEpoch(Tracker& tracker, const Reduce& reduce) override;

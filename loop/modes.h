@@ -1,4 +1,4 @@
-// What the code on this thread is doing, for code deep inside a step to ask.
+// Thread-local flags that tell code deep inside a step whether it is training, updating or logging.
 //
 //   {
 //     const ModeScope validating({.train = false});  // Gradient mode is off too.
@@ -15,14 +15,16 @@ namespace baton::loop {
 
 // The defaults are the modes outside any scope.
 struct Modes {
+  // False during validation and sampling.
   bool train = true;
   // Whether this step updates the parameters.
   bool optimize = true;
+  // Whether this step should add histograms of activations, and of parameters and gradients.
   bool log_activations = false;
   bool log_parameters = false;
 };
 
-// A mode that is not given stays as it is.
+// The modes that a `ModeScope` sets. A mode that is not given keeps its current value.
 struct ModeChanges {
   std::optional<bool> train;
   std::optional<bool> optimize;
@@ -30,9 +32,11 @@ struct ModeChanges {
   std::optional<bool> log_parameters;
 };
 
+// Returns this thread's modes.
 Modes CurrentModes();
 
-// Changes this thread's modes until it is destroyed. Giving `train` sets gradient mode to the same.
+// Changes this thread's modes until it is destroyed. If `train` is given, LibTorch's gradient mode
+// is set to the same value.
 class ModeScope {
  public:
   explicit ModeScope(const ModeChanges& changes);
@@ -44,7 +48,7 @@ class ModeScope {
  private:
   const Modes earlier_;
   const bool earlier_gradients_;
-  // So that backward hooks see the modes on a GPU too.
+  // Keeps backward passes on this thread, so that backward hooks see the modes on a GPU too.
   const module::internal::BackwardOnThisThread on_this_thread_;
 };
 

@@ -19,20 +19,20 @@
 namespace baton::loop {
 
 struct ProgressOptions {
-  // Where to write. Default: stderr.
+  // The file descriptor to write to. Default: stderr.
   int fd = 2;
-  // The least time between redraws on a terminal. Default: 0.1 s.
+  // The minimum time between redraws on a terminal. Default: 0.1 s.
   std::chrono::milliseconds redraw_interval{100};
-  // The least time between plain lines, the first and last aside. Default: 5 s.
+  // The minimum time between plain lines, except for the first and last. Default: 5 s.
   std::chrono::milliseconds line_interval{5000};
-  // Default: the steady clock.
+  // Returns the current time. Default: the steady clock.
   std::function<std::chrono::steady_clock::time_point()> now = std::chrono::steady_clock::now;
-  // Stands before the count. Default: nothing on a terminal, and "step" elsewhere.
+  // The text before the count. Default: nothing on a terminal, and "step" elsewhere.
   std::string label;
 };
 
-// Not thread-safe. Control characters in the caller's text are shown as spaces, and errors in
-// writing are ignored.
+// Shows the progress through `total` steps, with an estimate of the time left. Not thread-safe.
+// Control characters in the caller's text are shown as spaces, and write errors are ignored.
 class ProgressBar {
  public:
   // `done` is where a resumed run starts; those steps do not count towards its speed.
@@ -44,9 +44,11 @@ class ProgressBar {
   // Leaves the last update standing on a line of its own.
   ~ProgressBar();
 
+  // Records that `done` steps are complete, with `text` to show beside the bar. The display is
+  // refreshed no more often than the options allow.
   void Update(int64_t done, std::string_view text);
 
-  // Writes a lasting line above the bar. It may hold newlines and tabs.
+  // Writes a lasting line above the bar. `line` may hold newlines and tabs.
   void Print(std::string_view line);
 
  private:
@@ -69,7 +71,8 @@ class ProgressBar {
   bool pending_ = false;  // The last update is not shown yet.
 };
 
-// Writes a line where there is no bar, with the same care for control characters.
+// Writes `line` and a newline to `fd`, for use when no bar is showing. Control characters are shown
+// as spaces, and write errors are ignored.
 void PrintLine(std::string_view line, int fd = 2);
 
 }  // namespace baton::loop

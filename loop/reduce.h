@@ -13,10 +13,12 @@
 
 namespace baton::loop {
 
-// Sums a small float64 CPU tensor over all ranks, in place. Empty means that there is one rank.
+// Sums a small float64 CPU tensor over all ranks, in place. An empty function means that there is
+// only one rank.
 using Reduce = std::function<absl::Status(const at::Tensor& values)>;
 
-// Replaces `values` with their sums over all ranks, each of which must make this call.
+// Replaces `values` with their sums over all ranks. Every rank must call this, with equally many
+// values. Returns the error of `reduce`, and does nothing if `reduce` is empty.
 absl::Status SumOverRanks(const Reduce& reduce, absl::Span<double> values);
 
 }  // namespace baton::loop

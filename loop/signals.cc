@@ -20,13 +20,13 @@ namespace {
 constexpr std::array<int, 4> kSignals = {SIGINT, SIGTERM, SIGHUP, SIGPIPE};
 constexpr int64_t kEchoNanoseconds = 20'000'000;
 
-// All that the handler touches.
+// The state that the signal handler uses.
 static_assert(std::atomic<int64_t>::is_always_lock_free);
 std::atomic<int> first_signal;
 std::atomic<bool> immediate;
 std::atomic<bool> announce;
 std::atomic<int> guards_that_call_earlier;
-// When the first signal of each class came, or 0.
+// When the first signal came from the parent process, and from any other sender. 0 if none has.
 std::atomic<int64_t> from_parent_at;
 std::atomic<int64_t> from_others_at;
 
@@ -75,7 +75,7 @@ void Handle(int signal, siginfo_t* info, void* context) {
     std::ignore = write(STDERR_FILENO, kNotice.data(), kNotice.size());
     errno = interrupted_error;
   }
-  // Closing a terminal sends one from the shell and another from the kernel.
+  // Closing a terminal sends one SIGHUP from the shell and another from the kernel.
   if (signal == SIGHUP) return;
 
   timespec time{};

@@ -13,17 +13,19 @@ struct SignalOptions {
   bool immediate = false;
   // Whether the first signal prints at once that the process will stop after this step.
   bool announce = false;
-  // Whether the handler that the program had installed for a signal runs before that signal ends
-  // the process. It holds while this guard lives, also within newer ones.
+  // Whether a signal that is about to end the process first calls the handler that the program had
+  // installed for it. This applies as long as this `StopSignals` lives, even within newer ones.
   bool call_earlier_handler = false;
 };
 
-// While one exists, the first SIGINT or SIGTERM is noted, and a second ends the process at once, by
-// that signal's default action. The last one to go restores the earlier handlers and forgets the
-// request. Nested ones share the request, and the newest one's options apply.
+// While a `StopSignals` exists, the first SIGINT or SIGTERM is only recorded. A second ends the
+// process at once, by that signal's default action. Nested instances share the request, and the
+// newest one's options apply. Destroying the last instance restores the earlier handlers and
+// forgets the request.
 //
-// A lost terminal or reader is no reason to lose work. So unless the program handles or ignores
-// them, SIGHUP is a request like SIGTERM, though never a second one, and SIGPIPE is ignored.
+// Losing the terminal or a pipe's reader should not lose work. So unless the program handles or
+// ignores them, SIGHUP is a request like SIGTERM, though it never counts as a second signal, and
+// SIGPIPE is ignored.
 //
 // One Ctrl-C can arrive twice: directly, and forwarded by a launcher. So signals from the parent
 // process are counted apart from all others. A repeat from another process within 20 ms is not
@@ -36,7 +38,7 @@ class StopSignals {
   StopSignals& operator=(const StopSignals&) = delete;
   ~StopSignals();
 
-  // 0, or the first signal that came: SIGINT or SIGTERM. Costs one atomic load.
+  // Returns the first signal that came, SIGINT or SIGTERM, or 0 if none has. Costs one atomic load.
   int requested() const;
 
  private:

@@ -229,7 +229,8 @@ absl::Status Supervised::Train(const at::Tensor& input, const at::Tensor& target
 
 absl::StatusOr<double> Supervised::FinishGroup(const at::Tensor& loss, int64_t samples,
                                                double labels) {
-  // A rank that weighs by labels says so in its count of replicas. Only then are those summed too.
+  // A rank that weighs by labels adds this flag to its count of replicas. Only if some rank does so
+  // are the labels summed too.
   constexpr double kByLabels = 1 << 24;
   std::array<double, 2> sums = {static_cast<double>(group_.samples + samples),
                                 by_labels_ ? 1 + kByLabels : 1};
@@ -244,7 +245,7 @@ absl::StatusOr<double> Supervised::FinishGroup(const at::Tensor& loss, int64_t s
   }
   if (options_.reduce) tracker_.Advance(static_cast<int64_t>(all_samples));
   if (all_weight == 0) return 0;
-  // Averaging over the replicas divides by the rest.
+  // Averaging the gradients supplies the remaining division, by the number of replicas.
   const double divisor = all_weight / replicas;
   if (group_.labels > 0 && group_.divisor != divisor) {
     const c10::AutoGradMode no_grad(false);

@@ -1,4 +1,4 @@
-// A ready step for a model, a loss and an optimizer.
+// A ready-made training step for a model, a loss and an optimizer, to run with a `Trainer`.
 //
 //   ABSL_ASSIGN_OR_RETURN(auto step, Supervised::Create(tracker, model, loss, {.accumulate = 4}));
 //   auto trainer = step->MakeTrainer({.epochs = 10});
@@ -37,35 +37,42 @@ namespace baton::loop {
 
 // The `_every` options count training batches, as `BatchIndex::is_interval` does.
 struct SupervisedOptions {
-  // Default: CUDA if there is a GPU. The model and each batch are moved there.
+  // The device that the model and each batch are moved to. Default: CUDA if there is a GPU.
   std::optional<c10::Device> device;
-  // Gets the model's parameters. Default: Adam with its own defaults, so at a rate of 1e-3.
+  // Makes the optimizer from the model's parameters. Default: Adam with its own defaults, so with a
+  // learning rate of 1e-3.
   std::function<std::unique_ptr<torch::optim::Optimizer>(std::vector<at::Tensor>)> optimizer;
-  // Of the global step, which counts samples, for all parameter groups. Default: the optimizer's.
+  // The learning rate of all parameter groups, as a function of the global step, which counts
+  // samples. Default: the optimizer's own learning rate.
   Rate rate;
-  // Batches for each update. The gradient is that of the mean over all their samples.
+  // The number of batches accumulated into each update. The gradient is that of the mean over all
+  // their samples.
   int64_t accumulate = 1;
-  // The greatest norm of all gradients together. Default: no limit.
+  // Clips the norm of all gradients together to this value. Default: 0, for no clipping.
   double clip = 0;
   // Makes a loss or gradient that is not finite an error, before it reaches the parameters. On a
   // GPU this waits for the device once in each update.
   bool check_finite = true;
 
+  // How often to write the tracker's metrics.
   int64_t write_every = 10;
-  // For histograms of the model's outputs and, with `hooks`, of its layers'. Default: never.
+  // How often to add histograms of the model's outputs and, with `hooks`, of its layers' outputs.
+  // Default: never.
   int64_t activations_every = 0;
-  // For histograms of parameters and gradients, taken at the next update. Default: never.
+  // How often to add histograms of parameters and gradients, which are taken at the next update.
+  // Default: never.
   int64_t parameters_every = 0;
-  // Default: `model->hooks()`, if it has those.
+  // The layers to add histograms of. Default: `model->hooks()`, if the model has that method.
   std::optional<module::Hooks> hooks;
 
-  // With several replicas, give both. `backward` replaces `loss.backward()` for an update's last
-  // batch, and must leave the gradients averaged over the replicas.
+  // With several replicas, set both `backward` and `reduce`. `backward` replaces `loss.backward()`
+  // for an update's last batch, and must leave the gradients averaged over the replicas.
   std::function<absl::Status(const at::Tensor& loss)> backward;
   Reduce reduce;
 
-  // What a batch's mean loss weighs among others. Default: its samples, until an integer target has
-  // had a label of -100, and from then on its other labels. Counting waits for the target's device.
+  // Returns the weight of a batch's mean loss relative to other batches. Default: the number of
+  // samples, until an integer target has had a label of -100, and from then on the number of labels
+  // other than -100. Counting labels waits for the target's device.
   std::function<double(const at::Tensor& target)> weight;
 
   // Whether `activations_every` also counts validation batches, and covers every hooked module
@@ -76,13 +83,19 @@ struct SupervisedOptions {
   bool time_parts = false;
 };
 
-// Tracks "loss" on this rank, "epoch_loss" over all ranks, "lr", and with `clip` or `check_finite`
-// "grad_norm", before clipping.
+// Runs the forward pass, the backward pass and the optimizer. It tracks "loss" on this rank,
+// "epoch_loss" over all ranks, "lr", and, with `clip` or `check_finite`, "grad_norm" before
+// clipping.
 class Supervised {
  public:
+  // Moves `model` to the device, makes the optimizer, and records the options in the tracker.
   // `model` is a module holder or a shared pointer, whose `forward` takes a tensor and returns a
-  // tensor, or a tuple or range of them. `loss(output, target)` is the mean over the batch, and is
-  // the place to feed metrics. `tracker` must outlive the result.
+  // tensor, or a tuple or range of them. `loss(output, target)` returns the mean over the batch,
+  // and is the place to feed metrics. `tracker` must outlive the result.
+  //
+  // Errors: invalid argument if `accumulate` is below 1, `clip` is negative, or the optimizer is
+  // null or has no parameter groups; internal if moving the model or making the optimizer throws;
+  // those of `Tracker::Record`.
   template <typename Model, typename Loss>
   static absl::StatusOr<std::unique_ptr<Supervised>> Create(Tracker& tracker, Model model,
                                                             Loss loss,
@@ -99,15 +112,20 @@ class Supervised {
     return CreateErased(tracker, *model, std::move(forward), std::move(options));
   }
 
-  // One batch, whose first dimension is its samples. With the mode `train`, it runs backward and
-  // advances the global step, and with `optimize` too it updates at the interval `accumulate`.
-  // Otherwise it only evaluates. With `reduce`, the step advances at updates, by all ranks'
-  // samples.
+  // Runs one batch, whose samples lie along the first dimension. With the mode `train`, it runs the
+  // backward pass and advances the global step by the number of samples. With `optimize` too, it
+  // updates the parameters every `accumulate` batches and after the epoch's last. Without `train`,
+  // it only evaluates. With `reduce`, every rank must take part in each update, and the global step
+  // advances only at updates, by all ranks' samples.
+  //
+  // Errors: invalid argument if `input` has no samples; out of range, with no update made, if
+  // `check_finite` finds a loss or gradient that is not finite; internal if the model or the loss
+  // throws, or the loss is not one number; those of `backward`, `reduce` and `Tracker::Write`.
   absl::Status Step(const at::Tensor& input, const at::Tensor& target, const BatchIndex& index);
 
-  // A trainer of this step, which must outlive it. It stops only between updates, samples in
-  // evaluation mode, and by default has this step's `reduce`. A `Batch` is a struct, pair or tuple
-  // of input and target.
+  // Returns a trainer that runs `Step`. This object must outlive it. The trainer stops only between
+  // updates, calls `sample` with the model in evaluation mode, and by default uses this object's
+  // `reduce`. A `Batch` is a struct, pair or tuple of input and target.
   template <typename Batch = torch::data::Example<>>
   Trainer<Batch> MakeTrainer(TrainerOptions options = {}) {
     const auto step = [this](const Batch& batch, const BatchIndex& index) {
@@ -121,7 +139,7 @@ class Supervised {
   c10::Device device() const { return *options_.device; }
 
  private:
-  // Returns the loss. It keeps the model alive.
+  // Runs the model and returns the loss. The function keeps the model alive.
   using Forward = std::function<at::Tensor(const at::Tensor& input, const at::Tensor& target,
                                            std::vector<at::Tensor>* outputs)>;
 
@@ -155,12 +173,13 @@ class Supervised {
   TrainerOptions Adapt(TrainerOptions options);
   absl::Status Record() const;
   absl::Status Train(const at::Tensor& input, const at::Tensor& target, const BatchIndex& index);
-  // The labels that count, or what `weight` gives. An ignored one calls `WeighByLabels`.
+  // Returns the number of labels that are not ignored, or what `options_.weight` gives. Calls
+  // `WeighByLabels` if a label is ignored or that option is set.
   double CountLabels(const at::Tensor& input, const at::Tensor& target);
   void WeighByLabels();
   double Weight(int64_t samples, double labels) const;
   at::Tensor Evaluate(const at::Tensor& input, const at::Tensor& target, double weight);
-  // Returns the group's weight over all ranks.
+  // Runs the backward pass of the group's last batch. Returns the group's weight over all ranks.
   absl::StatusOr<double> FinishGroup(const at::Tensor& loss, int64_t samples, double labels);
   absl::Status CheckAndClip();
   void Update();
@@ -174,7 +193,7 @@ class Supervised {
   std::vector<module::HookHandle> activation_hooks_;
   Mean epoch_loss_{"epoch_loss"};
   Group group_;
-  bool by_labels_ = false;  // Whether a batch weighs its labels, and not its samples.
+  bool by_labels_ = false;  // Whether a batch's weight counts labels rather than samples.
 };
 
 }  // namespace baton::loop

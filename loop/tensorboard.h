@@ -17,21 +17,21 @@
 
 namespace baton::loop {
 
-// Of finite values.
+// A histogram of finite values.
 struct Histogram {
   double min = 0;
   double max = 0;
   double sum = 0;
   double sum_squares = 0;
-  // For buckets of equal width from `min` to `max`.
+  // The counts in buckets of equal width, from `min` to `max`.
   std::vector<double> counts;
 };
 
-// Not thread-safe.
+// Appends events to one file. Not thread-safe.
 class TensorBoard {
  public:
   // Creates `folder` if need be, and a new file in it that is read after those already there.
-  // Readers drop what those hold for `first_step` and later.
+  // Readers drop what the earlier files hold for `first_step` and later.
   static absl::StatusOr<TensorBoard> Open(const std::filesystem::path& folder,
                                           int64_t first_step = 0);
 
@@ -40,7 +40,7 @@ class TensorBoard {
   // Flushes, and ignores errors.
   ~TensorBoard();
 
-  // These only add to a buffer. The format holds a scalar as a float.
+  // `AddScalar` and `AddHistogram` only add to a buffer. The format holds a scalar as a float.
   void AddScalar(int64_t step, std::string_view tag, double value);
   void AddHistogram(int64_t step, std::string_view tag, const Histogram& histogram);
 

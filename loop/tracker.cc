@@ -25,7 +25,7 @@ namespace {
 
 constexpr std::string_view kSeconds = "/seconds";
 
-// JSON Lines has no room for buckets, so it gets these.
+// JSON Lines has no room for buckets, so it gets summary statistics.
 void Summarize(const std::string& name, const Histogram& histogram, int64_t elements,
                std::map<std::string, double>& values) {
   const double count = std::accumulate(histogram.counts.begin(), histogram.counts.end(), 0.0);
@@ -73,7 +73,7 @@ struct Tracker::State {
   internal::MetricFiles files;
   absl::flat_hash_map<std::string, module::internal::WeightedSum> scalars;
   std::map<std::pair<int64_t, std::string>, internal::DeviceHistogram> histograms;
-  std::vector<Section*> bars;  // The sections that show one, outermost first.
+  std::vector<Section*> bars;  // The sections that show a progress bar, outermost first.
   std::string full_name;       // Reused, so that adding a scalar allocates nothing.
 };
 

@@ -30,49 +30,61 @@
 namespace baton::loop {
 
 struct TrackerOptions {
-  // Receives metrics.jsonl, tensorboard/ and options.json. Default: no files.
+  // The folder for metrics.jsonl, tensorboard/ and options.json. Default: no files.
   std::filesystem::path folder;
   // The global step so far. What the folder holds for later steps is dropped.
   int64_t step = 0;
+  // Which outputs to write.
   bool console = true;
   bool json_lines = true;
   bool tensorboard = true;
+  // The number of buckets in a histogram, from 1 to 2^20.
   int64_t histogram_buckets = 64;
   ProgressOptions progress;
 };
 
+// Named values for `Tracker::Record`.
 using Settings =
     std::vector<std::pair<std::string, std::variant<bool, int64_t, double, std::string>>>;
 
-// Keeps the global step too. Only `Write` waits for a device. Not thread-safe.
+// Accumulates metrics between writes, and keeps the global step. Only `Write` waits for a device.
+// Not thread-safe.
 class Tracker {
  public:
-  // A folder that another tracker is writing to is an already-exists error.
+  // Creates and locks the folder, if there is one, and opens the metric files in it.
+  //
+  // Errors: invalid argument for a negative `step` or a bad `histogram_buckets`; already exists if
+  // another tracker is writing to the folder, or if it is a `Job`'s folder whose metrics the
+  // tracker would erase; those of the file system.
   static absl::StatusOr<std::unique_ptr<Tracker>> Create(const TrackerOptions& options = {});
 
-  // Writes what is left, and ignores errors.
+  // Writes the pending metrics, and ignores errors.
   ~Tracker();
 
+  // The global step, under which metrics are written.
   int64_t step() const { return step_; }
   void Advance(int64_t steps) { step_ += steps; }
 
-  // The next `Write` gives the weighted mean of what was added under `name`. A tensor must have one
-  // element, or this throws.
+  // Adds a value to the scalar `name`. The next `Write` reports the weighted mean of the values
+  // added. Throws unless a tensor has one element.
   void Add(std::string_view name, double value, double weight = 1);
   void Add(std::string_view name, const at::Tensor& value, double weight = 1);
 
-  // Counts the finite elements now, so `values` may change afterwards. Replaces the histogram of
-  // that name at this step. An undefined or empty tensor is left out.
+  // Adds a histogram of the finite elements of `values`, in place of any of that name at this step.
+  // The elements are counted now, so `values` may change afterwards. Does nothing if the tensor is
+  // undefined or empty, or if the tracker writes no files.
   void AddHistogram(std::string_view name, const at::Tensor& values);
 
   // Writes what was added since the last call, if anything, at the current step. The console shows
   // the scalars beside the innermost progress bar, or without one on a line of their own.
+  // Returns the error of a failed write. The pending metrics are cleared either way.
   absl::Status Write();
 
-  // Leaves the scalars beside the progress bar standing on a line above it.
+  // Copies the scalars that are beside the progress bar to a lasting line above it.
   void NewLine();
 
-  // Puts `settings` under `name` into options.json, and keeps the other names there.
+  // Writes `settings` under `name` in options.json, and keeps the file's other entries. Does
+  // nothing without a folder. Returns the error of a failed write.
   absl::Status Record(std::string_view name, const Settings& settings);
 
  private:
@@ -92,7 +104,7 @@ class Tracker {
   const std::unique_ptr<State> state_;
 };
 
-// Until it is destroyed, the tracker's names begin with "`name`/". Namespaces nest.
+// Prefixes "`name`/" to the names added to the tracker, until it is destroyed. Namespaces nest.
 class Namespace {
  public:
   Namespace(Tracker& tracker, std::string_view name);
@@ -106,8 +118,8 @@ class Namespace {
   const size_t earlier_size_;
 };
 
-// Adds the host's time from its creation to its end as the scalar "`name`/seconds". With a `total`
-// above 0, it shows a progress bar. Sections nest.
+// Times a scope on the host, and adds the time as the scalar "`name`/seconds". With a `total` above
+// 0, it also shows a progress bar. Sections nest.
 class Section {
  public:
   Section(Tracker& tracker, std::string_view name, int64_t total = 0);
@@ -116,9 +128,10 @@ class Section {
   Section& operator=(const Section&) = delete;
   ~Section();
 
+  // Moves the progress bar, if there is one, to `done` out of `total`.
   void Progress(int64_t done);
 
-  // Ends the section now, with a `Write` that includes its time.
+  // Ends the section now, and returns the status of a `Tracker::Write` that includes its time.
   absl::Status Finish();
 
  private:

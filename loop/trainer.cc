@@ -87,7 +87,7 @@ absl::Status Epochs::RunEpochs() {
 }
 
 absl::Status Epochs::StartEpoch() {
-  // Counting a loader draws from the generator, so it must come before the callback seeds that.
+  // Counting a loader draws from the generator, so it must come before the callback seeds it.
   for (const Pass& pass : passes_) {
     if (pass.replacement) pass.replacement->Length();
   }

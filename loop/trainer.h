@@ -7,7 +7,8 @@
 //   return trainer.Run();
 //
 // Training runs in the tracker's namespace "train" with the modes `train` and `optimize` on.
-// Validation and sampling run in "valid" and "sample" with both off. supervised.h has a ready step.
+// Validation and sampling run in "valid" and "sample" with both off. supervised.h has a ready-made
+// step function.
 #ifndef BATON_LOOP_TRAINER_H_
 #define BATON_LOOP_TRAINER_H_
 
@@ -30,11 +31,11 @@ namespace baton::loop {
 
 // A batch's place in its epoch.
 struct BatchIndex {
-  int64_t position = 0;  // From 0.
+  int64_t position = 0;  // Counted from 0.
   int64_t total = 1;
 
   bool is_last() const { return position + 1 == total; }
-  // The share of the epoch that is done after this batch.
+  // The fraction of the epoch that is done after this batch.
   double progress() const { return static_cast<double>(position + 1) / static_cast<double>(total); }
   // True for every `interval`th batch and the last one. Never for an interval of 0 or less.
   bool is_interval(int64_t interval) const {
@@ -42,7 +43,8 @@ struct BatchIndex {
   }
 };
 
-// How far a trainer has come. All are counts of what is done, the last three within the epoch.
+// How far a trainer has come. Each field counts completed work: whole epochs, and then the inner
+// iterations and batches of the current epoch.
 struct TrainerPosition {
   int64_t epochs = 0;
   int64_t iterations = 0;
@@ -57,37 +59,52 @@ struct TrainerOptions {
   // An epoch is this many rounds of sampling, a share of the training batches and a share of the
   // validation batches. With more rounds than batches, some shares are empty.
   int64_t inner_iterations = 1;
-  // Where a stopped run had come. The batches before it are loaded and skipped.
+  // The position to resume from, as a stopped run's `position()` gave it. The epoch's batches
+  // before it are loaded and skipped.
   TrainerPosition start;
-  // They must outlive the trainer. In a resumed epoch they see only the batches that are left.
+  // Metrics to reset and report in every epoch. They must outlive the trainer. In a resumed epoch
+  // they see only the batches that are left.
   std::vector<Metric*> metrics;
 
-  // Each of these is optional. Epochs count from 0. `start_epoch` runs before the loaders begin,
-  // also for a resumed epoch, so it is the place to seed a shuffle. In `end_epoch` the position is
-  // already the next epoch's start, so it is a place to save.
+  // Optional callbacks, whose errors end the run. Epochs count from 0.
+  // - `start_epoch` runs before the loaders begin, also in a resumed epoch, so it is the place to
+  //   seed a shuffle.
+  // - `sample` runs at the start of each inner iteration.
+  // - `end_epoch` runs when the position is already the next epoch's start, so it is a place to
+  //   save.
   std::function<absl::Status(int64_t epoch)> start_epoch;
   std::function<absl::Status()> sample;
   std::function<absl::Status(int64_t epoch)> end_epoch;
 
   SignalOptions signals;
-  // With several ranks: for metrics, and so that all stop after the same batch. Each must have as
-  // many training batches as the others. Validation then stops only at the end of a share.
+  // Set this with several ranks, so that metrics cover them all and all stop after the same batch.
+  // Every rank must have equally many training batches. Validation then stops only at the end of a
+  // share.
   Reduce reduce;
-  // The trainer stops only after training batches that are at this interval.
+  // A signal stops the trainer only when the epoch's count of training batches is a multiple of
+  // this, or is complete.
   int64_t stop_every = 1;
 };
 
 namespace internal {
 
-// All of a trainer that does not depend on the type of its batches.
+// The part of a trainer that does not depend on the type of its batches.
 class Epochs {
  public:
-  // Runs to the end of the last epoch, and returns the first error or exception, or
-  // `base::StoppedBySignal`. It may be called again to go on. After a signal its handlers stay
-  // until then, or until the trainer is destroyed, to cover a save. No training batches are an
-  // error; no validation batches are not.
+  // Runs to the end of the last epoch. With `reduce`, every rank must call it. It may be called
+  // again to go on after a stop. After a signal, the handlers stay installed until that call, or
+  // until the trainer is destroyed, so that they also protect a save.
+  //
+  // Returns the first error:
+  // - cancelled (`base::StoppedBySignal`) after a signal;
+  // - invalid argument for bad options or a negative length;
+  // - failed precondition if there are no training batches (validation batches are optional), if
+  //   the ranks' counts of them differ, if a loader does not match its length, or if `start` does
+  //   not fit the data;
+  // - that of a step, callback, metric, reduction or write. An exception becomes a status.
   absl::Status Run();
 
+  // How far the trainer has come. Pass it as `TrainerOptions::start` to resume.
   const TrainerPosition& position() const { return position_; }
 
  protected:
@@ -131,13 +148,16 @@ class Epochs {
 
 }  // namespace internal
 
-// `Run` and `position` are described just above.
+// Runs epochs over batches of type `Batch`. It inherits `Run` and `position`, which are described
+// in `internal::Epochs` above.
 template <typename Batch>
 class Trainer : public internal::Epochs {
  public:
-  // The step advances the tracker's global step. Metrics are written after each share of batches.
+  // Processes one training or validation batch. Advancing the tracker's global step is up to this
+  // function. The trainer writes metrics after each share of batches.
   using Step = std::function<absl::Status(const Batch&, const BatchIndex&)>;
 
+  // `tracker` must outlive the trainer.
   Trainer(Tracker& tracker, Step step, TrainerOptions options = {})
       : Epochs(
             tracker,
@@ -146,8 +166,9 @@ class Trainer : public internal::Epochs {
             },
             std::move(options)) {}
 
-  // May be called from a callback or a step. A new loader takes over at the next epoch, or in this
-  // one if it is set from `start_epoch` or the epoch's first `sample`.
+  // Set the training or validation data. Both may be called from a callback or a step. A new loader
+  // takes over at the next epoch, or in the current one if it is set from `start_epoch` or the
+  // epoch's first `sample`.
   void SetTrainingData(Loader<Batch> data) { SetData(Phase::kTraining, std::move(data.source_)); }
   void SetValidationData(Loader<Batch> data) {
     SetData(Phase::kValidation, std::move(data.source_));

@@ -1,4 +1,4 @@
-// A histogram that is counted on its tensor's device, which nothing waits for until it is read.
+// A histogram that is counted on its tensor's device. Only `Read` waits for that device.
 #ifndef BATON_LOOP_INTERNAL_DEVICE_HISTOGRAM_H_
 #define BATON_LOOP_INTERNAL_DEVICE_HISTOGRAM_H_
 
@@ -12,17 +12,18 @@ namespace baton::loop::internal {
 
 class DeviceHistogram {
  public:
-  // Of the finite elements. `values` is not empty. Complex ones count by their magnitude.
+  // Counts the finite elements of `values`, which must not be empty. Complex elements count by
+  // their magnitude.
   DeviceHistogram(const at::Tensor& values, int64_t buckets);
 
-  // Has no counts if no element was finite.
+  // Copies the histogram to the host. It has no counts if no element was finite.
   Histogram Read() const;
 
   int64_t elements() const { return elements_; }
 
  private:
   int64_t elements_;
-  at::Tensor packed_;  // The least, the greatest, the sum, the sum of squares, and the counts.
+  at::Tensor packed_;  // The minimum, the maximum, the sum, the sum of squares, and the counts.
 };
 
 }  // namespace baton::loop::internal

@@ -16,20 +16,21 @@
 
 namespace baton::loop::internal {
 
-// One that was not opened writes nothing.
+// The metric files of one folder. A default-constructed `MetricFiles` writes nothing.
 class MetricFiles {
  public:
-  // Drops what `folder` holds for steps after `done`, and for a new run everything.
+  // Opens the files in `folder`, and drops what they hold for steps after `done`. For a new run,
+  // where `done` is 0, it drops everything.
   static absl::StatusOr<MetricFiles> Open(const std::filesystem::path& folder, int64_t done,
                                           bool json_lines = true, bool tensorboard = true);
 
   bool empty() const { return !lines_ && !board_; }
 
-  // For TensorBoard, at the next `Write`.
+  // Buffers a value for TensorBoard until the next `Write`.
   void Plot(int64_t step, std::string_view tag, double value);
   void Plot(int64_t step, std::string_view tag, const Histogram& histogram);
 
-  // Appends `line` unless it is empty, and writes what was plotted.
+  // Appends `line` to metrics.jsonl unless it is empty, and writes what was plotted.
   absl::Status Write(int64_t step, absl::Span<const std::pair<std::string, double>> line);
 
  private:
@@ -37,7 +38,7 @@ class MetricFiles {
   std::optional<TensorBoard> board_;
 };
 
-// Adds to a text such as "loss 0.2513  accuracy 0.92".
+// Appends a metric to a console text such as "loss 0.2513  accuracy 0.92".
 void AppendMetric(std::string_view name, double value, std::string& text);
 
 }  // namespace baton::loop::internal

@@ -1,8 +1,8 @@
-// A job's data: a function of position, so that every layout and every resume sees the same
-// samples.
+// A job's data, as a function of the position in the run, so that every layout and every resume
+// sees the same samples.
 //
-//   const loop::Data training = loop::TensorData({{"input", x}, {"target", y}},
-//   /*shuffle_seed=*/7);
+//   const loop::Data training =
+//       loop::TensorData({{"input", x}, {"target", y}}, /*shuffle_seed=*/7);
 #ifndef BATON_LOOP_JOB_DATA_H_
 #define BATON_LOOP_JOB_DATA_H_
 
@@ -22,26 +22,28 @@
 
 namespace baton::loop {
 
+// Named tensors, with the samples along their first dimension.
 using Batch = std::map<std::string, at::Tensor>;
 
-// One microbatch of `step`: the samples from `begin` up to `end`. Steps count from 1, and samples
-// from 0 over the whole run. Every rank of a pipeline asks, and must get the same. LibTorch's
-// generators are seeded for each call, so it may draw from them. May throw.
+// Returns one microbatch of `step`: the samples in [begin, end). Steps count from 1, and samples
+// from 0 over the whole run. Every rank of a pipeline calls the function, and must get the same
+// batch. LibTorch's generators are seeded for each call, so it may draw from them. It may throw.
 using Batches = std::function<Batch(int64_t step, int64_t begin, int64_t end)>;
 
-// Batches that repeat after `size` samples: an epoch of training, or all that is evaluated.
+// Batches that repeat after `size` samples: one epoch of training, or a whole evaluation.
 struct Data {
   Batches batches;
-  // Default: 0, for training data that has no epochs.
+  // The number of samples. Default: 0, for training data that has no epochs.
   int64_t size = 0;
 };
 
-// The rows of `tensors`, epoch after epoch. With a seed, each epoch has a new order. Throws unless
-// they all have the same first dimension.
+// Returns data that yields the rows of `tensors`, epoch after epoch. With a seed, each epoch has a
+// new order. Throws unless there are tensors and they all have the same first dimension.
 Data TensorData(Batch tensors, std::optional<uint64_t> shuffle_seed = std::nullopt);
 
-// The examples of a LibTorch dataset of known size, stacked as "input" and "target", pass after
-// pass. With a seed, each pass has a new order.
+// Returns batches of a LibTorch dataset's examples, stacked as "input" and "target", epoch after
+// epoch. With a seed, each epoch has a new order. The returned function throws if the dataset is
+// empty or does not know its size.
 template <typename Dataset>
 Batches DatasetBatches(Dataset dataset, std::optional<uint64_t> shuffle_seed = std::nullopt) {
   return [shared = std::make_shared<Dataset>(std::move(dataset)), shuffle_seed](
@@ -67,7 +69,7 @@ Batches DatasetBatches(Dataset dataset, std::optional<uint64_t> shuffle_seed = s
   };
 }
 
-// `DatasetBatches`, with the dataset's size.
+// Returns `DatasetBatches` together with the dataset's size, so that the job knows its epochs.
 template <typename Dataset>
 Data DatasetData(Dataset dataset, std::optional<uint64_t> shuffle_seed = std::nullopt) {
   const auto size = static_cast<int64_t>(dataset.size().value_or(0));
@@ -76,7 +78,7 @@ Data DatasetData(Dataset dataset, std::optional<uint64_t> shuffle_seed = std::nu
 
 namespace internal {
 
-// Throws unless the tensors all have the same first dimension.
+// Returns the first dimension of the tensors. Throws unless there are some, and all have the same.
 int64_t CountSamples(const Batch& batch);
 
 }  // namespace internal

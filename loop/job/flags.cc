@@ -116,7 +116,7 @@ OptimizerFactory AdamW(double weight_decay) {
   };
 }
 
-// A bare number is seconds. Gives 0 for what is no time.
+// Parses a duration, where a bare number means seconds. Returns 0 if `text` is not a duration.
 absl::Duration ParseTime(const std::string& text) {
   if (double seconds = 0; absl::SimpleAtod(text, &seconds)) {
     return seconds > 0 ? absl::Seconds(seconds) : absl::ZeroDuration();
@@ -158,14 +158,14 @@ void ReadOptimizer(const JobFlagDefaults& defaults, FlagChecker& check, JobFlags
   const double weight_decay =
       check.Given(FLAGS_weight_decay, 0, 1000).value_or(defaults.weight_decay);
   flags.make_optimizer = AdamW(weight_decay);
-  // The job cannot see these inside its functions.
+  // These values are hidden inside the schedule and the optimizer factory, so record them as notes.
   job.notes = {{"lr", absl::StrCat(peak)},
                {"warmup", absl::StrCat(warmup)},
                {"lr_schedule", schedule},
                {"weight_decay", absl::StrCat(weight_decay)}};
 }
 
-// 0 if the flag is not given.
+// Returns 0 if the flag is not given.
 int64_t ReadBytes(const absl::Flag<std::string>& flag, FlagChecker& check) {
   const std::string text = absl::GetFlag(flag);
   const int64_t bytes = base::ParseBytes(text).value_or(0);
@@ -174,7 +174,7 @@ int64_t ReadBytes(const absl::Flag<std::string>& flag, FlagChecker& check) {
   return bytes;
 }
 
-// After `ReadLayout`.
+// Must be called after `ReadLayout`.
 void ReadAutoLayout(const JobFlagDefaults& defaults, FlagChecker& check, JobFlags& flags) {
   JobOptions& job = flags.job;
   flags.ranks = check.Given(FLAGS_ranks, 1, kMostRanks);
@@ -276,7 +276,7 @@ absl::StatusOr<JobFlags> ReadJobFlags(const JobFlagDefaults& defaults) {
   job.keep = check.Number(FLAGS_keep, 1, 1'000'000'000);
   job.trace = absl::GetFlag(FLAGS_trace);
   const std::optional<double> epochs = absl::GetFlag(FLAGS_epochs);
-  // The job's options do not hold these.
+  // Record the flags that the job's options do not hold.
   job.notes.insert({{"epochs", epochs ? absl::StrCat(*epochs) : "default"},
                     {"threads", absl::StrCat(flags.threads)},
                     {"layout", job.auto_layout ? "auto" : "manual"},

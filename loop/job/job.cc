@@ -26,7 +26,7 @@ namespace {
 using internal::Command;
 using serialization::Value;
 
-// What every rank must have been told alike, or some would wait for ever.
+// The options that must be equal on every rank, or some ranks would wait for ever.
 std::map<std::string, std::string> SharedOptions(const JobOptions& o) {
   std::map<std::string, std::string> shared = o.settings;
   shared.insert({
@@ -86,7 +86,7 @@ class Job::Impl : public internal::Course {
     return when == When::kTraining && ended ? refuse("after Finish") : absl::OkStatus();
   }
 
-  // Runs `fn` on behalf of `job`. Its failure is the job's last.
+  // Runs `fn` on behalf of `job`. If it fails, the job cannot go on.
   template <typename Fn>
   std::invoke_result_t<Fn> Do(Job& job, const Fn& fn) {
     set_job(job);

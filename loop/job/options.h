@@ -1,4 +1,8 @@
-// What a job is told, and what it tells its callbacks.
+// The options of a `Job`, and the reports that it returns and passes to its callbacks.
+//
+//   const loop::JobOptions options = {
+//       .pipeline = 2, .steps = 1000, .batch = 64, .rate = loop::CosineRate(3e-4, 100, 1000)};
+//   ABSL_RETURN_IF_ERROR(loop::Validate(options));
 #ifndef BATON_LOOP_JOB_OPTIONS_H_
 #define BATON_LOOP_JOB_OPTIONS_H_
 
@@ -27,20 +31,20 @@ class Optimizer;
 namespace baton::loop {
 
 // Makes a rank's optimizer: LibTorch's SGD, Adam, AdamW, RMSprop or Adagrad, or a subclass of one.
-// With sharding or tensor ranks a parameter may be a part of the whole. Never called with none.
-// It is called again, with just those, when parameters are unfrozen during the run.
+// With sharding or tensor ranks, a parameter may be a part of the whole. `parameters` is never
+// empty. When parameters are unfrozen during the run, the factory is called again with just those.
 using OptimizerFactory =
     std::function<std::unique_ptr<torch::optim::Optimizer>(const module::NamedTensors& parameters)>;
 
 using Metrics = std::map<std::string, double>;
 
-// The same on every rank, but for `seconds`.
+// The result of one training step. It is the same on every rank, except for `seconds`.
 struct StepReport {
   int64_t step = 0;
   double loss = 0;       // Before the update.
   double grad_norm = 0;  // Before clipping.
   double lr = 0;
-  double weight = 0;  // The sum of the loss's weights: tokens, say.
+  double weight = 0;  // The sum of the loss's weights, such as a count of tokens.
   double seconds = 0;
   std::optional<double> valid_loss;
   std::optional<int64_t> input_tokens = std::nullopt;  // From `JobOptions::count_input_tokens`.
@@ -49,23 +53,24 @@ struct StepReport {
   Metrics valid_metrics = {};
 };
 
-// The same on every rank.
+// The result of evaluating some data. It is the same on every rank.
 struct Evaluation {
   std::optional<double> loss;  // None if the weight is 0.
   double weight = 0;
-  // The loss's metrics, and those of `JobOptions::compute_metrics`. One whose own weight is 0 is
-  // NaN.
+  // The loss's metrics, and those of `JobOptions::compute_metrics`. A metric whose own weight is 0
+  // is NaN.
   Metrics metrics;
   // The loss's predictions, on the CPU, in the order of the samples.
   Batch predictions;
 };
 
-// What the job chooses itself, in place of the options of the same names. It takes the fastest
-// layout that fits, by timing the layers. Whatever is "auto" in the options is chosen with it.
+// Asks the job to choose its own layout. It times the layers, and takes the fastest layout that
+// fits in memory. Job options that are "auto" are chosen in the same search.
 struct AutoLayoutOptions {
-  // The most bytes on each rank, counting all of the process, or of its use of a GPU. Default: 0,
-  // for the rank's share of what its device has.
+  // The memory limit of each rank, in bytes. It covers the whole process, or on a GPU all that the
+  // process uses there. Default: 0, for the rank's share of its device's memory.
   int64_t memory_cap = 0;
+  // Whether the job chooses the option of the same name. If false, the value in `JobOptions` holds.
   bool pipeline = true;
   bool tensor_parallel = true;
   bool shard = true;
@@ -74,50 +79,60 @@ struct AutoLayoutOptions {
   bool microbatch = false;
   // The count of replicas. Default: 0, for any.
   int data_parallel = 0;
-  // For samples that vary in size: gives the largest batch of that many. Default: the layers are
-  // measured on the next step's first samples.
+  // For samples that vary in size: returns the largest batch of `samples` samples, to measure the
+  // layers on. Default: the layers are measured on the next step's first samples.
   std::function<Batch(int64_t samples)> largest_batch = {};
 };
 
 struct JobOptions {
-  // The layout, which never changes the result. See also `tensor_parallel` and `shard`. The
-  // world's other ranks become replicas.
+  // The number of ranks in a pipeline. One copy of the model takes `pipeline * tensor_parallel`
+  // ranks, and the world's other ranks become replicas. This option, those from `schedule` to
+  // `shard_optimizer`, `tensor_parallel` and `shard` make up the layout, which never changes the
+  // result.
   int pipeline = 1;
-  // "auto", "gpipe", "1f1b", "interleaved", "zb_h1", "zb_h2" or "zb_v".
+  // The pipeline schedule: "auto", "gpipe", "1f1b", "interleaved", "zb_h1", "zb_h2" or "zb_v".
   std::string schedule = "auto";
   // Stages on each rank. Default: 0, for what the schedule or the planner prefers.
   int chunks = 0;
-  // "auto" (the list's split marks, or else by measured time), "uniform", "parameters", or the
-  // layers of each stage, as in "3,5".
+  // How the layers are divided into stages: "auto" (at the list's split marks, or else by measured
+  // time), "uniform", "parameters", or the number of layers in each stage, as in "3,5".
   std::string partition = "auto";
-  // "none", "selective", "full", or "auto": the fastest mix whose activations fit `memory_budget`
-  // bytes on each rank.
+  // Activation recomputation: "none", "selective", "full", or "auto" for the fastest mix whose
+  // activations fit `memory_budget` bytes on each rank. "auto" and a budget require each other.
   std::string recompute = "none";
   int64_t memory_budget = 0;
+  // Whether the replicas divide the optimizer's state. See `shard`.
   bool shard_optimizer = false;
   // "fp32", or "bf16" by autocast.
   std::string precision = "fp32";
 
+  // The number of optimizer steps in the run, unless `samples` or `epochs` is set.
   int64_t steps = 1000;
-  // Samples in a step over all replicas, and in a microbatch. The last may have fewer.
+  // Samples in a step over all replicas, and in a microbatch. A step's last microbatch may have
+  // fewer.
   int64_t batch = 32;
   int64_t microbatch = 4;
   // The tensors of a batch that are the first layer's positional values. All are named values too.
   std::vector<std::string> inputs = {"input"};
-  // For the optimizer's group with the highest rate; the others keep their ratio to it. Default:
-  // the optimizer's own.
+  // The learning rate schedule. It applies to the parameter group with the highest learning rate,
+  // and the other groups keep their ratio to that one. Default: the optimizer's own learning rates.
   Rate rate;
   // The largest global gradient norm. Default: 0, for no clipping.
   double clip = 0;
+  // Seeds the initial weights, and the random draws of each step and batch. A resume must use the
+  // same seed.
   uint64_t seed = 0;
 
-  // Anything that `serialization::Open` reads, for the initial weights. A resume does not read it.
+  // The initial weights: anything that `serialization::Open` reads. A resume does not read them,
+  // unless `save_frozen` is false.
   std::filesystem::path init;
+  // Maps the model's names to the keys of `init`.
   serialization::KeyMap init_keys;
 
-  // Its first `valid_samples` are evaluated after the last step, and every `valid_every` steps.
-  // If that is 0, they are after each epoch of training data that has a size. Failing that, they
-  // are 20 times in a run with `keep_best`.
+  // The validation data. Its first `valid_samples` samples are evaluated after the last step, and
+  // every `valid_every` steps. If `valid_every` is 0, they are evaluated after each epoch of
+  // training data that has a size. A run with `keep_best` that has no epochs, or no more than one,
+  // then validates about 20 times.
   Batches valid_batches;
   int64_t valid_samples = 0;
   int64_t valid_every = 0;
@@ -128,14 +143,15 @@ struct JobOptions {
   // Steps between checkpoints, besides those on a signal and at the end. Default: 0, for only
   // those.
   int64_t save_every = 0;
-  // How many of the newest checkpoints stay.
+  // How many of the newest checkpoints are kept.
   int keep = 2;
-  // What defines the model and the data, such as {"width", "768"}. A resume refuses to go on if any
-  // differs. If there are some, layer timings are cached under them.
+  // The values that define the model and the data, such as {"width", "768"}. A resume fails if any
+  // of them differs. If there are any settings, the layers' timings are cached under them.
   std::map<std::string, std::string> settings;
-  // Recorded in "options.json" beside these options, and free to change on a resume.
+  // Values to record in "options.json" beside these options. They may change on a resume.
   std::map<std::string, std::string> notes;
-  // Saved from rank 0, and restored on every rank. They must outlive the job.
+  // Objects whose state is saved from rank 0, and restored on every rank. They must outlive the
+  // job.
   std::map<std::string, serialization::Stateful*> state;
 
   // Called on every rank after each step's update and validation, before it is saved. An error ends
@@ -158,8 +174,9 @@ struct JobOptions {
   // If false, checkpoints leave out the parameters that have been frozen throughout, and a resume
   // takes them from `init` or their factories again. Put what identifies them into `settings`.
   bool save_frozen = true;
-  // The tokens that the model reads in the samples [begin, end), which may be more than the loss
-  // covers. It is logged as "input_tokens", and is what the progress bar's speed counts.
+  // Returns the number of tokens that the model reads in the samples [begin, end), which may be
+  // more than the loss covers. The count is logged as "input_tokens", and is what the progress
+  // bar's speed counts.
   std::function<int64_t(int64_t begin, int64_t end)> count_input_tokens;
   // Also saves after the first step that ends this long after the last save. Default: never.
   absl::Duration save_interval = absl::InfiniteDuration();
@@ -174,19 +191,19 @@ struct JobOptions {
 
   // Sets `samples` to this many times the size of the training data. Default: 0, for no such end.
   double epochs = 0;
-  // A metric, such as "valid_accuracy". The checkpoint of the validation with its best value is
-  // never pruned, and is the one exported. Default: none.
+  // The name of a metric, such as "valid_accuracy". The checkpoint of the validation with its best
+  // value is never pruned, and is the one exported. Default: none.
   std::string keep_best = {};
   // Ends the run, as finished, after this many validations in a row with no better value.
   // Default: 0, for never.
   int64_t patience = 0;
   // Which value is best: "min", "max", or "auto" to tell from a word such as "loss" or "accuracy".
   std::string keep_best_mode = "auto";
-  // Metrics that are no mean, such as F1, from all of the loss's predictions in an evaluation. It
-  // runs on rank 0, and may throw.
+  // Computes metrics that are not means, such as F1, from all of the loss's predictions in an
+  // evaluation. It runs on rank 0, and may throw.
   std::function<Metrics(const Batch& predictions)> compute_metrics = {};
   // Keeps an exponential moving average of the parameters that train, which evaluation, prediction
-  // and export then use. Each update keeps this share of it. Default: 0, for none.
+  // and export then use. Each update keeps this fraction of the average. Default: 0, for none.
   double ema_decay = 0;
 
   // The ranks that share each layer. Above 1, the model must be one of `lm/models`.
@@ -194,11 +211,13 @@ struct JobOptions {
   // What the replicas divide among them: "none", the "optimizer" state, also the "gradients", or
   // also the "parameters". `shard_optimizer` makes "none" mean "optimizer".
   std::string shard = "none";
-  // From `Job::Start` on, `Job::options` has what was chosen. Default: the layout is as given.
+  // If set, the job chooses its layout, and from `Job::Start` on `Job::options` holds the choice.
+  // Default: the layout is as given.
   std::optional<AutoLayoutOptions> auto_layout = {};
 };
 
-// What can be checked without a model or ranks. Errors are usage errors.
+// Checks as much of `options` as is possible without a model or ranks. `Job::Create` calls this
+// too. Every error is a `base::UsageError`.
 absl::Status Validate(const JobOptions& options);
 
 }  // namespace baton::loop

@@ -16,24 +16,25 @@
 namespace baton::loop {
 
 struct PlateauOptions {
-  // A name in `Job::metrics` after a validation.
+  // The metric to watch: a name in `Job::metrics` after a validation.
   std::string metric = "valid_loss";
-  // "min", "max", or "auto" to tell from the name.
+  // Which value is best: "min", "max", or "auto" to tell from the name.
   std::string mode = "auto";
   // What a reduction multiplies the learning rate by. Above 0 and below 1.
   double factor = 0.1;
-  // The validations without improvement that are let pass. One more reduces.
+  // The number of validations without improvement to tolerate. One more reduces the learning rate.
   int64_t patience = 10;
-  // The share of the best value by which an improvement must beat it.
+  // To count as an improvement, a value must beat the best by this fraction of the best.
   double threshold = 1e-4;
-  // The validations after a reduction that do not count.
+  // The number of validations after a reduction that do not count.
   int64_t cooldown = 0;
   // No reduction takes `Job::learning_rate` below this.
   double min_lr = 0;
 };
 
-// Bad options fail the job's start, and an unknown metric its first validation. Once the metric has
-// had a value, a validation that lacks it does not count.
+// Lowers the learning rate through `Job::SetLearningRateScale`. Bad options fail the job's start,
+// and an unknown metric fails its first validation, both with an invalid-argument error. Once the
+// metric has had a value, a validation that lacks it does not count.
 class ReduceOnPlateau : public Callback {
  public:
   explicit ReduceOnPlateau(PlateauOptions options = {}) : options_(std::move(options)) {}

@@ -12,7 +12,7 @@ int64_t Shuffled(int64_t position, int64_t size, uint64_t seed) {
   if (size < 1 || position < 0) throw std::invalid_argument("there is nothing to shuffle");
   const uint64_t key = module::DeriveSeed(seed, position / size);
   // A Feistel network permutes the numbers below a power of four. Repeating it until the result is
-  // below `size` permutes those.
+  // below `size` permutes the numbers below `size`.
   const int half = (static_cast<int>(std::bit_width(static_cast<uint64_t>(size - 1))) + 1) / 2;
   const uint64_t mask = (uint64_t{1} << half) - 1;
   uint64_t item = position % size;

@@ -8,8 +8,9 @@
 
 namespace baton::loop {
 
-// The item at `position` of an endless run of passes over `size` items, each pass in a new order.
-// `size` must be positive. The orders never change between releases.
+// Returns the index of the item at `position` in an endless series of passes over `size` items,
+// each pass in a new order. The orders never change between releases. Throws
+// `std::invalid_argument` if `size` is not positive or `position` is negative.
 int64_t Shuffled(int64_t position, int64_t size, uint64_t seed);
 
 }  // namespace baton::loop

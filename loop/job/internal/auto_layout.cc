@@ -56,7 +56,7 @@ absl::StatusOr<LayoutRequest> ToRequest(const module::Layers& layers, const JobO
   return request;
 }
 
-// All that the choice depends on, besides the measurements.
+// Describes all that the choice depends on, besides the measurements.
 std::string Describe(const LayoutRequest& request, const PlanningTask& task, int64_t cap) {
   const JobOptions& options = task.options;
   const auto count = [](std::optional<int> it) { return it ? absl::StrCat(*it) : "auto"; };
@@ -93,7 +93,8 @@ absl::StatusOr<Choice> Search(const PlanningTask& task, const Cluster& cluster,
   return choice;
 }
 
-// The keys of a manual layout, and under "chosen" those that its options would hold.
+// Returns the text of plan.json: the keys of a manual layout, and under "chosen" the job options
+// that would ask for that layout.
 std::string ToJson(const Choice& choice, const Cluster& cluster, const std::string& asked) {
   const dist::internal::Stages& stages = choice.stages;
   const Layout layout = {stages.kind, stages.chunks, stages.partition, stages.modes,
@@ -115,7 +116,7 @@ std::string ToJson(const Choice& choice, const Cluster& cluster, const std::stri
 }
 
 struct Recorded {
-  // Empty unless `text` is a sound plan that was made for `asked`.
+  // Returns nothing unless `text` is a sound plan that was made for `asked`.
   static std::optional<Recorded> Read(std::string_view text, const PlanningTask& task,
                                       const std::string& asked, int64_t cap) try {
     const auto json = nlohmann::json::parse(text);

@@ -10,16 +10,18 @@
 
 namespace baton::loop::internal {
 
-// Whether a higher value is better. `mode` is "min", "max" or "auto", which goes by the words of
-// the name, and fails if they do not tell. `option` is how the message calls `mode`.
+// Returns whether a higher value of `metric` is better. `mode` is "min", "max" or "auto". "auto"
+// goes by the words of the metric's name, and is a usage error if they do not tell. `option` is the
+// name by which an error message refers to `mode`.
 absl::StatusOr<bool> HigherIsBetter(const std::string& metric, const std::string& mode,
                                     const std::string& option);
 
-// A usage error that lists the names, if `metrics` lacks `metric`.
+// Returns the value of `metric`, or a usage error that lists the names in `metrics`.
 absl::StatusOr<double> FindMetric(const Metrics& metrics, const std::string& metric);
 
 struct Best {
-  // Takes on the options' metric. Fails if a best step was chosen by another one.
+  // Adopts the options' `keep_best`. Fails if a best step was already chosen by another metric or
+  // direction.
   absl::Status Follow(const JobOptions& options);
 
   // Counts the validation of `at_step`. A value that is missing or not finite is never the best. At
@@ -30,7 +32,7 @@ struct Best {
   bool higher = false;
   int64_t step = 0;  // 0 while there is no best.
   double value = 0;
-  int64_t misses = 0;  // The validations since, none of them better.
+  int64_t misses = 0;  // The number of validations since the best one.
 };
 
 }  // namespace baton::loop::internal

@@ -18,7 +18,7 @@
 
 namespace baton::loop::internal {
 
-// Carrying one out twice is the same as once.
+// A steering call on the job, such as `Job::Stop`. Carrying one out twice is the same as once.
 struct Command {
   enum class Kind { kStop, kSave, kLog, kScale, kTrainable };
 
@@ -45,7 +45,7 @@ class Callbacks {
                     absl::FunctionRef<absl::Status(Callback&)> call,
                     absl::FunctionRef<void(const Command&)> carry_out);
 
-  // A dict by name, without those that have no state.
+  // Returns a dict of the callbacks' states by name, without the callbacks that have none.
   absl::StatusOr<serialization::Value> SaveState() const;
   absl::Status LoadState(const serialization::Value& states);
 

@@ -40,7 +40,7 @@ Cohort::Cohort(const dist::Pipeline& pipeline, const module::NamedTensors& param
   for (const auto& item : parameters) {
     by_holders[placements_.Of(item.key()).holders].insert(item.key(), item.value());
   }
-  // By name, so that all ranks take the groups in one order.
+  // Sort by parameter name, so that all ranks take the groups in one order.
   std::map<std::string, const dist::Group*> order;
   for (const auto& [holders, held] : by_holders) order[held.front().key()] = holders;
   for (const auto& [name, holders] : order) shards_.emplace_back(*holders, by_holders[holders]);
@@ -77,7 +77,7 @@ double Cohort::top_rate() const {
 double Cohort::rate_factor() const {
   const auto top = std::ranges::max_element(first_rates_);
   if (top == first_rates_.end() || *top == 0) return 1;
-  // The user may have changed the rates through a pointer of their own.
+  // The user may have changed the learning rates through a pointer of their own.
   return optimizer_->param_groups()[top - first_rates_.begin()].options().get_lr() / *top;
 }
 

@@ -21,7 +21,7 @@ namespace baton::loop::internal {
 // Methods may throw what LibTorch or the factory throws.
 class Cohort {
  public:
-  // `parameters` are of the pipeline's stack and require gradients. They may be frozen later.
+  // `parameters` belong to the pipeline's stack and require gradients. They may be frozen later.
   Cohort(const dist::Pipeline& pipeline, const module::NamedTensors& parameters,
          const OptimizerFactory& make_optimizer, bool sharded);
   ~Cohort();
@@ -36,16 +36,18 @@ class Cohort {
   double top_rate() const;
   double rate_factor() const;
 
-  // Sets each group's learning rate to `rate`, times the factory's for it over `top_rate`.
+  // Sets each group's learning rate to `rate * initial / top_rate`, where `initial` is the learning
+  // rate that the factory gave the group.
   void SetRate(double rate, double top_rate);
 
-  // `scale` must be 1 unless it `scales()`.
+  // Steps the optimizer with the gradients multiplied by `scale`, which must be 1 unless
+  // `scales()`.
   absl::Status Update(double scale);
 
   // Appends views of this rank's share of the parameters and of their optimizer state.
   absl::Status AppendShare(std::vector<serialization::Shard>& share) const;
 
-  // Takes the optimizer's state from a checkpoint that any layout saved.
+  // Loads the optimizer's state from a checkpoint that any layout saved.
   absl::Status Restore(const serialization::Value& checkpoint);
 
  private:
@@ -54,13 +56,14 @@ class Cohort {
   const module::NamedTensors parameters_;
   const dist::internal::Placements& placements_;
   const bool sharded_;
-  // One for each group of holders. They divide the saving, sharded or not.
+  // One entry for each group of ranks that hold the same parameters. A group's ranks divide the
+  // saving among them, whether or not the optimizer is sharded.
   std::vector<dist::OptimizerShards> shards_;
   module::NamedTensors optimized_;
-  std::map<std::string, int64_t> first_rows_;  // Of the `optimized_`, where they are shares.
+  std::map<std::string, int64_t> first_rows_;  // Where each share in `optimized_` begins.
   std::unique_ptr<torch::optim::Optimizer> optimizer_;
   std::string kind_;
-  std::vector<double> first_rates_;  // Of each group.
+  std::vector<double> first_rates_;  // The initial learning rate of each parameter group.
 };
 
 }  // namespace baton::loop::internal

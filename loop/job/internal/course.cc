@@ -27,7 +27,7 @@ namespace baton::loop::internal {
 namespace {
 
 constexpr int kTracedSteps = 10;
-// Under `keep_best`, a run that has no epochs and no `valid_every` validates this often.
+// Under `keep_best`, a run that has no epochs and no `valid_every` validates this many times.
 constexpr int64_t kValidations = 20;
 // Rank 0 adds these to its stop vote: its clock says that a save is due, and a save has ended.
 constexpr double kSaveVote = kAboveStopVotes;
@@ -70,7 +70,8 @@ Feed Course::Cut(const Batches& batches, int64_t step, int64_t first, int64_t sa
   return {options_, world_.device(), batches, step, first, samples};
 }
 
-// For the next update, of `samples`. None leaves the optimizer's own.
+// Returns the learning rate for the next update, whose batch has `samples` samples, or nothing to
+// leave the optimizer's own.
 std::optional<double> Course::RateFor(int64_t samples) const {
   // A run that is measured in samples keeps its place in the schedule if the batch changes.
   const int64_t place = options_.samples > 0
@@ -180,7 +181,8 @@ absl::Status Course::Build() {
                                        [&](const serialization::Value& checkpoint) {
                                          return LoadUserState(checkpoint, options_, callbacks_);
                                        }));
-  // What timing and building left cached would lie under all that the process gains later.
+  // Otherwise the memory that timing and building left cached would add to the process's later
+  // peak.
   if (options_.auto_layout) kernels::ReleaseCachedMemory();
   position_.optimizer = trainee_->learner().kind();
   Seed("loop");
@@ -359,7 +361,8 @@ absl::StatusOr<Evaluation> Course::Validate() {
 
 absl::Status Course::Judge() {
   if (options_.keep_best.empty()) return absl::OkStatus();
-  // Some differ from rank to rank: "seconds", and perhaps what the user's loop has logged.
+  // Use rank 0's metrics, since some differ by rank: "seconds", and perhaps what the user's loop
+  // has logged.
   ABSL_ASSIGN_OR_RETURN(const Metrics metrics, RankZeroMetrics(world(), metrics_));
   // A resume does not have the training metrics of the step that it resumes from.
   if (revalidating_ && !metrics.contains(options_.keep_best) &&
@@ -369,7 +372,7 @@ absl::Status Course::Judge() {
   absl::Status judged = position_.best.Judge(options_, metrics, position_.step);
   if (position_.best.step == position_.step) save_due_ = true;
   if (judged.ok() || revalidating_) return judged;
-  // The run that has the right name then counts this step.
+  // Save with no best on record, so that a resume with a corrected `keep_best` counts this step.
   position_.best = {};
   ABSL_RETURN_IF_ERROR(Save());
   return base::UsageError(absl::StrCat(judged.message(), ". Step ", position_.step,

@@ -1,12 +1,22 @@
 // A job's course from its start to its finish: when it steps, validates, logs, saves and stops.
 //
-// A step's logs and its save are left open until the next step or the finish begins, so that what a
-// callback or the user's loop adds in between is part of them. Every decision is made from numbers
-// that all ranks have alike: a signal, rank 0's clock and the end of a background save reach the
-// others as votes in the step's own all-reduce.
+// One call of `Step` does the following on every rank:
+// 1. It closes the previous step (`EndStep`): it writes that step's logs, and starts its save if
+//    one is due. These are left open until the next step or the finish begins, so that what a
+//    callback or the user's loop adds in between is part of them.
+// 2. The pipeline runs the forward and backward passes of all microbatches, and sums the loss, the
+//    gradient norm and the votes over the ranks. A result that is not finite ends the job here.
+// 3. It waits until a background save has copied the weights, calls `BeforeUpdate`, and updates the
+//    parameters and their moving average.
+// 4. It calls `AfterStep`, validates if that is due, calls `AfterSave` if a save has ended, and
+//    calls the functions in `JobOptions::callbacks`.
 //
-// A pass through the model leaves each rank's random generators as its last layer did. So wherever
-// the user's code goes on, they are seeded alike on all ranks, or put back as they were.
+// Every decision is made from numbers that are equal on all ranks. A signal, rank 0's clock and the
+// end of a background save reach the other ranks as votes in the step's own all-reduce (see
+// loop/internal/stop_vote.h).
+//
+// A pass through the model leaves each rank's random generators as its last layer did. So before
+// the user's code runs again, they are seeded alike on all ranks, or put back as they were.
 #ifndef BATON_LOOP_JOB_INTERNAL_COURSE_H_
 #define BATON_LOOP_JOB_INTERNAL_COURSE_H_
 
@@ -39,23 +49,24 @@ class Course {
   Course& operator=(const Course&) = delete;
   ~Course() { Close(); }
 
-  // What the callbacks are given. Set it before each call.
+  // Sets the job that the callbacks are given. Set it before each call.
   void set_job(Job& job) { job_ = &job; }
 
   absl::Status Start(const Data& training, const Data& validation);
-  // On the training data if `batch` is null.
+  // Trains on `batch`, or on the training data if `batch` is null.
   absl::StatusOr<StepReport> Step(const Batch* batch);
   absl::StatusOr<Evaluation> Validate();
   absl::StatusOr<Evaluation> Evaluate(const Data& data);
   absl::Status Save();
   absl::Status Restore(const Position& position);
   absl::Status Finish();
-  // After `Finish`: a cancelled status if a signal cut the run short.
+  // Call after `Finish`. Returns a cancelled status if a signal cut the run short.
   absl::Status TakeInterruption();
   // Makes a save that is due, and returns once none is running.
   absl::Status CompleteSaves();
-  // The same, and saves this step if it is the one to export.
+  // Like `CompleteSaves`, but also saves this step if it is the one to export.
   absl::Status SaveForExport();
+  // Carries out `command` on this rank. Within a callback, it also reaches the other ranks.
   void Steer(const Command& command);
 
   // After an error: finishes a save that has begun, writes the logs, and lets go of the signals.
@@ -82,7 +93,8 @@ class Course {
   bool at_end() const;
   bool out_of_patience() const;
   bool finished() const;
-  // What `Stop` records, so that a longer run can tell that it is one.
+  // The run's length, in samples or in steps. `Stop` records it, so that a resume can tell whether
+  // it asks for a longer run.
   int64_t length() const { return options_.samples > 0 ? options_.samples : options_.steps; }
   int64_t NextBatch() const;
   Feed Cut(const Batches& batches, int64_t step, int64_t first, int64_t samples) const;
@@ -124,14 +136,15 @@ class Course {
   std::optional<Reporter> reporter_;  // On rank 0, while `recording_`.
   std::optional<Saver> saver_;
 
-  // False for a run that had finished, and after `Restore`, until a step is taken.
+  // Whether logs and checkpoints are being written. False for a run that had already finished, and
+  // after `Restore`, until a step is taken.
   bool recording_ = false;
   bool rewound_ = false;
-  // While a resume validates the step that it resumes from. That is not logged, and goes to the
-  // callbacks only if `keep_best` needs a metric of theirs.
+  // True while a resume validates the step that it resumes from. That validation is not logged, and
+  // goes to the callbacks only if `keep_best` needs a metric of theirs.
   bool revalidating_ = false;
   Metrics metrics_;
-  Metrics unwritten_;  // Those that the logs still lack.
+  Metrics unwritten_;  // The metrics that the logs still lack.
   std::optional<double> valid_loss_;
   bool validated_ = true;  // Whether this step needs no more validation.
   bool unsaved_ = false;

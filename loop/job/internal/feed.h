@@ -11,11 +11,12 @@
 
 namespace baton::loop::internal {
 
-// `batch` as named values, and those that `options.inputs` names as positional ones too. Throws if
-// one is missing.
+// Returns `batch` as named values, with the tensors that `options.inputs` names as positional
+// values too. Throws if one of those is missing.
 module::Values ToValues(Batch batch, const JobOptions& options);
 
-// The `samples` from `first`, as `batches` gives them for `step`.
+// The microbatches of `samples` samples, starting at sample `first`, as `batches` gives them for
+// `step`.
 struct Feed {
   int count() const {
     return static_cast<int>((samples + options.microbatch - 1) / options.microbatch);

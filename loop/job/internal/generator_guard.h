@@ -1,4 +1,4 @@
-// Keeps LibTorch's default generators from the effect of a scope.
+// Restores the state of LibTorch's default random generators at the end of a scope.
 //
 //   const GeneratorGuard guard(device);
 #ifndef BATON_LOOP_JOB_INTERNAL_GENERATOR_GUARD_H_
@@ -14,7 +14,7 @@ namespace baton::loop::internal {
 
 class GeneratorGuard {
  public:
-  // For the CPU's generator, and that of `device`.
+  // Saves the state of the CPU's generator, and that of `device`.
   explicit GeneratorGuard(c10::Device device) {
     Keep(c10::kCPU);
     if (!device.is_cpu()) Keep(device);

@@ -13,7 +13,7 @@ HostCopier::HostCopier(c10::Device device) {
   const c10::impl::VirtualGuardImpl backend(device.type());
   c10::Event written(device.type());
   written.record(backend.getStream(device));
-  // The pool's ordinary streams go round, and NCCL takes its own from them.
+  // Use a high-priority stream: the pool hands out its ordinary ones in rotation, also to NCCL.
   stream_ = backend.getStreamFromGlobalPool(device, /*isHighPriority=*/true);
   written.block(*stream_);
 }

@@ -19,8 +19,8 @@ class HostCopier {
   // The copies see all the work that this thread has given `device` so far.
   explicit HostCopier(c10::Device device);
 
-  // From the device, this goes into pinned memory on a stream of its own. The result is ready, and
-  // `tensor` may change again, after `Wait`.
+  // Returns a copy of `tensor` in host memory. A tensor on the device is copied into pinned memory,
+  // on a stream of its own. Only after `Wait` is the result ready, and may `tensor` change again.
   at::Tensor Copy(const at::Tensor& tensor) const;
   void Wait() const;
 

@@ -48,7 +48,7 @@ std::string List(const Keys& keys) {
   return absl::StrJoin(shown, ", ");
 }
 
-// For each parameter of `stack` that has several names, all of them, its own first.
+// Returns all names of each parameter of `stack` that has several, with the stack's own name first.
 std::vector<std::vector<std::string>> SharedNames(const module::Stack& stack) {
   std::map<const void*, std::vector<std::string>> by_tensor;
   for (const auto& item : stack.parameters()) by_tensor[item->unsafeGetTensorImpl()] = {item.key()};
@@ -69,7 +69,8 @@ std::vector<std::vector<std::string>> SharedNames(const module::Stack& stack) {
   return shared;
 }
 
-// Empty for a name that `keys` does not know: it need only know a parameter's first.
+// Returns the file's key for `name`, or empty if `keys` does not know the name. It need only know a
+// parameter's first name.
 std::string KeyOf(const KeyMap& keys, const std::string& name) {
   if (!keys.key) return name;
   return base::Catching([&] { return absl::StatusOr<std::string>(keys.key(name)); }).value_or("");

@@ -16,23 +16,24 @@
 namespace baton::loop::internal {
 
 struct Layout {
-  // `request` is any text that holds all that the layout was chosen for.
+  // Returns the text of plan.json. `request` is any text that describes all inputs to the choice.
   std::string ToJson(const std::string& request) const;
-  // Empty unless `json` is a sound layout of that many layers and ranks, for the same request.
+  // Returns nothing unless `json` is a sound layout of that many layers and ranks, for the same
+  // request.
   static std::optional<Layout> FromJson(std::string_view json, const std::string& request,
                                         int layers, int ranks);
 
   dist::PipelineOptions ToPipelineOptions(const module::Layers& layers) const;
 
-  // Which layers each rank holds, in lines for people.
+  // Describes which layers each rank holds, for the console.
   std::string Describe(const dist::Mesh& mesh, const module::Layers& layers,
                        const std::vector<int>& stage_ranks) const;
 
   partition::ScheduleKind kind = partition::ScheduleKind::kOneFOneB;
   int chunks = 1;
   partition::Partition partition;
-  std::vector<checkpoint::Mode> modes;  // For each layer.
-  double predicted_seconds = 0;         // Or 0, if nothing was measured.
+  std::vector<checkpoint::Mode> modes;  // The recomputation mode of each layer.
+  double predicted_seconds = 0;         // A step's time, or 0 if nothing was measured.
   bool saves_in_background = true;
 };
 

@@ -21,7 +21,7 @@ using serialization::Value;
 // The checkpoint's entry for the parameters that were frozen or unfrozen during the run.
 constexpr char kRequiresGrad[] = "requires_grad";
 
-// `Load`, which also fills tensors that `expand` made.
+// Like `serialization::Load`, but also fills tensors that `expand` made.
 absl::StatusOr<serialization::LoadReport> LoadInto(const Value& source, module::NamedTensors state,
                                                    const serialization::LoadOptions& options) {
   std::vector<std::pair<at::Tensor, at::Tensor>> staged;
@@ -154,7 +154,7 @@ absl::Status Learner::RestoreFreezing(const Value& checkpoint) {
     const Value* entry = checkpoint.FindPath({kRequiresGrad, item.key()});
     if (entry == nullptr) continue;
     ABSL_ASSIGN_OR_RETURN(const at::Tensor trains, entry->tensor().Materialize());
-    // One that is frozen now has trained, and gets its optimizer state back too.
+    // A parameter that is frozen now has trained before, so it gets its optimizer state back too.
     changed_.insert(item.key());
     saved.emplace_back(item->requires_grad_(), trains.item<bool>());
   }

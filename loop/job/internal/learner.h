@@ -29,21 +29,23 @@ class Learner {
   // Whether `Update` can scale the gradients at no cost.
   bool scales() const;
 
-  // Learns from the other ranks what is the same on every layout. Call it before `Update`.
+  // Agrees with the other ranks on `kind` and `top_rate`, so that they are the same on every
+  // layout. Every rank must call it before `Update`.
   absl::Status Agree(const dist::Group& world);
 
-  // "AdamW". Empty if no rank has anything to optimize.
+  // The optimizer's name, such as "AdamW". Empty if no rank has anything to optimize.
   const std::string& kind() const { return kind_; }
 
   // The current learning rate of the parameter group that started with the highest on any rank.
   double rate() const;
-  // That group's at the start.
+  // The initial learning rate of that group.
   double top_rate() const { return top_rate_; }
 
-  // `scale` must be 1 unless it `scales()`.
+  // Steps every optimizer with the gradients multiplied by `scale`, which must be 1 unless
+  // `scales()`. `rate`, if given, is the new learning rate of the group with `top_rate`.
   absl::Status Update(double scale, std::optional<double> rate);
 
-  // What this rank writes of a checkpoint. Over all ranks, each element stands once.
+  // What this rank writes of a checkpoint. Over all ranks, each element appears exactly once.
   struct Share {
     // Views of the tensors that only `Update` changes.
     std::vector<serialization::Shard> trained;
@@ -55,12 +57,13 @@ class Learner {
   };
   absl::StatusOr<Share> ShareToSave() const;
 
-  // Takes weights alone from any file. With `partial`, those that it lacks keep their values.
+  // Loads only weights, from any file. With `partial`, tensors that the file lacks keep their
+  // values.
   absl::StatusOr<serialization::LoadReport> Initialize(const serialization::Value& weights,
                                                        const serialization::KeyMap& keys,
                                                        bool partial);
 
-  // Takes everything from a checkpoint that any layout saved.
+  // Loads the weights, frozen flags and optimizer state from a checkpoint that any layout saved.
   absl::Status Restore(const serialization::Value& checkpoint);
 
   // This rank's parameters and buffers.
@@ -77,9 +80,9 @@ class Learner {
   const OptimizerFactory make_optimizer_;
   const bool sharded_;
   const bool save_frozen_;
-  std::deque<Cohort> cohorts_;     // The first is of the start, and may be empty.
+  std::deque<Cohort> cohorts_;     // The first dates from the start, and may be empty.
   std::set<std::string> trained_;  // The parameters of all cohorts.
-  std::set<std::string> changed_;  // Those that have been frozen or unfrozen since the start.
+  std::set<std::string> changed_;  // The parameters frozen or unfrozen since the start.
   std::string kind_;
   double top_rate_ =
       0;  // The highest learning rate that the factory set at the start, on any rank.

@@ -18,21 +18,23 @@
 
 namespace baton::loop::internal {
 
+// What a planner needs to know about the job.
 struct PlanningTask {
   const dist::World& world;
   const module::Layers& layers;
   const dist::LossFunction& loss;
   const JobOptions& options;
   std::filesystem::path folder;
-  // A microbatch of this many samples, to measure on.
+  // Returns a microbatch of this many samples, to measure on.
   std::function<module::Values(int64_t samples)> load;
   bool resuming;
 };
 
 class Measurer {
  public:
-  // The layers are measured as the first of `tensor` ranks has them, which is the largest share.
-  // Their collectives wait for no one, and count for the time that they would take over `link`.
+  // What to measure. The layers are split as for the first of `tensor` ranks, which has the largest
+  // share. Their collectives wait for no one, and are charged the time that they would take over
+  // `link`.
   struct Setting {
     int tensor = 1;
     int64_t samples = 1;
@@ -43,8 +45,9 @@ class Measurer {
   // `task` must outlive the measurer.
   explicit Measurer(const PlanningTask& task);
 
-  // Cached on this machine, if the job has `settings`.
+  // Measures each layer's time and memory. If the job has `settings`, the result is cached on disk.
   absl::StatusOr<partition::Profile> Profile(const Setting& setting);
+  // Measures what each layer costs under each recomputation mode.
   absl::StatusOr<std::vector<checkpoint::LayerCosts>> Recomputation(const Setting& setting);
 
  private:

@@ -14,7 +14,8 @@ namespace baton::loop::internal {
 
 inline constexpr std::string_view kValidPrefix = "valid_";
 
-// Those that say how a step went, and not how the model does. Only metrics.jsonl has them.
+// Whether the metric describes how a step went, rather than how well the model does. Only
+// metrics.jsonl has such metrics.
 inline bool IsBookkeeping(std::string_view name) {
   constexpr std::array kNames = {"step", "tokens", "input_tokens", "seconds", "time"};
   return std::ranges::count(kNames, name) > 0;
@@ -25,7 +26,7 @@ inline bool IsLoggedByTheJob(std::string_view name) {
   return IsBookkeeping(name) || std::ranges::count(kNames, name) > 0;
 }
 
-// Of a loss or of `compute_metrics`.
+// Checks the names of the metrics that a loss or `compute_metrics` returned.
 inline absl::Status CheckMetricNames(const Metrics& metrics) {
   for (const auto& [name, value] : metrics) {
     if (name.starts_with(kValidPrefix)) {

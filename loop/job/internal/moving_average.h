@@ -11,20 +11,22 @@
 
 namespace baton::loop::internal {
 
-// The name of its parameter state.
+// The name of the parameter state that holds the averages.
 inline constexpr char kMovingAverage[] = "ema";
 
-// A parameter has an average, in at least fp32, from the first update that finds it trainable.
+// Moves each average towards its parameter. A parameter has an average, in at least fp32, from the
+// first update that finds it trainable.
 void UpdateAverages(const module::NamedTensors& parameters, double decay, ParameterStates& states);
 
-// Overwrites the parameters that have an average.
+// Overwrites each parameter that has an average with that average.
 void CopyAverages(const ParameterStates& states, const module::NamedTensors& parameters);
 
-// The dict `weights` of `checkpoint`, with the averages that it holds in their place.
+// Returns the dict `weights`, with each parameter replaced by its average if `checkpoint` has one.
 serialization::Value WithAverages(serialization::Value weights,
                                   const serialization::Value& checkpoint);
 
-// `CopyAverages`, for as long as it lives. It holds a copy of what it overwrote.
+// Replaces the parameters with their averages for as long as it lives. It holds a copy of the
+// originals, to put them back.
 class AveragedWeights {
  public:
   AveragedWeights(const ParameterStates& states, const module::NamedTensors& parameters);

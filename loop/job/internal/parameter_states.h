@@ -16,12 +16,13 @@ namespace baton::loop::internal {
 
 class ParameterStates {
  public:
-  // The checkpoint's entry that holds them.
+  // The checkpoint's entry that holds the sets.
   static constexpr char kEntry[] = "parameter_state";
 
   explicit ParameterStates(const dist::Pipeline& pipeline) : pipeline_(pipeline) {}
 
-  // As `Job::ParameterState`. Throws if `make` does, or gives a tensor that cannot be saved.
+  // Implements `Job::ParameterState`. Throws if `make` does, or gives a tensor that cannot be
+  // saved.
   const module::NamedTensors& Get(const std::string& name,
                                   absl::FunctionRef<at::Tensor(const at::Tensor&)> make);
 
@@ -30,10 +31,10 @@ class ParameterStates {
   void Remove(const std::string& name) { states_.erase(name); }
   bool empty() const { return states_.empty(); }
 
-  // Appends views of what this rank writes. Over all ranks, each tensor stands once.
+  // Appends views of what this rank writes. Over all ranks, each tensor appears exactly once.
   void AppendShare(std::vector<serialization::Shard>& share) const;
 
-  // Takes every set that `checkpoint` holds, so that one which nobody asks for is still saved
+  // Loads every set that `checkpoint` holds, so that one which nobody asks for is still saved
   // again.
   absl::Status Restore(const serialization::Value& checkpoint);
 

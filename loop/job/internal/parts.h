@@ -1,4 +1,4 @@
-// A rank's part of a tensor, into a checkpoint and out of one, box by box.
+// Writes a rank's part of a tensor to a checkpoint, and reads it back, box by box.
 #ifndef BATON_LOOP_JOB_INTERNAL_PARTS_H_
 #define BATON_LOOP_JOB_INTERNAL_PARTS_H_
 
@@ -16,11 +16,11 @@ namespace baton::loop::internal {
 void AppendPart(const std::vector<std::string>& path, const at::Tensor& part,
                 const module::internal::Extent& extent, std::vector<serialization::Shard>& share);
 
-// The reverse, on the CPU. It reads nothing but the part.
+// Reads `extent` of `whole` into a new CPU tensor. It reads nothing but that part.
 absl::StatusOr<at::Tensor> ReadPart(const serialization::LazyTensor& whole,
                                     const module::internal::Extent& extent);
 
-// The same into `part`, with no other copy.
+// Reads `extent` of `whole` directly into `part`, with no other copy.
 absl::Status ReadPartInto(const serialization::LazyTensor& whole,
                           const module::internal::Extent& extent, const at::Tensor& part);
 

@@ -18,7 +18,7 @@ namespace {
 
 using checkpoint::Mode;
 
-// The plan for layers that all cost the same.
+// Plans without measuring, as if all layers cost the same.
 absl::StatusOr<partition::Plan> PlanBlindly(const module::Layers& layers,
                                             partition::PlanOptions fixed) {
   partition::Profile even;
@@ -38,7 +38,7 @@ class Planner {
     return fixed_.ranks > 1 && !(fixed_.kind && partition_known);
   }
 
-  // `link` has the transfer figures.
+  // Only the transfer latency and bandwidths of `link` are used.
   absl::StatusOr<Layout> Choose(const partition::Profile& link) {
     std::optional<partition::Profile> profile;
     if (NeedsProfile()) {
@@ -68,7 +68,8 @@ class Planner {
             candidate.step_seconds};
   }
 
-  // A leaner schedule may win once it spares recomputation.
+  // Picks the fastest candidate that fits the memory budget. A schedule that holds fewer
+  // activations may win, since it needs less recomputation.
   absl::StatusOr<Layout> FitBudget(const partition::Plan& plan) {
     ABSL_ASSIGN_OR_RETURN(const auto costs, measurer_.Recomputation(Setting()));
     std::vector<partition::Candidate> candidates = {plan};

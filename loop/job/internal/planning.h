@@ -14,18 +14,21 @@
 
 namespace baton::loop::internal {
 
-// A usage error if the layers cannot be laid out as `options` ask.
+// Returns a usage error if the layers cannot be laid out as `options` ask.
 absl::Status CheckFit(const module::Layers& layers, const JobOptions& options);
 
-// What the options and the split marks leave for the planner, on a pipeline of `ranks`.
+// Returns the constraints that the options and the split marks put on the planner, for a pipeline
+// of `ranks`.
 absl::StatusOr<partition::PlanOptions> Constraints(const module::Layers& layers,
                                                    const JobOptions& options, int ranks);
 
-// Every rank calls these three, and gets what rank 0 has.
+// Returns the layout for `mesh`: the recorded one if a resume asks for the same, or else a new one.
+// Every rank must call this and the next two functions, and all get rank 0's result.
 absl::StatusOr<Layout> ChooseLayout(const PlanningTask& task, const dist::Mesh& mesh);
-// The text of the folder's plan.json if the job resumes, and otherwise none.
+// Returns the text of the folder's plan.json if the job resumes, and otherwise an empty string.
 absl::StatusOr<std::string> EarlierPlan(const PlanningTask& task);
-// Replaces it by what `choose` returns, which runs on rank 0 alone, for as long as it needs.
+// Replaces plan.json with the result of `choose`, and returns that text. `choose` runs on rank 0
+// alone, and may take as long as it needs.
 absl::StatusOr<std::string> RecordPlan(const PlanningTask& task,
                                        absl::FunctionRef<absl::StatusOr<std::string>()> choose);
 

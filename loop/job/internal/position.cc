@@ -32,7 +32,7 @@ Settings Escaped(const Settings& settings) {
   return escaped;
 }
 
-// A failed-precondition error if the checkpoint is sound but not one that this release resumes.
+// Verifies the checkpoint and reads its position. A newer format is a failed-precondition error.
 absl::StatusOr<Position> Read(const std::filesystem::path& checkpoint) {
   ABSL_ASSIGN_OR_RETURN(const Value root, serialization::Open(checkpoint));
   const auto field = [&](const char* name) {
@@ -75,7 +75,8 @@ std::vector<std::string> Differences(Settings saved, Settings now) {
   return differences;
 }
 
-// As against a failure to read, which says nothing about the checkpoint and may pass.
+// Whether `status` means that the checkpoint is damaged. A mere failure to read says nothing about
+// the checkpoint, and may be temporary.
 bool IsDamage(const absl::Status& status) {
   // LibTorch reports a failed allocation as it does any other error.
   if (absl::StrContains(status.message(), "can't allocate memory")) return false;
@@ -167,7 +168,7 @@ Value Position::ToValue() const {
                              {"lr", lr},
                              {"optimizer", optimizer},
                              {"settings", saved}});
-  // An earlier release can still resume a run that uses none of the rest.
+  // An earlier release can still resume a run that uses no field of version 2.
   if (!has_extras && lr_scale == 1 && stopped_within == 0 && best.metric.empty()) return entry;
   entry.Set("format_version", 2);
   entry.Set("lr_scale", lr_scale);

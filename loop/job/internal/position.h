@@ -23,11 +23,11 @@ struct Position {
 
   int64_t step = 0;
   int64_t samples = 0;
-  double lr = 0;          // The last step's, for readers; a resume computes its own.
-  std::string optimizer;  // Its kind. `Learner::Restore` reads it.
+  double lr = 0;          // The last step's learning rate. A resume computes its own.
+  std::string optimizer;  // The optimizer's name. `Learner::Restore` reads it.
   std::map<std::string, std::string> settings;
 
-  // These need format version 2, unless they have their defaults.
+  // The fields below need format version 2, unless they have their defaults.
   double lr_scale = 1;
   Best best;
   // After `Job::Stop`, the length that the run had: in samples if it was measured in them, or else
@@ -36,14 +36,16 @@ struct Position {
   bool has_extras = false;  // Whether there are callbacks or parameter states. It is not saved.
 };
 
-// That of the folder's newest sound checkpoint, or step 0 if it has no checkpoint. Newer, damaged
-// ones are set aside with a warning. Changes nothing if all are damaged or the `settings` differ,
-// though a checkpoint may lack those named in `newer`.
+// Returns the position of the folder's newest sound checkpoint, or step 0 if it has no checkpoint.
+// Newer, damaged checkpoints are set aside with a warning. Fails, and changes nothing, if all are
+// damaged or the `settings` differ, though a checkpoint may lack the settings named in `newer`.
+// Every rank must call this.
 absl::StatusOr<Position> FindPosition(const dist::Group& world, const RunFolder& folder,
                                       const std::map<std::string, std::string>& settings,
                                       const std::set<std::string>& newer);
 
-// That of the checkpoint of `step`, which must be there and sound.
+// Returns the position of the checkpoint of `step`, which must exist and be sound. Every rank must
+// call this.
 absl::StatusOr<Position> ReadPosition(const dist::Group& world, const RunFolder& folder,
                                       int64_t step,
                                       const std::map<std::string, std::string>& settings);

@@ -16,11 +16,12 @@ namespace baton::loop::internal {
 
 class Reporter {
  public:
-  // Drops what was logged after step `done`.
+  // Writes options.json, opens the metric files, and drops what was logged after step `done`.
   static absl::StatusOr<Reporter> Open(const std::filesystem::path& folder, int64_t done, int ranks,
                                        const JobOptions& options);
 
-  // Logs a line. A step's first has its "loss", and what is logged after that gets a second.
+  // Logs a line of metrics. A step's first line has its "loss". Anything logged for that step later
+  // gets a second line.
   absl::Status Add(int64_t step, const Metrics& metrics);
 
   // Leaves the progress bar standing, so that others can print.

@@ -17,7 +17,7 @@ struct Request {
   // Errors are usage errors.
   static absl::StatusOr<Request> Parse(const JobOptions& options);
 
-  // Where one is empty, the planners choose.
+  // If one of these four fields is empty, the planners choose its value.
   std::optional<partition::ScheduleKind> kind;
   std::optional<int> chunks;
   std::optional<checkpoint::Mode> mode;

@@ -22,7 +22,7 @@ namespace fs = std::filesystem;
 
 constexpr char kCheckpoints[] = "checkpoints";
 constexpr char kPartialPrefix[] = ".partial-";
-// An earlier save of a step has this before its name while a later one takes its place.
+// An earlier save of a step has this prefix while a later one takes its place.
 constexpr char kReplacedPrefix[] = ".replaced-";
 
 absl::StatusOr<fs::path> NewRun() {
@@ -35,7 +35,8 @@ absl::StatusOr<fs::path> NewRun() {
   return path;
 }
 
-// For a folder that is no run's, or one whose checkpoints were removed.
+// Fails if the job would overwrite a file. For a folder that holds no run, or whose checkpoints
+// were removed.
 absl::Status CheckNothingIsReplaced(const fs::path& folder) {
   for (const char* name :
        {"metrics.jsonl", "options.json", "plan.json", "profile.json", "trace.json"}) {

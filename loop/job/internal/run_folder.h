@@ -17,9 +17,9 @@ namespace baton::loop::internal {
 // `std::filesystem::filesystem_error`.
 class RunFolder {
  public:
-  // Creates and locks `path`, or a new folder under "runs" if it is empty, and removes what a
-  // killed job left half done. Refuses a folder that is no run's and holds a name that a job
-  // writes.
+  // Creates and locks `path`, or a new folder under "runs" if `path` is empty, and cleans up what a
+  // killed job left half done. Refuses a folder that holds no run, but does hold a file that a job
+  // would overwrite. Every rank must call this.
   static absl::StatusOr<RunFolder> Claim(const dist::Group& world, std::filesystem::path path);
 
   const std::filesystem::path& path() const { return path_; }
@@ -27,17 +27,17 @@ class RunFolder {
   // Where the checkpoint is written before it is published.
   std::filesystem::path Partial(int64_t step) const;
 
-  // Those of the checkpoints, newest first.
+  // Returns the steps that have a checkpoint, newest first.
   std::vector<int64_t> Steps() const;
 
-  // Gives the checkpoint its name, durably, in place of an earlier save of the same step. Only then
-  // does it remove all but the newest `keep` and that of step `best`.
+  // Durably renames `Partial(step)` to `Checkpoint(step)`, in place of an earlier save of the same
+  // step. Only then does it remove all checkpoints but the newest `keep` and that of step `best`.
   absl::Status Publish(int64_t step, int keep, int64_t best) const;
 
   // Removes the checkpoints of later steps, the newest first.
   absl::Status RemoveAfter(int64_t step) const;
 
-  // Keeps a damaged checkpoint under a name that is never read, and returns it.
+  // Moves a damaged checkpoint to a name that is never read, and returns the new path.
   absl::StatusOr<std::filesystem::path> SetAside(int64_t step) const;
 
  private:

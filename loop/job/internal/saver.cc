@@ -44,7 +44,8 @@ absl::StatusOr<std::string> Write(const std::filesystem::path& folder, int rank,
   }
   ABSL_RETURN_IF_ERROR(base::CreateFolders(folder));
   if (rank != 0) return serialization::WriteShards(folder, rank, share.trained, Value());
-  // As Lightning Fabric does, because the sharded format would turn integer keys into strings.
+  // The extra entries go into a file of their own, as in Lightning Fabric, because the sharded
+  // format would turn integer keys into strings.
   if (extra.size() > 0) {
     ABSL_RETURN_IF_ERROR(serialization::Save(extra, folder / "meta.pt"));
   }

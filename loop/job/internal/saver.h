@@ -1,7 +1,21 @@
 // Writing checkpoints in the background, one at a time.
 //
-// Parameters and optimizer state change only in the update at the end of a step. So they are copied
-// by the background thread too, during the next step's passes, and only that update waits for it.
+// Copying. Parameters and optimizer state change only in the update at the end of a step. So the
+// background thread copies them to the host during the next step's passes, and only that step's
+// update waits for the copy.
+//
+// Committing. Each rank writes its share into "checkpoints/.partial-STEP". Once every rank has
+// succeeded, rank 0 collects their receipts, writes the metadata, and durably renames the folder to
+// "step-STEP". That rename is the commit, and older checkpoints are removed only after it. So a
+// folder named "step-STEP" is always complete, and a job that is killed earlier leaves a partial
+// folder, which the next job removes (run_folder.h).
+//
+// Resuming on another layout. A checkpoint does not depend on the layout that wrote it. Every
+// tensor, optimizer state included, is keyed by its name in the model, and each piece records its
+// offsets in the whole tensor. On a resume, rank 0 finds and verifies the newest sound checkpoint
+// (position.h). The job plans and builds the model for the ranks that it has now, and each rank
+// reads the parts that it now holds (`Learner::Restore`). Seeds and data follow from the step and
+// the count of samples, so there is no generator or loader state to restore.
 #ifndef BATON_LOOP_JOB_INTERNAL_SAVER_H_
 #define BATON_LOOP_JOB_INTERNAL_SAVER_H_
 
@@ -23,9 +37,9 @@ class Saver {
   Saver(dist::Group group, c10::Device device, const RunFolder& folder, int keep)
       : group_(std::move(group)), device_(device), folder_(folder), keep_(keep) {}
 
-  // Waits for the previous checkpoint, and begins this one. Rank 0's dict of `extra` entries goes
-  // with it. One that is `waited_for` is written without a copy, so nothing may be updated before
-  // `Wait`.
+  // Waits for the previous checkpoint, and begins this one. Every rank must call it. Rank 0's dict
+  // of `extra` entries is saved too. With `waited_for`, CPU tensors are written without a copy, so
+  // nothing may be updated before `Wait`.
   absl::Status Start(const Position& position, Learner::Share share, serialization::Value extra,
                      bool waited_for);
 

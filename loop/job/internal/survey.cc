@@ -20,8 +20,8 @@ namespace {
 using dist::internal::Cluster;
 using dist::internal::Link;
 
-// What a process gains besides tensors once it trains: LibTorch's code as it is paged in, threads,
-// small allocations and the allocator's idle pages.
+// The memory that a process gains besides tensors once it trains: LibTorch's code as it is paged
+// in, threads, small allocations and the allocator's idle pages.
 constexpr int64_t kLaterBytes = 44 << 20;
 constexpr double kCpuFragmentation = 1.07;
 
@@ -54,7 +54,7 @@ int RanksOnEachGpu(const dist::World& world) {
   return (world.local_size() + gpus - 1) / gpus;
 }
 
-// Between rank 0 and `peer`, which alone take part.
+// Times the link between rank 0 and `peer`, which alone take part.
 absl::StatusOr<Link> TimeLink(const dist::World& world, int peer) {
   if (peer >= world.size() || (world.rank() != 0 && world.rank() != peer)) return Link();
   ABSL_ASSIGN_OR_RETURN(const dist::Group pair, world.group().Subgroup({0, peer}));

@@ -1,4 +1,4 @@
-// Finding out what a job's ranks have, for the layout search. Every rank makes these calls.
+// Measures the ranks' memory and links, for the layout search. Every rank must make these calls.
 #ifndef BATON_LOOP_JOB_INTERNAL_SURVEY_H_
 #define BATON_LOOP_JOB_INTERNAL_SURVEY_H_
 
@@ -10,8 +10,9 @@
 
 namespace baton::loop::internal {
 
-// The least that any rank has: its share of its GPU, or else of its machine's or container's
-// memory. What other programs use does not count, so that it cannot change a plan.
+// Returns the bytes of memory of the rank that has the least: its share of its GPU, or else of its
+// machine's or container's memory. What other programs use is ignored, so that it cannot change a
+// plan.
 absl::StatusOr<int64_t> DeviceMemory(const dist::World& world);
 
 // Times the links. The result is complete only on rank 0.

@@ -119,7 +119,7 @@ absl::Status Trainee::Load(const std::filesystem::path& checkpoint,
     ABSL_RETURN_IF_ERROR(options.after_init(learner_->ModelState()));
   }
   if (checkpoint.empty()) return absl::OkStatus();
-  // Rank 0 has checked all of it.
+  // Rank 0 has already verified the whole checkpoint.
   ABSL_ASSIGN_OR_RETURN(const Value saved, serialization::Open(checkpoint, {.check_crc = false}));
   const std::string context = absl::StrCat("cannot resume from ", checkpoint.string());
   ABSL_RETURN_IF_ERROR(base::Within(context, learner_->Restore(saved)));
@@ -161,8 +161,8 @@ absl::StatusOr<Evaluation> Trainee::Evaluate(const Feed& feed) {
   return evaluation;
 }
 
-// The pipeline leaves out a metric of no weight, such as a precision with no positive guess. As a
-// NaN, it is not taken for a name that does not exist.
+// The pipeline leaves out a metric whose weight is 0, such as a precision with no positive
+// prediction. This adds it as NaN, so that it is not mistaken for a name that does not exist.
 absl::Status Trainee::AddWeightlessMetrics(Metrics& metrics) const {
   ABSL_ASSIGN_OR_RETURN(const auto ranks,
                         world().AllGatherBytes(absl::StrJoin(returned_metrics_, "\n")));
@@ -173,7 +173,8 @@ absl::Status Trainee::AddWeightlessMetrics(Metrics& metrics) const {
   return absl::OkStatus();
 }
 
-// On rank 0 alone, since ranks whose results differed by a rounding could stop at different steps.
+// Runs `compute_metrics` on rank 0 alone, since ranks whose results differed by a rounding could
+// stop at different steps.
 absl::Status Trainee::AddComputedMetrics(Evaluation& evaluation) const {
   Metrics computed;
   const auto compute = [&]() -> absl::Status {
@@ -219,7 +220,7 @@ void Trainee::SetTrainable(const std::string& name, bool trainable) {
     if (!IsWithin(alias, name) || parameter == nullptr || !parameter->defined()) continue;
     if (!parameter->is_floating_point() && !parameter->is_complex()) continue;
     parameter->requires_grad_(trainable);
-    // Frozen just before an update, it must not take part in that one.
+    // A parameter that is frozen just before an update must not take part in that update.
     if (!trainable) parameter->mutable_grad().reset();
   }
 }

@@ -18,13 +18,13 @@
 
 namespace baton::loop::internal {
 
-// Rank 0's `metrics`, on every rank.
+// Returns rank 0's `metrics` on every rank.
 absl::StatusOr<Metrics> RankZeroMetrics(const dist::Group& world, const Metrics& metrics);
 
 // Every rank makes the same calls. Methods may throw what LibTorch or the user's functions throw.
 class Trainee {
  public:
-  // These must outlive the trainee.
+  // What the model is built from. The referenced objects must outlive the trainee.
   struct Recipe {
     const dist::Mesh& mesh;
     const module::Layers& layers;
@@ -37,8 +37,9 @@ class Trainee {
   Trainee(const Trainee&) = delete;
   Trainee& operator=(const Trainee&) = delete;
 
-  // Builds the model, in place of any earlier one, as `checkpoint` has it, or as a new run begins
-  // if that is empty. `load_rest` is given the opened checkpoint.
+  // Builds the model, in place of any earlier one, and loads `checkpoint` into it. If `checkpoint`
+  // is empty, the model is initialized as for a new run. Otherwise `load_rest` is called with the
+  // opened checkpoint.
   absl::Status Build(const std::filesystem::path& checkpoint,
                      absl::FunctionRef<absl::Status(const serialization::Value&)> load_rest);
 
@@ -48,7 +49,8 @@ class Trainee {
   Learner& learner() const { return *learner_; }
   ParameterStates& states() const { return *states_; }
 
-  // These use the moving average, if there is one, and leave the random generators as they were.
+  // `Evaluate` and `Predict` use the moving average, if there is one, and leave the random
+  // generators as they were.
   absl::StatusOr<Evaluation> Evaluate(const Feed& feed);
   absl::StatusOr<module::Values> Predict(const Batch& batch);
 
@@ -56,7 +58,7 @@ class Trainee {
   // lose.
   absl::Status TryEvaluation(const Feed& feed);
 
-  // For the end of training: the moving average replaces the weights.
+  // Replaces the weights with their moving average, at the end of training.
   void AdoptAverages();
 
   // Whether any rank has a parameter that `Job::SetTrainable` would find under `name`.
@@ -79,11 +81,12 @@ class Trainee {
   std::unique_ptr<dist::Pipeline> pipeline_;
   std::unique_ptr<Learner> learner_;
   std::unique_ptr<ParameterStates> states_;
-  // Every name of every rank's parameters, with the name that the parameter stands under.
+  // Maps every name of every rank's parameters to the name that the parameter is held under.
   std::map<std::string, std::string> names_;
   // The metrics that the loss has returned on this rank since the latest evaluation began.
   std::set<std::string> returned_metrics_;
-  // As the first build found them, because a factory may return the same module each time.
+  // Whether each parameter required a gradient at the first build. Later builds restore this,
+  // because a factory may return the same module each time.
   std::map<std::string, bool> trainable_at_first_;
 };
 

@@ -8,8 +8,8 @@
 
 namespace baton::loop::internal {
 
-// A dict of the checkpoint's entries "state" and "callbacks", unless they are empty. Its tensors
-// are copies.
+// Returns a dict with the checkpoint's entries "state" and "callbacks", each left out if it is
+// empty. Its tensors are copies.
 absl::StatusOr<serialization::Value> SaveUserState(const JobOptions& options,
                                                    const Callbacks& callbacks);
 
