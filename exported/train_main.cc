@@ -90,8 +90,9 @@ absl::StatusOr<loop::JobFlags> ReadJobFlags(int64_t samples, bool batch_statisti
   return loop::ReadJobFlags(defaults);
 }
 
-// Covers what a checkpoint does not hold: the operators, their numbers, and the constant tensors.
-// It stays the same when a model is exported again, with other paths and other initial weights.
+// Returns a fingerprint of what a checkpoint does not hold: the operators, their numbers, and the
+// constant tensors. It stays the same when a model is exported again, with other paths and other
+// initial weights.
 absl::StatusOr<std::string> DescribeGraph(const internal::Model& model) {
   std::string text;
   for (const internal::Node& node : model.graph.nodes) {

@@ -65,7 +65,7 @@ Wide Power(Wide a, Wide b) {
   return power;
 }
 
-// By the last part of the name, with the count of arguments.
+// Maps the last part of a function's name to its count of arguments and its implementation.
 const std::map<std::string_view, std::pair<size_t, Function>>& Functions() {
   static const auto* const kFunctions = new std::map<std::string_view, std::pair<size_t, Function>>{
       {"add", Binary(std::plus())},

@@ -10,8 +10,8 @@
 
 namespace baton::exported::internal {
 
-// `target` is as in "_operator.floordiv" or "torch.sym_max". None if there is no such function of
-// that many arguments. The node has no results or module yet.
+// Returns a node that calls `target`, such as "_operator.floordiv" or "torch.sym_max", or nothing
+// if there is no such function of that many arguments. The node has no results or module yet.
 std::optional<Node> CallArithmetic(std::string_view target, std::vector<Argument> arguments);
 
 }  // namespace baton::exported::internal

@@ -27,7 +27,7 @@ at::Tensor Box(const c10::IValue& value) {
 
 std::string ValueName(const Model& model, int slot) {
   const auto input = std::ranges::find(model.inputs, slot, &Input::slot);
-  // The mark keeps the graph's names apart from those of a batch.
+  // The "%" keeps the graph's names apart from those of a batch.
   return input != model.inputs.end() ? input->name : "%" + model.graph.slots[slot].name;
 }
 

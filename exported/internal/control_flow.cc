@@ -88,7 +88,7 @@ std::optional<Node> CallHigherOrder(std::string_view name, std::vector<Argument>
   const Form* form = std::ranges::find(kForms, name, &Form::name);
   if (form == std::end(kForms)) return std::nullopt;
   Node node = {.name = std::string(name)};
-  // Those with two subgraphs have their operands in lists.
+  // The operators with two subgraphs have their operands in lists.
   for (Argument& argument : arguments) {
     if (form->graphs == 2 && argument.kind == Argument::Kind::kList) {
       std::ranges::move(argument.items, std::back_inserter(node.arguments));

@@ -11,8 +11,9 @@
 
 namespace baton::exported::internal {
 
-// `name` is as in "cond". `arguments` are the others than `graphs`, in order. None if there is no
-// such operator. Throws if they do not fit it. The node has no results or module yet.
+// Returns a node for the higher-order operator `name`, such as "cond", or nothing if there is no
+// such operator. `graphs` are its subgraphs, and `arguments` its other arguments, in order. Throws
+// if they do not fit the operator. The node has no results or module yet.
 std::optional<Node> CallHigherOrder(std::string_view name, std::vector<Argument> arguments,
                                     std::vector<std::shared_ptr<const Graph>> graphs);
 

@@ -14,13 +14,13 @@ namespace {
 
 using Paths = std::set<std::string, std::less<>>;
 
-// Of a module or a tensor. That of a child of the top module is empty.
+// Returns the path of the module that holds a module or tensor. The top module's path is empty.
 std::string_view Parent(std::string_view path) {
   const size_t dot = path.rfind('.');
   return path.substr(0, dot == std::string_view::npos ? 0 : dot);
 }
 
-// From the top module down to `path` itself.
+// Returns the paths from the top module down to `path` itself.
 std::vector<std::string_view> Ancestry(std::string_view path) {
   std::vector<std::string_view> paths = {path};
   while (!paths.back().empty()) paths.push_back(Parent(paths.back()));
@@ -129,7 +129,7 @@ class Cutter {
     return units_.IsBlock(own) || (!unit && reuses) ? own : unit;
   }
 
-  // The arguments of a run's nodes, and for the last the graph's outputs too.
+  // Visits the slots that a run's nodes read, and for the last run the graph's outputs too.
   void ForEachReadOf(size_t run, absl::FunctionRef<void(int slot)> visit) const {
     for (int i = runs_[run].begin; i < runs_[run].end; ++i)
       ForEachRead(graph_.nodes[i].arguments, visit);
@@ -173,7 +173,7 @@ class Cutter {
     }
   }
 
-  // Returns whether it merged any.
+  // Merges the units that share a changing buffer. Returns whether it merged any.
   bool MergeAroundChangingBuffers() {
     // A view of a buffer may be what changes it.
     const Aliases aliases(graph_);
@@ -249,8 +249,8 @@ class Cutter {
   Units units_;
   std::vector<int> states_;  // For each slot, its index in the model's state, or -1.
   std::vector<Run> runs_;
-  std::map<std::string_view, int> first_runs_;  // Of each unit.
-  std::map<int, std::set<int>> users_;          // The runs that read each of the state.
+  std::map<std::string_view, int> first_runs_;  // The first run of each unit.
+  std::map<int, std::set<int>> users_;          // The runs that read each state tensor.
 };
 
 }  // namespace

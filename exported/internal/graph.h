@@ -44,7 +44,7 @@ struct Argument {
   c10::IValue constant = {};
   int slot = -1;
   std::vector<Argument> items = {};
-  // What stands in its place in evaluation mode.
+  // The value that replaces this argument in evaluation mode.
   std::optional<c10::IValue> in_evaluation = {};
 };
 
@@ -55,7 +55,7 @@ struct Result {
 };
 
 struct Node {
-  // By the schema's name for it. Null if there is no such argument.
+  // Finds an argument by its name in the schema. Returns null if there is no such argument.
   const Argument* Find(std::string_view argument) const;
   Argument* Find(std::string_view argument);
 
@@ -64,11 +64,11 @@ struct Node {
 
   std::string name;    // "aten::add_", without the overload.
   std::string module;  // The path of the innermost Python module that ran it.
-  // Null unless it is an operator. Then `arguments` are in its order.
+  // Null unless the node is an ATen operator. If it is one, `arguments` are in the schema's order.
   const c10::FunctionSchema* schema = nullptr;
   std::vector<Argument> arguments;
   std::vector<Result> results;
-  // Replaces the arguments with the results.
+  // Runs the node, replacing the arguments on the stack with the results.
   std::function<void(Stack&, const Pass&)> run;
   // Indices of the arguments that it may change, and of those that its results may be views of.
   std::vector<int> written;
@@ -78,22 +78,23 @@ struct Node {
 };
 
 struct SlotInfo {
-  // As the result of indexing with a mask is. The symbols of such sizes are named u0, u1 and so on.
+  // Whether a size depends on the data, as in the result of indexing with a mask. The symbols of
+  // such sizes are named u0, u1 and so on.
   bool sized_by_data() const { return dynamic_sizes.find("Symbol('u") != std::string::npos; }
   bool has_one_element() const {
     return shape && std::ranges::count(*shape, 1) == std::ssize(*shape);
   }
 
   std::string name;
-  bool is_tensor = true;  // Or else a size, or a number computed from one.
-  // Of a tensor, as it was exported. -1 is a dynamic size.
+  bool is_tensor = true;  // If false, the slot holds a size, or a number computed from one.
+  // A tensor's type and shape, as it was exported. -1 is a dynamic size.
   at::ScalarType dtype = at::kFloat;
   std::optional<std::vector<int64_t>> shape = {};
-  std::string dynamic_sizes = {};  // The text of their expressions, end to end.
+  std::string dynamic_sizes = {};  // The dynamic sizes' expressions, concatenated.
 };
 
 struct Graph {
-  // A new slot for a tensor.
+  // Adds a slot for a tensor, and returns its index.
   int AddSlot(std::string_view purpose);
 
   std::vector<SlotInfo> slots;
@@ -113,7 +114,7 @@ class Aliases {
  public:
   explicit Aliases(const Graph& graph);
 
-  // The same for all slots that may share memory.
+  // Returns a number that is the same for all slots that may share memory.
   int GroupOf(int slot) const { return groups_[slot]; }
   bool IsWritten(int slot) const { return written_[groups_[slot]]; }
 

@@ -37,7 +37,7 @@ at::ScalarType Dtype(const Value& json) {
   return *dtype;
 }
 
-// The schema counts these from 1.
+// Looks up an enum's member. The schema numbers them from 1.
 template <typename T>
 IValue Member(std::initializer_list<T> members, const Value& number) {
   TORCH_CHECK(number.as_int() >= 1 && number.as_int() <= std::ssize(members),
@@ -45,7 +45,7 @@ IValue Member(std::initializer_list<T> members, const Value& number) {
   return members.begin()[number.as_int() - 1];
 }
 
-// None if `kind` is no kind of plain constant.
+// Returns nothing if `kind` is not a kind of plain constant.
 std::optional<IValue> ReadConstant(std::string_view kind, const Value& json) {
   using at::MemoryFormat;
   if (kind == "as_none") return IValue();
@@ -80,8 +80,8 @@ bool IsUnion(std::string_view kind) {
   return kind.starts_with("as_sym_") || kind == "as_optional_tensor";
 }
 
-// The stack is "id,path,class" for each module, joined by ";". A second call of a module has "@1"
-// after its name.
+// Returns the path of the innermost module that ran `node`. The module stack is "id,path,class" for
+// each module, joined by ";". A second call of a module has "@1" after its name.
 std::string ModuleOf(const Value& node) {
   const Value* stack = node.FindPath({"metadata", "nn_module_stack"});
   if (stack == nullptr) return "";
@@ -246,7 +246,8 @@ class GraphReader::Scope {
 
   void ReadNode(const Value& json) {
     const std::string& target = Name(At(json, "target"));
-    // It asserts the device and the type, which the rank and autocast may change.
+    // Skip this operator: it asserts the device and the type, which the rank and autocast may
+    // change.
     if (target == "torch.ops.aten._assert_tensor_metadata.default") return;
     absl::StatusOr<Node> node = Resolve(target, At(json, "inputs"));
     std::vector<Result> results;

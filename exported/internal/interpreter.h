@@ -10,17 +10,18 @@
 
 namespace baton::exported::internal {
 
-// `value` as an operator's `parameter` takes it: a number for a tensor, an integer for a float, a
-// list with the right type of element. Throws if it cannot be.
+// Converts `value` to the type of an operator's `parameter`: a number to a tensor, an integer to a
+// float, or a list to one with the right type of element. Throws if that is impossible.
 c10::IValue Coerce(const c10::IValue& value, const c10::Argument& parameter);
 
-// `slots` has a value for each of the graph's.
+// Returns the value of `argument`. `slots` has a value for each of the graph's slots.
 c10::IValue Evaluate(const Argument& argument, const Stack& slots, const Pass& pass);
 
-// Frees each value after its last use. An error names the operator and its module.
+// Runs `nodes` in order on `slots`, and frees each value after its last use. If a node fails,
+// throws an error that names the operator and its module.
 void RunNodes(std::span<const Node> nodes, Stack& slots, const Pass& pass);
 
-// From the graph's inputs to its outputs.
+// Runs the whole graph on `inputs`, and returns its outputs.
 Stack RunGraph(const Graph& graph, std::span<const c10::IValue> inputs, const Pass& pass);
 
 }  // namespace baton::exported::internal

@@ -22,7 +22,8 @@ at::Tensor Optional(const c10::IValue& value) {
   return value.isNone() ? at::Tensor() : value.toTensor();
 }
 
-// `kernel` returns an undefined tensor for arguments that it does not cover.
+// Makes `node` try `kernel` first, which returns an undefined tensor for arguments that it does not
+// cover.
 void Prefer(Node& node, at::Tensor (*kernel)(const Stack&)) {
   node.run = [kernel, run = std::move(node.run)](Stack& stack, const Pass& pass) {
     at::Tensor result = kernel(stack);
@@ -138,7 +139,7 @@ class Rewriter {
     return last_changes_[aliases_.GroupOf(view.result())] > &view - graph_.nodes.data();
   }
 
-  // The operator that makes `argument`, if nothing else reads or changes that.
+  // Returns the operator that produces `argument`, or null if anything else reads or changes it.
   const Node* SoleSource(const Argument& argument) const {
     const int slot = argument.slot;
     if (slot < 0 || producers_[slot] < 0 || readers_[slot] > 1 || aliases_.IsWritten(slot))
@@ -153,7 +154,7 @@ class Rewriter {
     return info.shape && !info.shape->empty() && info.shape->back() == classes;
   }
 
-  // cross_entropy(linear(x).float().view(-1, classes), target)
+  // Fuses cross_entropy(linear(x).float().view(-1, classes), target) into one kernel.
   void FuseHead(Node& loss) const {
     const Argument* logits = loss.Find("self");
     const Argument& target = *loss.Find("target");

@@ -118,7 +118,7 @@ class Search {
     });
   }
 
-  // These return whether they understood the node.
+  // `Follow`, `FollowReduction` and `FollowProduct` return whether they understood the node.
   bool Follow(int index) {
     const Node& node = graph_.nodes[index];
     if ((SourcesOf(node.arguments) & kBatch) == 0) return true;

@@ -30,11 +30,11 @@ struct LossPart {
 
 struct LossParts {
   std::vector<LossPart> parts;
-  bool several = false;  // Whether the loss adds anything to anything.
+  bool several = false;  // Whether the loss adds or joins several terms.
   bool linear = true;    // False if the search met an operator that it cannot see through.
 };
 
-// The loss is the model's first output.
+// Finds the parts of the loss, which is the model's first output.
 LossParts FindLossParts(const Model& model);
 
 }  // namespace baton::exported::internal

@@ -53,8 +53,8 @@ Stack CountRightAnswers(const Stack& in) {
   return {scores.detach().argmax(classes).eq(labels).logical_and(counted).sum(), counted.sum()};
 }
 
-// A copy in which `mask.type_as(hidden)` and its like do not read `hidden`, so that they can be
-// counted without running the model.
+// Returns a copy of `model` in which `mask.type_as(hidden)` and its like do not read `hidden`, so
+// that they can be counted without running the model.
 Model WithoutTemplates(Model model) {
   for (Node& node : model.graph.nodes) {
     if (node.schema == nullptr || node.result() < 0 || !node.name.ends_with("_as")) continue;
@@ -107,7 +107,7 @@ void StopDividing(Node& node) {
   }
 }
 
-// The model that gives the columns of `kCounts`.
+// Returns the model that computes the columns of `kCounts`.
 Model MakeCounter(Model model, const std::vector<LossPart>& parts) {
   model.graph.outputs = {Argument::Constant(1.0)};
   for (const LossPart& part : parts) model.graph.outputs.push_back(AppendCount(model.graph, part));

@@ -20,13 +20,14 @@ namespace baton::exported::internal {
 inline constexpr char kCounts[] = "%counts";
 
 struct WeighedLoss {
-  // Gives 1 and each part's count. None if the loss needs no `kCounts`.
+  // A model that outputs 1 and then each part's count. Empty if the loss needs no `kCounts`.
   std::optional<Model> counter;
-  // False if the microbatches may only come near the batch.
+  // False if the microbatches may only approximate the whole batch's loss.
   bool exact = true;
 };
 
-// Make the model's first output the loss of that output against a new input, `target`.
+// Each of these replaces the model's outputs with the loss of its first output against the input
+// `target`, which is added if the model lacks it. They throw unless that output has dimensions.
 void AppendCrossEntropy(Model& model, const std::string& target);
 void AppendSquaredError(Model& model, const std::string& target);
 

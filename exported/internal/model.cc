@@ -84,7 +84,8 @@ class ModelReader {
  private:
   Graph& graph() { return model_.graph; }
 
-  // Returns its index in the model's state, or -1 for any other input.
+  // Adds a parameter, buffer or constant. Returns its index in the model's state, or -1 for any
+  // other input.
   int AddState(const Value::Entry& spec) {
     const auto& [kind, fields] = spec;
     if (kind != Value("parameter") && kind != Value("buffer") && kind != Value("tensor_constant"))
@@ -263,7 +264,7 @@ class ModelReader {
   // These give indices into the model's state.
   std::map<View, int> views_;
   std::map<std::string, int> by_name_;
-  std::vector<std::string> placeholders_;  // The graph's name for each.
+  std::vector<std::string> placeholders_;  // The graph's name for each state tensor.
   std::map<std::string, std::string> same_as_;
 };
 

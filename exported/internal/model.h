@@ -22,7 +22,7 @@ struct State {
 
   // A buffer that is not persistent counts as a constant, and a constant that changes as a buffer.
   Kind kind;
-  // Several if it is tied. It is trained and saved under the first.
+  // The tensor's names: several if it is tied. It is trained and saved under the first.
   std::vector<std::string> names;
   serialization::LazyTensor tensor;
   int slot = -1;
@@ -43,7 +43,7 @@ struct Input {
 };
 
 struct Model {
-  Graph graph;  // Its outputs are the user's alone.
+  Graph graph;  // Its outputs are only the user's, without buffer updates.
   std::vector<State> state;
   std::vector<Input> inputs;
   serialization::Value weights;  // The state dict.
@@ -54,8 +54,8 @@ struct Model {
 inline constexpr serialization::OpenOptions kProgramLimits = {.max_objects = 20'000'000,
                                                               .max_metadata_bytes = 512 << 20};
 
-// The graph is neither sent to the kernels nor sealed. Errors name the file, and say what to do in
-// Python where that would help.
+// Reads a program. Neither `UseKernels` nor `Seal` has been applied to the result's graph. Errors
+// name the file, and say what to do in Python where that would help.
 absl::StatusOr<Model> ReadModel(const serialization::internal::SourcePtr& file,
                                 const serialization::OpenOptions& options = kProgramLimits);
 

@@ -24,7 +24,8 @@ void SpareRunningVariance(Node& node, int switch_index) {
   };
 }
 
-// Returns whether the node has a switch.
+// Makes evaluation turn off the node's dropout probability or training flag, where it should.
+// Returns whether the node has such a switch.
 bool SetSwitch(Node& node, Modes& modes) {
   if (Argument* rate = node.Find("dropout_p")) {
     modes.trains |= !IsOff(rate);

@@ -9,7 +9,7 @@
 
 namespace baton::exported::internal {
 
-// What the graphs of a program have shown.
+// What a program's graphs reveal about its training and evaluation modes.
 struct Modes {
   bool trains = false;            // Some dropout is on, or some running statistics are updated.
   bool evaluates = false;         // Some dropout is off, or some statistics are frozen.
@@ -19,7 +19,7 @@ struct Modes {
   std::set<std::string> own_backward;
 };
 
-// `node` must be an operator.
+// Whether `node`, which must be an ATen operator, draws random numbers.
 bool IsRandom(const Node& node);
 
 // Makes evaluation turn off dropout, stochastic depth and batch statistics. The interpreter itself

@@ -13,10 +13,10 @@
 namespace baton::exported::internal {
 namespace {
 
-// These have tensors in their schemas, but reach files, the console or autograd's engine.
+// These operators have tensors in their schemas, but reach files, the console or autograd's engine.
 constexpr auto kForbidden = std::to_array<std::string_view>(
     {"aten::from_file", "aten::save", "aten::_print", "aten::_backward", "aten::backward"});
-// These have none, and only check sizes.
+// These operators have no tensors in their schemas, and only check sizes.
 constexpr auto kAssertions = std::to_array<std::string_view>(
     {"aten::_assert_scalar", "aten::sym_constrain_range", "aten::sym_constrain_range_for_size"});
 
@@ -72,7 +72,8 @@ void NoteAliases(Node& node) {
   for (int i = 0; i < std::ssize(node.arguments); ++i) {
     const c10::Argument& parameter = node.schema->arguments()[i];
     const bool writes = aliases(parameter) && parameter.alias_info()->isWrite();
-    // The schemas of batch and instance norm do not admit that they update these.
+    // The schemas of batch and instance norm do not admit that they update their running
+    // statistics.
     const bool statistic = parameter.name() == "running_mean" || parameter.name() == "running_var";
     if (writes || (statistic && !frozen)) node.written.push_back(i);
     if (aliases(parameter) && returns_views) node.viewed.push_back(i);

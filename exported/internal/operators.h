@@ -13,8 +13,9 @@ namespace baton::exported::internal {
 
 using NamedArguments = std::vector<std::pair<std::string, Argument>>;
 
-// `name` is as in "aten::add". The node has no results or module yet. An error says why the
-// operator cannot be run: it is unknown, is not for tensors, or does not take these arguments.
+// Returns a node that calls the operator `name`, such as "aten::add". The node has no results or
+// module yet. An error says why the operator cannot be run: it is unknown, is not for tensors, or
+// does not take these arguments.
 absl::StatusOr<Node> CallOperator(const std::string& name, const std::string& overload,
                                   NamedArguments arguments);
 

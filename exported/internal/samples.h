@@ -16,7 +16,7 @@ namespace baton::exported::internal {
 // Fails unless the program takes batches of any size from 1 to `microbatch`.
 absl::Status CheckBatchIsDynamic(const Program& program, int64_t microbatch);
 
-// The tensors are mapped, where the file allows that, so they need not fit in memory.
+// The tensors are memory-mapped, where the file allows that, so they need not fit in memory.
 class Samples {
  public:
   // Fails unless the file has a tensor that fits each of the program's inputs.
@@ -27,10 +27,11 @@ class Samples {
   // Moves the last `count` samples into the result.
   Samples TakeLast(int64_t count);
 
-  // Their count and checksum. It reads them all.
+  // Returns the count of samples and the tensors' checksums, as text. This reads all of the data.
   absl::StatusOr<std::string> Describe() const;
 
-  // `batch_of` gives the first sample and the end of the step that is being taken.
+  // Returns the samples as a job's training data. `batch_of` returns the range [begin, end) of the
+  // samples in the step that is being taken, for a loss that needs the whole batch's counts.
   loop::Data ForTraining(std::optional<uint64_t> shuffle_seed,
                          std::function<std::pair<int64_t, int64_t>()> batch_of) const;
   absl::StatusOr<loop::Data> ForValidation() const;
@@ -38,7 +39,7 @@ class Samples {
  private:
   explicit Samples(Program program) : program_(std::move(program)) {}
 
-  // In the types that the program takes.
+  // Converts `tensors` to the types that the program takes.
   Inputs Converted(Inputs tensors) const;
   loop::Data Rows(Inputs tensors, std::optional<uint64_t> shuffle_seed) const;
 
