@@ -27,8 +27,8 @@ absl::Status WithExitCode(absl::Status status, int code) {
   return status;
 }
 
-// Abseil exits with 1 both after help and on a bad flag. While it parses, this replaces that
-// status.
+// Abseil exits with 1 both after help and on a bad flag. While it parses, an `atexit` handler exits
+// with this code instead. -1 turns the handler off.
 int exit_code_while_parsing = -1;
 
 void ReplaceExitCode() {

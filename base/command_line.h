@@ -21,17 +21,18 @@ namespace baton::base {
 // after `--help`, which prints `usage` and the flags, and with 2 on an unknown or malformed flag.
 std::vector<std::string> ParseCommandLine(int argc, char** argv, std::string_view usage);
 
-// `path` as the caller meant it: `bazel run` starts a program in another folder than the caller's.
-// An empty path stays empty.
+// Resolves `path` against the folder in which the user typed the command, since `bazel run` starts
+// a program in another one. Outside `bazel run`, or if `path` is empty, returns it unchanged.
 std::filesystem::path CallerPath(const std::filesystem::path& path);
 
-// An invalid-argument error that is the command line's fault.
+// Returns an InvalidArgument error that blames the command line, so that `ExitCode` gives 2.
 absl::Status UsageError(std::string_view message);
 
-// A cancelled status, for work that stopped cleanly because `signal` asked it to.
+// Returns a Cancelled status, for work that stopped cleanly because `signal` asked it to.
 absl::Status StoppedBySignal(int signal, std::string_view message);
 
-// 0 for OK, 2 for a `UsageError`, 128 plus the signal for `StoppedBySignal`, and otherwise 1.
+// Returns the program's exit code: 0 for OK, 2 for a `UsageError`, 128 plus the signal for
+// `StoppedBySignal`, and otherwise 1.
 int ExitCode(const absl::Status& status);
 
 // Prints "`program`: message" to stderr unless `status` is OK, and returns its `ExitCode`. Control

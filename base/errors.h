@@ -12,14 +12,16 @@
 
 namespace baton::base {
 
-// `status` with "`context`: " before its message. OK stays OK.
+// Returns `status` with "`context`: " before its message, and the same code and payloads. OK stays
+// OK.
 absl::Status Within(std::string_view context, const absl::Status& status);
 
-// An internal error with the exception's message, less the backtrace that LibTorch appends.
+// Returns an Internal error with the exception's message, less the backtrace that LibTorch appends.
+// A `std::bad_alloc` becomes ResourceExhausted.
 absl::Status FromException(const std::exception& exception);
 
-// Calls `fn`, which returns nothing, a Status or a StatusOr, and returns what it throws as a
-// status.
+// Calls `fn`, which returns nothing, a Status or a StatusOr. If it throws a `std::exception`,
+// returns `FromException` of that.
 template <typename Fn, typename Result = std::invoke_result_t<Fn&>>
 std::conditional_t<std::is_void_v<Result>, absl::Status, Result> Catching(Fn&& fn) {
   try {

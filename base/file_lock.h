@@ -11,8 +11,9 @@ namespace baton::base {
 
 class FileLock {
  public:
-  // Creates `path` if need be. Without `wait`, a lock that another holds is an already-exists
-  // error. The holder may remove the file, as the last thing that it does under the lock.
+  // Takes an exclusive lock on `path`, creating the file if need be. If another holds the lock,
+  // blocks, or without `wait` returns AlreadyExists. The holder may remove the file, as the last
+  // thing that it does under the lock.
   static absl::StatusOr<FileLock> Acquire(const std::filesystem::path& path, bool wait = true);
 
   FileLock(FileLock&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}

@@ -21,7 +21,7 @@ absl::Status Failed(std::string_view verb, const std::filesystem::path& path, in
   return absl::ErrnoToStatus(error, absl::StrCat("cannot ", verb, " ", path.string()));
 }
 
-// Where the links at `path` lead, whether or not a file is there.
+// Returns the path that the symbolic links at `path` lead to, whether or not a file is there.
 std::filesystem::path FollowLinks(std::filesystem::path path) {
   while (true) {
     std::error_code no_link;

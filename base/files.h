@@ -21,7 +21,7 @@ absl::Status CreateFolders(const std::filesystem::path& path);
 // Renames a file or folder, and returns once the new name would survive a power cut.
 absl::Status RenameDurably(const std::filesystem::path& from, const std::filesystem::path& to);
 
-// Writes all of `bytes` to the descriptor `fd`, which errors call `path`.
+// Writes all of `bytes` to the descriptor `fd`. `path` only names the file in errors.
 absl::Status WriteAll(int fd, std::string_view bytes, const std::filesystem::path& path);
 
 // A file that is written under a temporary name, and takes its real one only in `Commit`.
@@ -35,8 +35,9 @@ class AtomicFile {
   AtomicFile& operator=(AtomicFile&&) = delete;
   ~AtomicFile();
 
-  // Not buffered: each call is a system call.
+  // Writes `bytes` at the end of the file. Not buffered: each call is a system call.
   absl::Status Append(std::string_view bytes);
+  // Syncs the file to disk, gives it its real name and closes it.
   absl::Status Commit();
 
   int64_t size() const { return size_; }

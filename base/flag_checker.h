@@ -22,24 +22,26 @@
 
 namespace baton::base::internal {
 
-// An argument for a message: in quotes, in ASCII, and cut short.
+// Formats an argument for an error message: in quotes, in ASCII, and cut short.
 inline std::string QuoteArgument(std::string_view text) {
   constexpr size_t kLongest = 60;
   return absl::StrCat("\"", absl::CHexEscape(text.substr(0, kLongest)),
                       text.size() > kLongest ? "..." : "\"");
 }
 
-// Its errors are usage errors.
+// Checks flags one after another. `status()` is the first failure, as a `UsageError`.
 class FlagChecker {
  public:
   template <typename T>
   using Same = std::type_identity_t<T>;
 
+  // Returns the flag's value, which must be from `least` to `most`.
   template <typename T>
   T Number(const absl::Flag<T>& flag, Same<T> least, Same<T> most) {
     return Within(flag.Name(), absl::GetFlag(flag), least, most);
   }
 
+  // Like `Number`, for an optional flag. Returns nullopt if the flag is not set.
   template <typename T>
   std::optional<T> Given(const absl::Flag<std::optional<T>>& flag, Same<T> least, Same<T> most) {
     const std::optional<T> value = absl::GetFlag(flag);
@@ -47,6 +49,7 @@ class FlagChecker {
     return Within(flag.Name(), *value, least, most);
   }
 
+  // Returns the flag's value, which must be one of `choices`.
   std::string Choice(const absl::Flag<std::string>& flag, const std::vector<std::string>& choices) {
     std::string value = absl::GetFlag(flag);
     Require(std::ranges::count(choices, value) > 0, "--", flag.Name(), " must be one of ",
@@ -54,13 +57,14 @@ class FlagChecker {
     return value;
   }
 
-  // For a program whose every argument is a flag, such as `example`.
+  // Fails if there are any `operands`. The message shows `example` as a flag to use instead.
   void NoOperands(const std::vector<std::string>& operands, std::string_view example) {
     if (operands.empty()) return;
     Require(false, "unexpected argument ", QuoteArgument(operands[0]),
             ". Every argument is a flag, as in ", example);
   }
 
+  // Fails with `message` unless `holds`.
   template <typename... Parts>
   void Require(bool holds, const Parts&... message) {
     if (!holds) status_.Update(UsageError(absl::StrCat(message...)));

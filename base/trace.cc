@@ -28,7 +28,7 @@ struct Event {
   int thread;
   Clock::time_point begin;
   std::optional<Clock::time_point> end;
-  // On the device's timeline, if the event's thread has one.
+  // The event's marks on the device's timeline, if its thread has one.
   std::optional<int64_t> begin_mark;
   int64_t end_mark = 0;
 };

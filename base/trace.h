@@ -26,22 +26,25 @@ namespace internal {
 extern std::atomic<bool> tracing;
 }  // namespace internal
 
+// Whether a trace is being recorded, as it is from `StartTracing` until `StopTracing`.
 inline bool IsTracing() { return internal::tracing.load(std::memory_order_relaxed); }
 
 // Records the scopes of every thread from now on, and forgets any earlier ones.
 void StartTracing();
 
-// The scopes that began and ended since `StartTracing`, labelled with `rank`, for `WriteTrace`.
-// Their clock is one that the processes of a machine share.
+// Stops recording, and returns the scopes that began and ended since `StartTracing`, labelled with
+// `rank`, for `WriteTrace`. Their times are on a clock that the processes of a machine share.
 std::string StopTracing(int rank);
 
-// Writes results of `StopTracing` as one file. An empty string stands for no events.
+// Merges results of `StopTracing` into one file. An empty string stands for no events. Returns
+// InvalidArgument for any other string that is not from `StopTracing`, or the error of writing.
 absl::Status WriteTrace(const std::filesystem::path& path, absl::Span<const std::string> per_rank);
 
-// Records the time from its construction to its destruction. While tracing is off, it reads a flag.
+// Records the time from its construction to its destruction. While tracing is off, it costs only
+// the read of a flag.
 class TraceScope {
  public:
-  // Named after the calling function.
+  // Names the scope after the calling function.
   explicit TraceScope(std::source_location caller = std::source_location::current()) {
     if (IsTracing()) Begin(caller.function_name());
   }
@@ -63,7 +66,7 @@ class TraceScope {
   void Begin(std::string_view name);
   void End();
 
-  int64_t event_ = -1;  // Counted over all traces of the process.
+  int64_t event_ = -1;  // The event's number, over all traces of the process; -1 for none.
 };
 
 }  // namespace baton::base

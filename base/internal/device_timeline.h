@@ -11,7 +11,7 @@
 
 namespace baton::base::internal {
 
-// Neither call throws.
+// A device's clock, read through marks in its queue of work. Neither method throws.
 class DeviceTimeline {
  public:
   virtual ~DeviceTimeline() = default;
