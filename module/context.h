@@ -20,9 +20,10 @@ bool IsRecomputing();
 // Whether this pass only measures the model, and is no part of training.
 bool IsProfiling();
 
-// The pipeline stage that is running, if one is.
+// Returns the pipeline stage that is running, or nullopt outside one.
 std::optional<int> PipelineStage();
 
+// Makes `IsRecomputing` true while it lives.
 class RecomputingScope {
  public:
   RecomputingScope();
@@ -34,6 +35,7 @@ class RecomputingScope {
   bool before_;
 };
 
+// Makes `IsProfiling` true while it lives.
 class ProfilingScope {
  public:
   ProfilingScope();
@@ -46,6 +48,7 @@ class ProfilingScope {
   internal::BackwardOnThisThread on_this_thread_;
 };
 
+// Makes `PipelineStage` return `stage` while it lives.
 class StageScope {
  public:
   explicit StageScope(std::optional<int> stage);

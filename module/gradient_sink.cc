@@ -15,7 +15,7 @@ namespace {
 using ::torch::autograd::Node;
 using ::torch::autograd::variable_list;
 
-// Sinks by accumulator and not by tensor, because tied parameters share the one and not the other.
+// Sinks are keyed by accumulator node, because tied parameters are distinct tensors that share one.
 struct Registry {
   std::mutex mutex;
   std::unordered_map<const Node*, GradientSink*> sinks;
@@ -109,7 +109,8 @@ void GradientSink::Add(GradientWork work) {
   if (deferred_ == nullptr) return Apply(work);
   deferred_->work_.emplace_back(this, std::move(work));
   ++waiting_;
-  // The graph is left with only the weight work that still has to be done through it.
+  // Cut the edge to this parameter, so that the graph is left with only the weight gradients that
+  // autograd still has to compute.
   const auto node = torch::autograd::get_current_node();
   if (node && !PassAccumulatesInto(accumulator_.get())) {
     for (auto& edge : node->next_edges()) {

@@ -1,5 +1,5 @@
-// Where a parameter's gradient accumulates, its deferred weight work, and a signal that it is
-// ready.
+// A gradient sink is the one buffer in which a parameter's gradient accumulates. It can also defer
+// the computation of that gradient, and it signals when the gradient is ready.
 //
 // Whoever runs backward attaches the sinks. A kernel may then add to a gradient in place, which
 // autograd's own hooks would never see:
@@ -11,6 +11,13 @@
 //   } else if (ctx->needs_input_grad(1)) {
 //     weight_gradient = dy.t().mm(x);
 //   }
+//
+// A gradient reaches the buffer in one of two ways. Either autograd accumulates it as usual, and a
+// hook on the parameter's accumulator node moves it into the buffer if it is not there yet; or a
+// kernel passes `Add` a function that writes straight into the buffer. Split backward builds on the
+// second way: after `DeferTo`, `Add` only queues the function, so the backward pass leaves that
+// weight gradient out, and `DeferredWork::Run` computes it later. Either way `OnReady` fires once
+// no queued work remains, so that the gradient's all-reduce can start.
 #ifndef BATON_MODULE_GRADIENT_SINK_H_
 #define BATON_MODULE_GRADIENT_SINK_H_
 
@@ -28,10 +35,12 @@ namespace baton::module {
 
 class GradientSink;
 
-// Adds to `gradient`. If `overwrite` is set, what `gradient` holds is stale and must be replaced.
+// A function that adds a term to `gradient`. If `overwrite` is set, what `gradient` holds is stale
+// and must be replaced.
 using GradientWork = std::function<void(at::Tensor& gradient, bool overwrite)>;
 
-// The weight work that one backward pass left for later.
+// The weight-gradient computations that one backward pass left for later. Their sinks must live
+// until `Run`.
 class DeferredWork {
  public:
   // Does the work, in the order in which it was added, and forgets it.
@@ -46,21 +55,26 @@ class DeferredWork {
 // gradient, as `zero_grad()` does by default, costs nothing: the next write overwrites.
 class GradientSink {
  public:
-  // `parameter` is a leaf that requires a gradient and has no sink yet; otherwise this throws.
-  // `buffer` is like it in shape, type and device. Without one, the sink allocates its own.
+  // Attaches a sink to `parameter`, which must be a leaf that requires a gradient and has no sink
+  // yet. `buffer` must have the parameter's shape, type and device; without one, the sink allocates
+  // its own. Throws `c10::Error` if either is unfit.
   explicit GradientSink(at::Tensor parameter, at::Tensor buffer = {});
   GradientSink(const GradientSink&) = delete;
   GradientSink& operator=(const GradientSink&) = delete;
   ~GradientSink();
 
-  // For a custom function's backward: the sink of `parameter`, which was one of its inputs. Null if
-  // there is none, or if this pass does not accumulate into it, as under `torch::autograd::grad`.
+  // Returns the sink of `parameter`. Call it in the backward of a custom function that took
+  // `parameter` as an input. Returns null if the gradient must go through autograd instead: if
+  // there is no sink, if the parameter has hooks, under `create_graph`, or if the sink is not
+  // deferring and this pass does not accumulate into the parameter, as under
+  // `torch::autograd::grad`.
   static GradientSink* Of(const at::Tensor& parameter);
 
-  // Does `work` now or defers it. The caller then returns no gradient for the parameter.
+  // Runs `work` on the buffer now, or queues it if `DeferTo` is in force. The caller must then
+  // return no gradient for the parameter.
   void Add(GradientWork work);
 
-  // Until it is called again with null, `Add` puts its work into `deferred`.
+  // Makes `Add` queue its work in `deferred`, until this is called again with null.
   void DeferTo(DeferredWork* deferred) { deferred_ = deferred; }
 
   // `callback` runs whenever a backward pass has finished with the parameter, and no work for it

@@ -20,7 +20,8 @@ class GuardStack {
   GuardStack& operator=(const GuardStack&) = delete;
   ~GuardStack() { LeaveAll(); }
 
-  // Makes a `Guard`, which need not be movable. An `absl::Cleanup` is one.
+  // Constructs a `Guard` from `args` on top of the stack. It need not be movable, and may be an
+  // `absl::Cleanup`.
   template <typename Guard, typename... Args>
   Guard& Enter(Args&&... args) {
     auto guard = std::make_shared<Guard>(std::forward<Args>(args)...);
@@ -28,6 +29,7 @@ class GuardStack {
     return *guard;
   }
 
+  // Destroys every guard now, the latest first.
   void LeaveAll() {
     while (!guards_.empty()) guards_.pop_back();
   }

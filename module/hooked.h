@@ -33,6 +33,7 @@ class ModuleHooks {
 
   Hooks& hooks() { return hooks_; }
 
+  // Calls `inner->forward(args...)` with the hooks around it.
   template <typename Impl, typename... Args>
   auto Call(const std::shared_ptr<Impl>& inner, Args&&... args) {
     if (hooks_.empty()) return inner->forward(std::forward<Args>(args)...);
@@ -77,6 +78,7 @@ class SequentialHooks {
 
   Hooks& hooks() { return hooks_; }
 
+  // Calls each module of `inner` in turn, with its hooks around it.
   template <typename... Args>
   at::Tensor Call(const std::shared_ptr<torch::nn::SequentialImpl>& inner, Args&&... args) {
     if (hooks_.empty()) return inner->forward(std::forward<Args>(args)...);
@@ -100,13 +102,16 @@ template <typename Impl>
 using Hooked = Wrapper<Impl, ModuleHooks>;
 using HookedSequential = Wrapper<torch::nn::SequentialImpl, SequentialHooks>;
 
-// Hooks on `module` as a whole, to which it is known as `name`.
+// Returns a wrapper of `module` whose `hooks()` run around its `forward`, and get `name` as the
+// layer's name. `module` is a holder or a shared pointer. Throws `c10::Error` if it is null.
 template <typename Held>
 auto WithHooks(std::string name, const Held& module) {
   return Wrap(module, ModuleHooks(std::move(name)));
 }
 
-// Hooks on each module of `sequential`, under its name there. `forward` returns one tensor.
+// Returns a wrapper whose `hooks()` run around each module of `sequential`, under its name there.
+// The wrapper's `forward` returns one tensor. While it has hooks, it throws `c10::Error` if the
+// `Sequential` is empty or has grown since this call.
 std::shared_ptr<HookedSequential> WithLayerHooks(const torch::nn::Sequential& sequential);
 
 }  // namespace baton::module

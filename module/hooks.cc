@@ -14,7 +14,7 @@
 namespace baton::module {
 
 struct Hooks::Entry {
-  // One is set.
+  // Exactly one of these three is set.
   Hook before;
   Hook after;
   AroundHook around;

@@ -24,7 +24,8 @@ namespace baton::module {
 // Sees a layer's inputs or its outputs, and may replace them.
 using Hook = std::function<void(const std::string& layer, Values& values)>;
 
-// Must call `run` once, which runs the layer and its other hooks. So it can hold a guard or catch.
+// Wraps a layer's call, for example to hold a guard or to catch. It must call `run` exactly once,
+// which runs the layer, its `Before` and `After` hooks, and any `Around` hooks added later.
 using AroundHook = std::function<void(const std::string& layer, absl::FunctionRef<void()> run)>;
 
 // Removes a hook when it is destroyed. It may outlive the model.
@@ -46,32 +47,36 @@ class [[nodiscard]] HookHandle {
   std::function<void()> remove_;
 };
 
-// Hooks run in the order in which they were added. Copies share one list. Thread-safe.
+// The hooks of a model's layers. They run in the order in which they were added. Copies share one
+// list. Thread-safe.
 class Hooks {
  public:
   // `layers` are the names that hooks can be put on.
   explicit Hooks(const std::vector<std::string>& layers);
 
-  // On every layer.
+  // These add a hook to every layer. They throw `std::invalid_argument` if `hook` is null.
   HookHandle Before(Hook hook);
   HookHandle After(Hook hook);
   HookHandle Around(AroundHook hook);
 
-  // On one layer. These throw if there is none of that name.
+  // These add a hook to one layer. They also throw `std::invalid_argument` if no layer has that
+  // name.
   HookHandle Before(const std::string& layer, Hook hook);
   HookHandle After(const std::string& layer, Hook hook);
   HookHandle Around(const std::string& layer, AroundHook hook);
 
   bool empty() const;
 
-  // For whoever calls the layers: runs `forward`, which replaces `values`, among the layer's hooks.
+  // Runs `forward`, which replaces `values`, with the hooks of `layer` around it. This is for the
+  // code that calls the layers, and `layer` must be a name that the constructor was given. Throws
+  // `std::logic_error` if an `AroundHook` does not call `run` exactly once.
   void Run(const std::string& layer, Values& values, absl::FunctionRef<void()> forward) const;
 
  private:
   struct Entry;
   struct State;
 
-  // Null stands for every layer.
+  // A null `layer` stands for every layer.
   HookHandle Add(const std::string* layer, Entry entry);
 
   std::shared_ptr<State> state_;

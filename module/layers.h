@@ -24,13 +24,14 @@
 
 namespace baton::module {
 
+// The named values (`Values::named`) that a layer or function reads and writes.
 struct LayerOptions {
   // Named values that are passed to `forward` right after the positional ones, in this order.
   std::vector<std::string> reads;
   // Names for the last outputs of `forward`, in this order.
   std::vector<std::string> writes;
-  // Those of `reads` that may be absent. A layer then gets an undefined tensor, and a function no
-  // such value.
+  // The names in `reads` that may be absent. A layer then gets an undefined tensor, and a function
+  // finds no value of that name.
   std::vector<std::string> optional = {};
 };
 
@@ -58,38 +59,46 @@ class Layers {
   // side, or that repeats another, is ignored.
   Layers& Split();
 
-  // Makes two parameters one, with the name and the initial value of `first`.
+  // Ties two parameters, given by full name, into one, with the name and initial value of `first`.
   Layers& Tie(std::string first, std::string second);
 
-  // A written value is dropped after its last reader, if it has one. This keeps it for the loss.
+  // Keeps the named value for the loss. Otherwise a written value is dropped after its last reader,
+  // if it has one.
   Layers& Keep(std::string name);
 
-  // Calls `adapt` on each module that a layer's factory makes, of the layers added so far. It may
-  // add, freeze or convert parameters, so a model can be changed without its own code knowing.
+  // Makes the factories of the layers added so far call `adapt` on each module that they make.
+  // `adapt` may add, freeze or convert parameters, so a model can be changed without its own code
+  // knowing.
   Layers& Adapt(
       const std::function<void(const std::string& layer, torch::nn::Module& module)>& adapt);
 
+  // Returns InvalidArgument if there is no layer, two entries share a name, a function is null, an
+  // `optional` name is not in `reads`, an entry writes a name other than `kAuxiliaryLoss` twice, or
+  // a tied parameter's name begins with no layer's.
   absl::Status Validate() const;
 
+  // The number of layers, which does not count functions.
   int size() const { return static_cast<int>(modules_.size()); }
   const std::string& name(int layer) const { return entries_.at(modules_.at(layer)).name; }
 
-  // The first layer after each `Split`.
+  // The index of the first layer after each `Split`.
   const std::vector<int>& splits() const { return splits_; }
 
-  // For each tied parameter, all of its names, its own first.
+  // For each tied parameter, all of its names. The first is the name that a `Stack` gives it.
   const std::vector<std::vector<std::string>>& ties() const { return ties_; }
 
-  // The layer whose name begins the full name `parameter`, or -1.
+  // Returns the layer whose name is the longest dotted prefix of the full name `parameter`, or -1.
   int LayerOf(std::string_view parameter) const;
 
-  // Whether something before `layer` writes the named value, and whether the value is still needed
-  // there. `size()` stands for the loss.
+  // Whether a layer or function before `layer` writes the named value. A `layer` of `size()` stands
+  // for the loss.
   bool WrittenBefore(int layer, const std::string& name) const;
+  // Whether the named value is still needed at the start of `layer`, by it, a later layer or the
+  // loss. A `layer` of `size()` stands for the loss.
   bool NeededAt(int layer, const std::string& name) const;
 
-  // For Baton's own models, and no part of the API. A list that cannot be split over tensor ranks
-  // has a null `split`.
+  // Says how the layers are split over tensor ranks. This is for Baton's own models, and no part of
+  // the API. A list that cannot be split has a null `split`.
   Layers& SetTensorSplit(internal::TensorSplit split) {
     tensor_split_ = std::move(split);
     return *this;

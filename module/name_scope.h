@@ -21,11 +21,12 @@ namespace internal {
 void RunInNameScope(std::string_view name, absl::FunctionRef<void()> fn);
 }  // namespace internal
 
-// The names of the scopes that this thread is in, joined by dots.
+// Returns the names of the scopes that this thread is in, joined by dots.
 std::string CurrentNameScope();
 
-// Returns `fn()`. A `std::exception` leaves as a `std::runtime_error` that names the innermost
-// scope, with the original nested in it.
+// Runs `fn` in a scope called `name`, and returns its result. A `std::exception` is rethrown as a
+// `std::runtime_error` that names the innermost scope, with the original nested in it. An empty
+// `name` adds no scope.
 template <typename Fn>
 auto InNameScope(std::string_view name, Fn&& fn) {
   if constexpr (std::is_void_v<decltype(fn())>) {
@@ -37,7 +38,7 @@ auto InNameScope(std::string_view name, Fn&& fn) {
   }
 }
 
-// Runs each layer of `hooks` in a scope of its name.
+// Runs each layer of `hooks` in a scope of its name, for as long as the handle lives.
 HookHandle AddNameScopes(Hooks hooks);
 
 }  // namespace baton::module

@@ -11,7 +11,8 @@
 
 namespace baton::module {
 
-// An unrelated seed for each `part`. The results never change between releases or machines.
+// Derives from `seed` an unrelated seed for each `part`. The results never change between releases
+// or machines.
 uint64_t DeriveSeed(uint64_t seed, uint64_t part);
 uint64_t DeriveSeed(uint64_t seed, std::string_view part);
 

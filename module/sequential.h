@@ -12,8 +12,9 @@
 
 namespace baton::module {
 
-// A layer for each module, under the name that it has there, so parameter names stay as they are.
-// Parameters that modules share are tied.
+// Returns a layer for each module, under its name in `sequential`, so parameter names stay as they
+// are. Parameters that modules share are tied. Throws `c10::Error` if a child was not added with
+// `push_back`.
 //
 // A stack uses these very modules: it starts from their weights, whatever its seed, and trains
 // them. So every rank holds the whole model, must give it the same weights, and updates only its

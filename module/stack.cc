@@ -57,7 +57,7 @@ void Write(Values& values, const LayerOptions& options, const std::string& name,
       throw std::invalid_argument(absl::StrCat("its '", name, "' is not a scalar"));
     }
     if (value.dim() > 0) value = value.squeeze();
-    // One that reads the sum so far gives the new sum.
+    // A layer that reads the sum so far returns the new sum, so its write replaces the old one.
     if (slot.defined() && !absl::c_linear_search(options.reads, name)) value = slot + value;
   }
   slot = std::move(value);
@@ -65,7 +65,9 @@ void Write(Values& values, const LayerOptions& options, const std::string& name,
 
 void RunModule(const internal::ErasedModule& erased, const LayerOptions& options, Values& values) {
   const size_t reads = options.reads.size();
-  std::optional<size_t> accepted;  // The most that are there, or else the fewest that would do.
+  // How many positional values `forward` gets: the most that it takes of those present, or else the
+  // fewest that it needs.
+  std::optional<size_t> accepted;
   if (erased.forward_reads) accepted = 0;
   for (size_t count = reads; count < erased.forward.size(); ++count) {
     if (erased.forward[count] && (!accepted || count - reads <= values.positional.size())) {
@@ -213,7 +215,7 @@ absl::Status Stack::CutUntied(int layer, uint64_t seed, const internal::Division
           "layer '", layers_.name(layer), "' cannot be sharded, since its factory returns the ",
           "same module each time; let it make a new one, or shard only the optimizer"));
     }
-    // A handle that the factory keeps is now to this one.
+    // Keep the newer module, since any handle that the factory holds now points to it.
     modules_[layer] = std::move(again);
   }
   const NamedTensors own = module->named_parameters();
@@ -384,7 +386,8 @@ Values Stack::ForwardLayer(int layer, Values values, std::optional<uint64_t> see
   FollowTies();
   for (int index = layers_.FirstEntry(layer); index < layers_.FirstEntry(layer + 1); ++index) {
     const Layers::Entry& entry = layers_.entries_[index];
-    // After the hooks before it, so that one that draws does not change what the layer draws.
+    // Reseeding follows the `Before` hooks, so that a hook that draws random numbers does not
+    // change what the layer draws.
     const auto reseed = [&] {
       if (seed) SeedGenerators(DeriveSeed(*seed, entry.name), device_);
     };

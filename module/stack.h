@@ -1,4 +1,4 @@
-// Built layers: all of a list, or those that one rank holds.
+// A stack holds and runs the modules built from a layer list: all of them, or those of one rank.
 //
 //   ABSL_ASSIGN_OR_RETURN(auto stack, module::Stack::Create(layers, {.seed = 7}));
 //   at::Tensor logits = stack.Forward({.positional = {tokens}}).positional[0];
@@ -26,12 +26,12 @@
 namespace baton::module {
 
 struct StackOptions {
-  // A layer's initial weights depend on this and on its name alone. Building reseeds LibTorch's
-  // default generator.
+  // A layer's initial weights depend only on this seed and on the layer's name. Building reseeds
+  // LibTorch's default generator.
   uint64_t seed = 0;
   // Layers are made on the CPU and then moved, so their weights are the same on every device.
   c10::Device device = c10::kCPU;
-  // The layers to build. Default: all.
+  // The indices of the layers to build. Default: all.
   std::optional<std::vector<int>> only;
 };
 
@@ -40,8 +40,9 @@ namespace internal {
 // How a stack's parameters are divided among ranks as it is built.
 struct Division {
   TensorPeers peers = {};
-  // May replace a parameter by a part of it. `handles` are the tensors that stand for it, its own
-  // first. It is called before the next layer is made, but for a tied parameter after the last.
+  // May replace a parameter by a part of it. `handles` are the tensors that stand for the
+  // parameter, its own first. `cut` is called before the next layer is made, except that tied
+  // parameters wait until after the last layer.
   std::function<void(const std::string& name, const std::vector<at::Tensor>& handles)> cut = {};
 };
 
@@ -52,33 +53,47 @@ absl::Status CheckTensorSplit(const Layers& layers, int peers);
 
 class Stack {
  public:
+  // Calls the layers' factories, moves the modules to the device, and ties their parameters.
+  // Errors:
+  // - InvalidArgument if `layers` fails `Validate`, tied parameters differ in shape or type, or two
+  //   layers share a parameter without a `Tie`.
+  // - OutOfRange if `options.only` has a layer that does not exist.
+  // - NotFound if a tie names a parameter that its layer lacks.
+  // - Internal, naming the layer, if a factory throws or returns null (ResourceExhausted for
+  //   `std::bad_alloc`).
   static absl::StatusOr<Stack> Create(const Layers& layers, const StackOptions& options = {});
 
-  // Runs every built layer in order. With a `seed`, a layer's random draws depend on it and on the
-  // layer's name alone. Throws an error that names the layer if a value is missing or it fails.
+  // Runs every built layer in order. With a `seed`, a layer's random draws depend only on it and on
+  // the layer's name. Throws a `std::runtime_error` that names the layer if a value is missing or
+  // the layer fails, and `c10::Error` if a tie was broken by converting, freezing or hooking just
+  // one of its names.
   Values Forward(Values values, std::optional<uint64_t> seed = std::nullopt) const;
 
-  // The same for one layer, with the functions that stay with it.
+  // Runs one layer, and the functions that stay with it, as `Forward` does. Also throws
+  // `c10::Error` if the layer was not built.
   Values ForwardLayer(int layer, Values values, std::optional<uint64_t> seed = std::nullopt) const;
 
-  // A hook sees all the values that go into a layer or come out of it, passing ones included.
-  // Functions have no hooks. A hook on a layer that another rank holds never runs here.
+  // The layers' hooks. A hook sees all the values that go into a layer or come out of it, including
+  // those that only pass by. Functions have no hooks. A hook on a layer that another rank holds
+  // never runs here.
   Hooks& hooks() const { return hooks_; }
 
   // Puts every module in training or evaluation mode.
   void Train(bool on = true);
 
-  // By full name, in layer order. A tied parameter stands once, under its first name.
+  // The built layers' tensors by full name, in layer order. A tied parameter appears once, under
+  // its first name.
   const NamedTensors& parameters() const { return parameters_; }
   const NamedTensors& buffers() const { return buffers_; }
 
-  // Null if the layer was not built.
+  // Returns the module of `layer`, or null if the layer was not built.
   std::shared_ptr<torch::nn::Module> module(int layer) const;
 
   const Layers& layers() const { return layers_; }
   c10::Device device() const { return device_; }
 
-  // These three are for Baton's pipeline, and no part of the API.
+  // Like `Create`, but divides the parameters among ranks. This function and the next two are for
+  // Baton's pipeline, and no part of the API.
   static absl::StatusOr<Stack> CreateDivided(const Layers& layers, const StackOptions& options,
                                              const internal::Division& division);
   // Whether the tensor ranks hold different slices of the parameter.
@@ -93,7 +108,8 @@ class Stack {
   void Split(int layer, torch::nn::Module& module);
   absl::Status CutUntied(int layer, uint64_t seed, const internal::Division& division);
   void CutTied(const internal::Division& division) const;
-  // `names` has the name of each tensor that is registered so far.
+  // Adds the layer's tensors to `parameters_` and `buffers_`. `names` has the name of each
+  // parameter that is registered so far.
   absl::Status Register(int layer, uint64_t seed,
                         std::unordered_map<const void*, std::string>& names);
   absl::Status TieParameter(const std::vector<std::string>& tie, const std::string& name,
@@ -107,8 +123,8 @@ class Stack {
   struct Handle {
     std::string name;
     at::Tensor tensor;
-    bool trains;  // When the handle and the parameter last agreed on that.
-    bool hooked;  // By its factory.
+    bool trains;  // The `requires_grad` that the handle and the parameter last agreed on.
+    bool hooked;  // Whether the layer's factory put a hook on the handle.
   };
 
   Layers layers_;

@@ -1,4 +1,4 @@
-// A model's parameters and buffers, by dotted path.
+// Finding and visiting a model's parameters and buffers, by dotted path.
 //
 //   ABSL_ASSIGN_OR_RETURN(const auto found, module::FindParameter(*model, "h.0.attention.weight"));
 //   module::VisitState(stack, [](const module::StateEntry& entry) { Print(entry.path); });
@@ -28,7 +28,7 @@ namespace baton::module {
 
 class Stack;
 
-// A module, or the modules of a stack. It owns nothing, so they must outlive it.
+// A view of a module, or of the modules of a stack. It owns no module, so they must outlive it.
 class ModelView {
  public:
   ModelView(const torch::nn::Module& module);  // NOLINT(google-explicit-constructor)
@@ -45,11 +45,12 @@ class ModelView {
   std::vector<std::pair<std::string, const torch::nn::Module*>> roots_;
 };
 
+// One parameter or buffer of a model.
 struct StateEntry {
   std::string path;  // From the top of the model.
-  std::string name;  // In `owner`.
+  std::string name;  // Its name within `owner`.
   at::Tensor tensor;
-  const torch::nn::Module* owner = nullptr;  // Never a wrapper.
+  const torch::nn::Module* owner = nullptr;  // The module that registered it; never a wrapper.
   bool is_buffer = false;
 };
 
@@ -57,11 +58,14 @@ struct StateEntry {
 // as a tied one has, is visited under each.
 void VisitState(const ModelView& model, absl::FunctionRef<void(const StateEntry&)> visit);
 
-// NotFound names the nearest path. InvalidArgument says that the path is of the other kind.
+// Return the parameter or the buffer at `path`. Errors: InvalidArgument if the path is a buffer's
+// where a parameter was asked for, or the reverse; otherwise NotFound, which suggests the nearest
+// path.
 absl::StatusOr<StateEntry> FindParameter(const ModelView& model, std::string_view path);
 absl::StatusOr<StateEntry> FindBuffer(const ModelView& model, std::string_view path);
 
-// For each parameter that `optimizer` updates, by path, its index in `param_groups()`.
+// Maps the path of each parameter that `optimizer` updates to its group's index in
+// `param_groups()`.
 std::map<std::string, size_t> OptimizerGroups(const ModelView& model,
                                               const torch::optim::Optimizer& optimizer);
 

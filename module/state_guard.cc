@@ -49,7 +49,7 @@ struct Census {
 
   std::unordered_set<const torch::nn::Module*> seen;
   std::unordered_map<const torch::nn::Module*, Exempt> exempt;
-  std::unordered_map<const void*, size_t> handles;  // For each tensor, how many are known.
+  std::unordered_map<const void*, size_t> handles;  // For each tensor, its known references.
 };
 
 }  // namespace

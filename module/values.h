@@ -1,4 +1,7 @@
-// What passes from layer to layer.
+// The tensors that pass from layer to layer.
+//
+//   module::Values values = {.positional = {tokens}, .named = {{"mask", mask}}};
+//   values = stack.Forward(std::move(values));
 #ifndef BATON_MODULE_VALUES_H_
 #define BATON_MODULE_VALUES_H_
 
@@ -15,7 +18,8 @@ namespace baton::module {
 using NamedTensors = torch::OrderedDict<std::string, at::Tensor>;
 
 struct Values {
-  // A layer replaces as many leading ones as it accepts with its outputs, and the rest go on.
+  // The main values. A layer takes as many from the front as its `forward` accepts, and its outputs
+  // replace them. The rest pass on to the next layer.
   std::vector<at::Tensor> positional;
   // Side values, such as a mask or a skip connection, for the layers that ask for them by name.
   std::map<std::string, at::Tensor> named;

@@ -22,7 +22,8 @@ namespace baton::module {
 template <typename Value>
 class WeakTensorMap {
  public:
-  // Inserts `Value()` if there is none. Throws if `tensor` is undefined.
+  // Returns the value for `tensor`, inserting `Value()` if there is none. Throws `c10::Error` if
+  // `tensor` is undefined.
   Value& operator[](const at::Tensor& tensor) {
     TORCH_CHECK(tensor.defined(), "an undefined tensor cannot be a key");
     if (Value* found = Find(tensor)) return *found;
@@ -30,7 +31,7 @@ class WeakTensorMap {
     return entries_.try_emplace(tensor.unsafeGetTensorImpl(), tensor).first->second.value;
   }
 
-  // Null if there is none.
+  // Returns the value for `tensor`, or null if there is none.
   Value* Find(const at::Tensor& tensor) {
     const auto found = entries_.find(tensor.unsafeGetTensorImpl());
     return found == entries_.end() ? nullptr : &found->second.value;
@@ -40,7 +41,7 @@ class WeakTensorMap {
     return found == entries_.end() ? nullptr : &found->second.value;
   }
 
-  // Returns whether there was one.
+  // Removes the value for `tensor`, and returns whether there was one.
   bool Erase(const at::Tensor& tensor) { return entries_.erase(tensor.unsafeGetTensorImpl()) > 0; }
 
   // Destroys the values of dead tensors, and returns how many entries are left.

@@ -23,8 +23,8 @@
 
 namespace baton::module {
 
-// What every wrapper is. It registers the inner module's parameters, buffers and children as its
-// own, and not the inner module, which is why no name shows it.
+// The base class of every wrapper. It registers the inner module's parameters, buffers and children
+// as its own, and does not register the inner module, so wrapping changes no names.
 class WrapperBase : public torch::nn::Module {
  public:
   const std::shared_ptr<torch::nn::Module>& inner_module() const { return inner_; }
@@ -44,7 +44,7 @@ class WrapperBase : public torch::nn::Module {
   void pretty_print(std::ostream& stream) const override { inner_->pretty_print(stream); }
 
  protected:
-  // Throws if `inner` is null.
+  // Throws `c10::Error` if `inner` is null.
   explicit WrapperBase(std::shared_ptr<torch::nn::Module> inner);
 
  private:
@@ -53,7 +53,7 @@ class WrapperBase : public torch::nn::Module {
 
 bool IsWrapped(const torch::nn::Module& module);
 
-// The module inside all wrappers, which is `module` if it has none.
+// Returns the module inside all wrappers, or `module` itself if it is not a wrapper.
 torch::nn::Module& Unwrap(torch::nn::Module& module);
 const torch::nn::Module& Unwrap(const torch::nn::Module& module);
 
@@ -94,8 +94,9 @@ template <typename Impl>
   requires requires { SignatureOf<Impl>(&Impl::forward); }
 struct Signature<Impl> : decltype(SignatureOf<Impl>(&Impl::forward)) {};
 
-// `Sequential` accepts only a `forward` that is no template, and only a template can pass on
-// default arguments. So a wrapper has the first kind wherever that loses nothing.
+// Gives a wrapper its `forward`. `Sequential` accepts only a `forward` that is not a template, but
+// only a template can pass on default arguments. So `forward` is a plain function if `Impl` has a
+// single `Signature`, and otherwise a template.
 template <typename Self, typename Impl, typename Type = typename Signature<Impl>::type>
 struct Forwarding {
   template <typename... Args>
@@ -123,8 +124,8 @@ struct Forwarding<Self, Impl, Result(Args...)> {
 
 }  // namespace internal
 
-// A module whose `forward` takes what that of `Impl` takes, and is `Around::Call(inner, args...)`.
-// `Around` is a copyable class, and its other public members are the wrapper's too.
+// A module whose `forward` takes the arguments of `Impl::forward`, and returns `Around::Call(inner,
+// args...)`. `Around` is a copyable class, and its other public members are the wrapper's too.
 template <typename Impl, typename Around>
 class Wrapper final : public WrapperBase,
                       public Around,
@@ -135,7 +136,7 @@ class Wrapper final : public WrapperBase,
 
   const std::shared_ptr<Impl>& inner() const { return inner_; }
 
-  // A clone of the inner module, in a copy of the wrapper.
+  // Returns a copy of the wrapper around a clone of the inner module.
   std::shared_ptr<torch::nn::Module> clone(
       const std::optional<torch::Device>& device = std::nullopt) const override {
     return std::make_shared<Wrapper>(std::dynamic_pointer_cast<Impl>(inner_->clone(device)),
@@ -143,7 +144,7 @@ class Wrapper final : public WrapperBase,
   }
 
  private:
-  // How a `Cloneable` parent fills the child that its `reset` has made.
+  // A `Cloneable` parent calls this to fill the child that its `reset` has made.
   void clone_(torch::nn::Module& other, const std::optional<torch::Device>& device) override {
     const auto copy = std::dynamic_pointer_cast<Wrapper>(other.clone(device));
     TORCH_CHECK(copy != nullptr, "cannot clone a ", other.name(), " into a wrapped ", name());
@@ -159,7 +160,9 @@ class Wrapper final : public WrapperBase,
   std::shared_ptr<Impl> inner_;
 };
 
-// `module` is a holder such as `torch::nn::Linear`, or a shared pointer. It is shared, not copied.
+// Returns a `Wrapper` that calls `module` through `around`. `module` is a holder such as
+// `torch::nn::Linear`, or a shared pointer, and is shared, not copied. Throws `c10::Error` if it is
+// null.
 template <typename Held, typename Around>
 auto Wrap(const Held& module, Around around) {
   auto inner = internal::PointerOf(module);

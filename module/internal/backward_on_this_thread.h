@@ -1,5 +1,6 @@
-// Autograd runs an accelerator's part of a backward pass on a thread of that device's, which does
-// not see the caller's `thread_local` state. Whatever keeps such state holds one of these.
+// Autograd runs an accelerator's part of a backward pass on that device's own thread, which does
+// not see the caller's `thread_local` state. A scope that sets such state therefore also holds a
+// `BackwardOnThisThread`.
 #ifndef BATON_MODULE_INTERNAL_BACKWARD_ON_THIS_THREAD_H_
 #define BATON_MODULE_INTERNAL_BACKWARD_ON_THIS_THREAD_H_
 

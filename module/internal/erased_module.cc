@@ -22,8 +22,9 @@ using torch::nn::AnyValue;
 // An argument that no `forward` takes.
 struct Probe {};
 
-// `AnyModule` has no way to ask what it takes. But it checks the count of its arguments, and then
-// their types, before it calls anything, and says which type it wanted.
+// Whether `module` takes one argument for each index, the first of type `Wanted`. `AnyModule` has
+// no way to ask that. But it checks the count of its arguments, and then their types, before it
+// calls anything, and its error says which type it wanted.
 template <typename Wanted, size_t... kIndex>
 bool Takes(AnyModule& module, std::index_sequence<kIndex...> /*unused*/) {
   try {
@@ -49,7 +50,8 @@ Tensors RunChain(std::vector<AnyModule>& modules, Args... arguments) {
   return outputs;
 }
 
-// Lets the chain be called with that many tensors, if it takes them apart or in one container.
+// Lets the chain be called with one tensor for each index, if its first module takes that many, as
+// separate arguments or in one container.
 template <size_t... kIndex>
 void Bind(ErasedModule& erased, const std::shared_ptr<std::vector<AnyModule>>& chain,
           bool takes_vector, std::index_sequence<kIndex...> indices) {

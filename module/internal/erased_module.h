@@ -24,14 +24,17 @@ using Tensors = std::vector<at::Tensor>;
 
 inline constexpr size_t kMostArguments = 8;
 
+// A module of any type, with its `forward` as functions from tensors to tensors.
 struct ErasedModule {
   std::shared_ptr<torch::nn::Module> module;
   // Entry n is set if `forward` can be called with n tensors.
   std::array<std::function<Tensors(const Tensors&)>, kMostArguments + 1> forward;
-  // In place of `forward`: takes just the named values that the layer reads, however many.
+  // If set, this replaces `forward`. It takes just the named values that the layer reads, however
+  // many there are.
   std::function<Tensors(const Tensors&)> forward_reads = {};
 };
 
+// Returns the tensors in `result`, which is a tensor, a vector of them, or nested tuples of those.
 template <typename Result>
 Tensors Flatten(Result result) {
   if constexpr (std::is_convertible_v<Result, at::Tensor>) {
@@ -57,13 +60,15 @@ void BindForward(ErasedModule& erased, Impl* impl, std::index_sequence<kIndex...
   }
 }
 
-// These two take any arguments at compile time, so what they accept is found out at run time.
+// `AnyModule` and `Sequential` take any arguments at compile time, so these two functions find out
+// at run time what they accept.
 ErasedModule EraseAny(const torch::nn::AnyModule& module);
 ErasedModule EraseSequential(const std::shared_ptr<torch::nn::SequentialImpl>& sequential);
 
 inline ErasedModule Erase(ErasedModule erased) { return erased; }
 
-// `made` is a module holder such as `torch::nn::Linear`, or a shared pointer to a module.
+// Erases the type of `made`, which is a module holder such as `torch::nn::Linear`, or a shared
+// pointer to a module.
 template <typename Made>
 ErasedModule Erase(const Made& made) {
   if constexpr (requires { made.ptr(); }) {

@@ -1,4 +1,4 @@
-// Evaluation mode for a scope. A submodule that the user had put in it is still in it afterwards.
+// Puts a model in evaluation mode for a scope, and then restores each submodule's own mode.
 //
 //   const EvaluationMode evaluating(model);
 #ifndef BATON_MODULE_INTERNAL_EVALUATION_MODE_H_
@@ -14,7 +14,7 @@ namespace baton::module::internal {
 
 class EvaluationMode {
  public:
-  // `model` must outlive this.
+  // `model` must outlive this guard.
   explicit EvaluationMode(torch::nn::Module& model)
       : model_(model), was_training_(model.is_training()) {
     for (const auto& part : model.modules(/*include_self=*/false)) {

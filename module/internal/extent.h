@@ -15,6 +15,7 @@
 namespace baton::module::internal {
 
 struct Extent {
+  // A rectangular block of the whole parameter that the part holds.
   struct Box {
     // The box's elements in `part`, a tensor of the extent's `shape`, as a detached view.
     at::Tensor Within(const at::Tensor& part) const;
@@ -27,7 +28,8 @@ struct Extent {
   static Extent Whole(at::IntArrayRef shape);
   static Extent Of(const TensorSlice& slice);
 
-  // The extent of `count` rows of the part, from its row `first`. A scalar is its own only row.
+  // Returns the extent of `count` rows of the part, from its row `first`. A scalar counts as one
+  // row.
   Extent Rows(int64_t first, int64_t count) const;
 
   bool is_whole() const { return shape == whole_shape; }
@@ -39,10 +41,10 @@ struct Extent {
   std::vector<Box> boxes;
 };
 
-// Marks `tensor` as a part for as long as it lives. The mark goes with the tensor's identity, and
-// not with its views. These two are thread-safe.
+// Records that `tensor` holds `extent`, for as long as the tensor lives. The record goes with the
+// tensor's identity, and not with its views. Thread-safe.
 void SetExtent(const at::Tensor& tensor, Extent extent);
-// A tensor with no mark is whole.
+// Returns the extent recorded for `tensor`, or else that of a whole tensor. Thread-safe.
 Extent ExtentOf(const at::Tensor& tensor);
 
 }  // namespace baton::module::internal

@@ -11,12 +11,14 @@
 
 namespace baton::module::internal {
 
-// Of all elements, dense or sparse, as a double on the tensors' device. Waits for no device.
+// Returns the sum of the squares of all elements, dense or sparse, as a double scalar on the
+// tensors' device. Does not wait for the device.
 at::Tensor SumOfSquares(const std::vector<at::Tensor>& tensors);
 
-// What brings gradients of `norm` down to at most `clip`. A `clip` of 0 is no limit.
+// Returns the factor that scales gradients of norm `norm` down to a norm of at most `clip`. A
+// `clip` of 0 is no limit.
 double ClipFactor(double norm, double clip);
-// The same on the device, for a `clip` above 0.
+// Computes that factor on the device of `norm`. `clip` must be above 0.
 at::Tensor ClipFactor(const at::Tensor& norm, double clip);
 
 }  // namespace baton::module::internal

@@ -17,13 +17,15 @@ struct Entry {
   at::Tensor host;  // Laid out like all of `storage`.
 };
 
-// Whether the tensor is the whole of its storage, in order, and its changes can be told.
+// Whether a copy of `tensor` can be cached: it is int64, fills its storage in order, and has a
+// version counter.
 bool CanKeep(const at::Tensor& tensor) {
   return tensor.scalar_type() == at::kLong && tensor.has_storage() && !tensor.is_inference() &&
          tensor.is_contiguous() && tensor.nbytes() == tensor.storage().nbytes();
 }
 
-// There are only as many entries as microbatches in flight have integer tensors.
+// The cache of host copies. A list will do, as it holds only the integer tensors of the
+// microbatches in flight.
 class Copies {
  public:
   static Copies& Get() {
@@ -39,7 +41,8 @@ class Copies {
                         std::move(host)});
   }
 
-  // Undefined if there is none.
+  // Returns the host copy of the whole storage of `tensor`, or an undefined tensor if none is
+  // current.
   at::Tensor Find(const at::Tensor& tensor) {
     if (tensor.scalar_type() != at::kLong || !tensor.has_storage() || tensor.is_inference()) {
       return {};

@@ -11,15 +11,14 @@
 
 namespace baton::module::internal {
 
-// `tensor.to(device)`, without waiting for the device if `tensor` is on the CPU. Of an int64 tensor
-// it keeps a copy for `HostCopy`, for as long as the result's memory lives.
+// Returns `tensor.to(device)`, without waiting for the device if `tensor` is on the CPU. For an
+// int64 tensor, also keeps a copy for `HostCopy`, for as long as the result's memory lives.
 at::Tensor Upload(const at::Tensor& tensor, c10::Device device);
 
-// The values of `tensor` on the CPU, which the caller must not change. It reads the device only
-// for a tensor that is no view of an uploaded one, or that was changed in place, and then keeps
-// what it read. It reads an inference tensor every time, since that has no version to tell a change
-// by.
-// A write through a raw pointer goes unseen.
+// Returns the values of `tensor` on the CPU, which the caller must not change. Reads the device
+// only if `tensor` is not a view of an uploaded tensor, or was changed in place, and then caches
+// what it read. An inference tensor is read every time, since it has no version counter to reveal a
+// change. A write through a raw pointer goes unseen.
 at::Tensor HostCopy(const at::Tensor& tensor);
 
 }  // namespace baton::module::internal

@@ -1,4 +1,4 @@
-// The name that was probably meant.
+// Suggesting the name that was probably meant, for error messages.
 #ifndef BATON_MODULE_INTERNAL_NEAREST_H_
 #define BATON_MODULE_INTERNAL_NEAREST_H_
 
@@ -8,7 +8,7 @@
 
 namespace baton::module::internal {
 
-// "; the nearest is 'NAME'", by edit distance, or nothing if there are no `names`.
+// Returns "; the nearest is 'NAME'", by edit distance, or "" if there are no `names`.
 std::string SuggestNearest(std::string_view wanted, const std::vector<std::string>& names);
 
 }  // namespace baton::module::internal

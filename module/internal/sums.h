@@ -15,7 +15,7 @@
 
 namespace baton::module::internal {
 
-// Kept in double precision.
+// A running sum in double precision. Terms that are on a device are summed there.
 class Sum {
  public:
   // Moves what is on devices to the host, with one read of each device.
@@ -25,7 +25,7 @@ class Sum {
   // Adds `factor * value`, or nothing if `factor` is 0. Throws unless `value` has one element.
   void Add(const at::Tensor& value, double factor = 1);
 
-  // Reads the devices, unless nothing was added since `Fetch`.
+  // Returns the sum. This waits for the devices, unless nothing was added there since `Fetch`.
   double Read();
 
  private:
@@ -34,7 +34,7 @@ class Sum {
 };
 
 struct WeightedSum {
-  // Adds a mean over `count` items. One of no items is left out, even if it is NaN.
+  // Adds a mean over `count` items. A mean over no items is left out, even if it is NaN.
   template <typename Number>
   void Add(const Number& mean, double count) {
     if constexpr (std::is_arithmetic_v<Number>) {
@@ -45,7 +45,7 @@ struct WeightedSum {
     weight.Add(count);
   }
 
-  // None if there is no weight.
+  // Returns the weighted mean, or nullopt if the total weight is 0.
   std::optional<double> Mean();
 
   Sum total;

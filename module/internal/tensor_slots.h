@@ -31,7 +31,7 @@ inline constexpr bool kHoldsTensors<std::tuple<T...>> = (kHoldsTensors<T> || ...
 template <typename Arg>
 using Replaceable = std::conditional_t<kHoldsTensors<std::decay_t<Arg>>, std::decay_t<Arg>, Arg&&>;
 
-// The places of tensors inside other values, which must outlive this.
+// Pointers to the tensors inside other values. Those values must outlive the slots.
 class TensorSlots {
  public:
   template <typename T>

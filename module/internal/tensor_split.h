@@ -16,8 +16,8 @@ class Module;
 
 namespace baton::module::internal {
 
-// The ranks that share each layer, as one of them sees them. Both calls block, take contiguous
-// tensors, give every peer the same bits, and throw if a peer fails.
+// The ranks that share each layer, as one of them sees them. `sum` and `gather` both block, take
+// contiguous tensors, give every peer the same bits, and throw if a peer fails.
 struct TensorPeers {
   int rank = 0;
   int size = 1;
@@ -42,17 +42,17 @@ struct TensorSlice {
   std::vector<Range> ranges;
 };
 
-// By a parameter's name within its layer's module, as in `named_parameters()`.
+// The slices of a layer's module, keyed by each parameter's name in `named_parameters()`.
 using TensorSlices = std::map<std::string, TensorSlice>;
 
 struct TensorSplit {
-  // The most peers. Every count from 1 to this works.
+  // The largest number of peers. Every count from 1 to this works.
   int most = 1;
-  // Why no more, as a clause: "the model has 3 key/value heads".
+  // Why more peers do not work, as a clause for an error: "the model has 3 key/value heads".
   std::string limit;
-  // Cuts a module that the layer's factory has just made whole down to this peer's share, by
-  // `set_data` on its parameters. It draws nothing and calls no collective. The module keeps a copy
-  // of `peers`.
+  // Cuts a whole module, which the layer's factory has just made, down to this peer's share, by
+  // `set_data` on its parameters. It draws no random numbers and calls no collective. The module
+  // keeps a copy of `peers`.
   std::function<TensorSlices(const std::string& layer, torch::nn::Module& module,
                              const TensorPeers& peers)>
       split;
