@@ -15,17 +15,23 @@
 
 namespace baton::partition {
 
-// The partition with the least time in its costliest stage, among those where no rank's state and
+// Returns the partition whose slowest stage is fastest, among those where no rank's state and
 // activations exceed `memory_cap` bytes, counting the microbatches that `schedule` keeps in flight
 // there.
 //
-// Exact when each rank has one stage, or the partitions are few enough to try all; otherwise the
-// result of a local search. If nothing fits, a resource-exhausted error gives the least cap that
-// would do.
+// The result is exact when each rank has one stage, or the partitions are few enough to try all.
+// Otherwise it comes from a local search (see internal/footprint.h).
+//
+// Errors: ResourceExhausted if nothing fits, with the least cap that would do; InvalidArgument if
+// the profile or the schedule fails `Validate`, there are fewer layers than stages, or there are
+// too many of both to search.
 absl::StatusOr<Partition> BalancedWithin(const Profile& profile, const Schedule& schedule,
                                          int64_t memory_cap);
 
-// What each stage of `partition` costs on the ranks of `schedule`, as `Simulate` takes it.
+// Returns what each stage of `partition` costs on the ranks of `schedule`, for `Simulate`. The
+// layers' `deferred_bytes` are left out. `schedule` must pass `Validate`. Returns InvalidArgument
+// if the profile does not, or if `partition` does not cover the profile's layers in order, in as
+// many stages as `schedule` has.
 absl::StatusOr<std::vector<StageCost>> StageCosts(const Profile& profile,
                                                   const Partition& partition,
                                                   const Schedule& schedule);

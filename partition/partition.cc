@@ -34,8 +34,13 @@ absl::Status BadCost(size_t layer, Cost cost) {
                                                  ": costs must be finite and not negative"));
 }
 
-// Finds the least bottleneck by bisection, then the evenest cuts that keep to it. Cut s is where
-// stage s begins.
+// The algorithm of `Balanced`, in two phases. Cut s is the layer at which stage s begins.
+//
+// The first phase finds the least bottleneck, the cost of the most expensive stage, by bisection: a
+// limit is feasible if filling each stage greedily up to it uses all the layers. Many partitions
+// usually meet that limit, so the second phase picks the most even by dynamic programming. For each
+// cut in turn, and each place that the cut may take, it keeps the best place of the cut before. The
+// partition is then read backward from the last layer.
 class Balancer {
  public:
   // `sums[i]` is the cost of the layers before i.
@@ -71,7 +76,7 @@ class Balancer {
  private:
   // The best way to end a stage at some layer.
   struct Choice {
-    std::pair<double, int64_t> squares;  // Of the costs and of the sizes of all stages so far.
+    std::pair<double, int64_t> squares;  // Sums over the stages so far: cost^2, then size^2.
     int begin = -1;
   };
 
@@ -112,7 +117,7 @@ class Balancer {
     int64_t low = std::max(dearest, mean);
     // Under this limit every full stage costs more than the mean, so the layers fit.
     int64_t high = mean + std::min(dearest, sums_.back() - mean);
-    std::vector<int> sizes(stages_, layers_ / stages_);  // Under the limit tried last.
+    std::vector<int> sizes(stages_, layers_ / stages_);  // Stage sizes under the last limit tried.
     while (low < high) {
       const int64_t limit = low + (high - low) / 2;
       // Every limit from `fullest` up to, but not including, `next` gives these same stages.
@@ -134,7 +139,8 @@ class Balancer {
     return low;
   }
 
-  // Cuts that keep to `limit_`, where each stage takes about its share of what is left.
+  // Returns cuts that keep every stage within `limit_`, where each takes about its share of what is
+  // left.
   std::vector<int> GuessCuts() const {
     // First, the earliest place for each cut that lets the later stages hold the rest.
     std::vector<int> cuts(stages_ + 1, layers_);
@@ -151,8 +157,9 @@ class Balancer {
     return cuts;
   }
 
-  // Fills in `window` at `ends`. Squares are convex, so the best begin never moves back as the end
-  // moves on, and the middle end's choice splits `begins` between the two halves.
+  // Fills in the choices of `window` for `ends`, by divide and conquer. Squares are convex, so the
+  // best begin never moves back as the end moves on, and the middle end's choice splits `begins`
+  // between the two halves.
   void Choose(const Window& before, Range begins, Window& window, Range ends) const {
     if (ends.size() == 0) return;
     const int end = ends.begin + ends.size() / 2;

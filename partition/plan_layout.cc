@@ -39,7 +39,8 @@ using base::internal::FlagChecker;
 using dist::internal::Choice;
 using dist::internal::LayoutRequest;
 
-// As in the trainer. Larger microbatches make a GPU's products no faster.
+// The default tokens in a microbatch, as in the trainer. Larger microbatches make a GPU's matrix
+// products no faster.
 constexpr int64_t kMicrobatchTokens = 8192;
 
 template <typename T>

@@ -10,7 +10,8 @@ namespace baton::partition::internal {
 // Whether `--config` is given. Without it, the flags that go with it are a usage error.
 absl::StatusOr<bool> WantsLayout();
 
-// Prints the layout. Of `fixed`, the schedule, the chunks and the cap count.
+// Chooses a layout and prints it. Only the schedule, the chunks and the memory cap of `fixed` are
+// used.
 absl::Status PlanLayout(const PlanOptions& fixed, bool json);
 
 }  // namespace baton::partition::internal

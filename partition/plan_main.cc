@@ -147,7 +147,7 @@ absl::StatusOr<Method> ChosenMethod() {
 
 Json Number(int64_t value) { return value; }
 
-// Without the noise of summing in binary, and whole numbers without a fraction.
+// Rounds away the noise of summing in binary, and writes whole numbers without a fraction.
 Json Number(double value) { return Json::parse(absl::StrFormat("%.13g", value)); }
 
 Json Parts(const Partition& partition, int ranks, Placement placement) {
@@ -199,7 +199,7 @@ absl::Status Split(const std::vector<Cost>& costs) {
   return absl::OkStatus();
 }
 
-// Integers stay exact, which doubles would not keep them.
+// Partitions `--costs`. If all are integers they are kept as such, since doubles could round them.
 absl::Status SplitCosts() {
   ABSL_ASSIGN_OR_RETURN(const std::vector<double> reals, Reals(FLAGS_costs));
   const std::vector<std::string> texts = absl::GetFlag(FLAGS_costs);
@@ -245,7 +245,7 @@ absl::Status Show(const Schedule& schedule, const Simulation& run, const Json& j
   return absl::OkStatus();
 }
 
-// The schedule that the flags name. For a search, one with the same stages.
+// Returns the schedule that the flags name. For a search, returns a stand-in with the same stages.
 absl::StatusOr<Schedule> NamedSchedule() {
   if (const std::string path = absl::GetFlag(FLAGS_csv); !path.empty()) {
     ABSL_RETURN_IF_ERROR(

@@ -28,7 +28,8 @@ namespace {
 
 using internal::Score;
 
-// For each kind and chunk count, in simulated actions: a few hundredths of a second.
+// The search's budget for each kind and chunk count, in simulated actions. It takes a few
+// hundredths of a second.
 constexpr int64_t kBudget = 16'000'000;
 constexpr double kAsGood = 1.01;
 
@@ -102,7 +103,8 @@ class Fitter {
  private:
   struct Loads {
     double busiest = 0;  // One rank's seconds of computing in a step.
-    double squares = 0;  // Of the ranks' seconds, and to a lesser degree of the stages'.
+    // The sum of the squares of the ranks' seconds and, with less weight, of the stages'.
+    double squares = 0;
   };
 
   absl::StatusOr<Partition> Choose() {
@@ -136,8 +138,9 @@ class Fitter {
                             });
   }
 
-  // Bytes over the cap, then step time, then evenness, which leads across the plateaus where
-  // several ranks are the slowest.
+  // Scores a partition by its bytes over the cap, then its step time, then its evenness, which
+  // leads the search across the plateaus where several ranks are the slowest. The busiest rank's
+  // load is a lower bound on the makespan, so many partitions lose without being simulated.
   Score Rate(const Partition& partition, const Score& best, int64_t& work) {
     work += 100 + 4 * int64_t{schedule_.stages()};
     const Loads loads = LoadsOf(partition);
@@ -199,7 +202,7 @@ absl::StatusOr<Candidate> Try(const internal::CostModel& model, const PlanOption
   return Fitter(model, options, shape, schedule, graph).Fit();
 }
 
-// "1,3,3,1", with long runs as "4x30".
+// Formats the stages' sizes as "1,3,3,1", with long runs as "4x30".
 std::string Sizes(const Partition& partition) {
   std::vector<std::string> parts;
   for (size_t first = 0; first < partition.size();) {

@@ -3,6 +3,12 @@
 //   absl::StatusOr<Plan> plan = MakePlan(profile, {.ranks = 4, .microbatches = 16});
 //   absl::StatusOr<Schedule> schedule = MakeSchedule(plan->kind, 4, 16, plan->chunks);
 //   std::cout << Explain(*plan);
+//
+// The planner tries each schedule kind and chunk count that the options allow. For each, it starts
+// from the uniform partition and from the one balanced by time, rebalanced under the memory cap if
+// it exceeds that. It then moves layers between stages, scoring each partition by its bytes over
+// the cap, then by its simulated step time, then by evenness. The best partition becomes that
+// schedule's `Candidate`, and `MakePlan` chooses among the candidates.
 #ifndef BATON_PARTITION_PLANNER_H_
 #define BATON_PARTITION_PLANNER_H_
 
@@ -18,6 +24,7 @@
 
 namespace baton::partition {
 
+// How the planner partitions the layers.
 enum class Method {
   kTime,        // The least simulated step time.
   kUniform,     // The same number of layers in each stage.
@@ -25,15 +32,18 @@ enum class Method {
 };
 
 struct PlanOptions {
+  // The ranks in the pipeline, and the microbatches in a step.
   int ranks = 1;
   int microbatches = 1;
   // The most bytes of state and activations on any rank. Default: no cap.
   std::optional<int64_t> memory_cap;
-  // Default: every kind.
+  // The schedule to use. Default: every kind is tried.
   std::optional<ScheduleKind> kind;
-  // Default: what the kind or the partition implies, and 2 to 4 for interleaved.
+  // The stages on each rank. Default: what the kind or the partition implies; for interleaved, 2 to
+  // 4 are tried.
   std::optional<int> chunks;
-  // A multiple of `ranks` stages. Default: chosen by `method`.
+  // A fixed partition, whose number of stages is a multiple of `ranks`. Default: chosen by
+  // `method`.
   std::optional<Partition> partition;
   Method method = Method::kTime;
 };
@@ -43,17 +53,20 @@ struct Candidate {
   ScheduleKind kind = ScheduleKind::kOneFOneB;
   int chunks = 1;
   Partition partition;
-  // The makespan, then the all-reduces of tied weights, then the slowest rank's update.
+  // The time of a step: the makespan, plus the all-reduces of tied weights, plus the slowest rank's
+  // optimizer update.
   double step_seconds = 0;
   // State and activations together, and activations alone, on the rank that has the most.
   int64_t peak_bytes = 0;
   int64_t activation_bytes = 0;
-  // Whether `peak_bytes` is within the cap. If not, this is the leanest partition that was found.
+  // Whether `peak_bytes` is within the cap. If not, and the planner searched, `partition` is the
+  // one with the lowest peak that it found.
   bool fits = true;
 
   friend bool operator==(const Candidate&, const Candidate&) = default;
 };
 
+// The chosen candidate, with those that it beat.
 struct Plan : Candidate {
   // The best of every other kind and chunk count that was tried: those that fit, fastest first, and
   // then the others.
@@ -62,16 +75,16 @@ struct Plan : Candidate {
   friend bool operator==(const Plan&, const Plan&) = default;
 };
 
-// The plan with the least step time. Among those within 1% of it, the one with the least activation
-// memory wins, and then the simplest. The result depends on the arguments alone, so every rank gets
-// the same one, and `MakeSchedule` rebuilds its schedule.
+// Returns the plan with the least step time. Among those within 1% of it, the one with the least
+// activation memory wins, and then the simplest. The result depends on the arguments alone, so
+// every rank gets the same one, and `MakeSchedule` rebuilds its schedule.
 //
 // Small problems try every partition. Larger ones improve the balanced partition by a fixed amount
-// of local search. Errors: resource-exhausted if nothing fits the cap, with the least that would
-// do; invalid-argument for a bad profile, or options that no schedule meets.
+// of local search. Errors: ResourceExhausted if nothing fits the cap, with the least cap that would
+// do; InvalidArgument for a profile that fails `Validate`, or options that no schedule meets.
 absl::StatusOr<Plan> MakePlan(const Profile& profile, const PlanOptions& options);
 
-// A table of the plan and its alternatives, with their predicted times and memory.
+// Returns a table of the plan and its alternatives, with their predicted times and memory.
 std::string Explain(const Plan& plan);
 
 namespace internal {

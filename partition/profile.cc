@@ -23,7 +23,8 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-// Rises only if an older reader would misread a file. Added keys do not raise it.
+// The format version. It rises only if an older reader would misread a file, and not for added
+// keys.
 constexpr int kVersion = 1;
 constexpr size_t kMaxLayers = 1 << 20;
 
@@ -62,7 +63,7 @@ absl::Status Invalid(const Parts&... parts) {
   return absl::InvalidArgumentError(absl::StrCat(parts...));
 }
 
-// Adds the numbers to `total`.
+// Checks that each number of `object` is finite and not negative, and adds it to `total`.
 absl::Status CheckNumbers(const auto& object, double& total) {
   absl::Status status;
   EachNumber(object, [&](const char* key, auto value) {

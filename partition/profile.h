@@ -16,8 +16,8 @@
 
 namespace baton::partition {
 
-// A weight that several layers share is left out of their `update`, `parameter_bytes` and
-// `state_bytes`: its `Tie` counts it.
+// What one layer costs. A weight that several layers share is left out of their `update`,
+// `parameter_bytes` and `state_bytes`: its `Tie` counts it.
 struct LayerProfile {
   std::string name;
   // Seconds for one microbatch: F, I and W.
@@ -26,16 +26,18 @@ struct LayerProfile {
   double weight = 0;
   // The optimizer's seconds per step, spent after the ranks synchronize.
   double update = 0;
-  // Held for each microbatch in flight.
+  // The bytes held for backward, for each microbatch in flight.
   int64_t activation_bytes = 0;
-  // Sent on for each microbatch when a stage ends here. As much comes back as a gradient.
+  // The bytes sent to the next stage for each microbatch, if a stage ends here. As many come back
+  // as a gradient.
   int64_t output_bytes = 0;
   int64_t parameter_bytes = 0;
-  // Parameters, gradients and optimizer state.
+  // The bytes of parameters, gradients and optimizer state together.
   int64_t state_bytes = 0;
-  // Under split backward, what I adds to `activation_bytes` until W: the gradients that W needs.
+  // Under split backward, the bytes that I adds to `activation_bytes` until W: the gradients that W
+  // needs.
   int64_t deferred_bytes = 0;
-  // The peak of a pass's temporaries, if it is known. `MakePlan` leaves it out.
+  // The peak bytes of a pass's temporaries, if known. `MakePlan` ignores them.
   int64_t workspace_bytes = 0;
 
   friend bool operator==(const LayerProfile&, const LayerProfile&) = default;
@@ -46,6 +48,7 @@ struct LayerProfile {
 struct Tie {
   // Indices into `Profile::layers`.
   std::vector<int> layers;
+  // The shared weight's own costs, as in `LayerProfile`.
   int64_t parameter_bytes = 0;
   int64_t state_bytes = 0;
   double update = 0;
@@ -53,12 +56,13 @@ struct Tie {
   friend bool operator==(const Tie&, const Tie&) = default;
 };
 
+// What a model's layers cost, and how fast the ranks communicate.
 struct Profile {
   std::vector<LayerProfile> layers;
   std::vector<Tie> ties;
-  // Seconds for any message between ranks.
+  // The fixed seconds that any message between ranks takes.
   double transfer_latency = 0;
-  // A rate of 0 is unknown, and then size costs nothing.
+  // Bandwidths. 0 means unknown, and then a message's size costs nothing.
   double transfer_bytes_per_second = 0;
   double all_reduce_bytes_per_second = 0;
   // The seconds by which I plus W exceed B, for one layer and one microbatch.
@@ -67,15 +71,18 @@ struct Profile {
   friend bool operator==(const Profile&, const Profile&) = default;
 };
 
-// An invalid-argument error that names the layer and field, unless there is a layer, every number
-// is finite and not negative, the sums do not overflow, and every tie names layers that exist.
+// Checks that there is a layer, every number is finite and not negative, the sums do not overflow,
+// each bandwidth is 0 or at least 1, and every tie names layers that exist. Otherwise returns an
+// InvalidArgument error that names the layer and field.
 absl::Status Validate(const Profile& profile);
 
-// The keys are the fields' names, and "version". Numbers read back exactly.
+// Returns the profile as JSON, whose keys are the fields' names and "version". Numbers read back
+// exactly.
 std::string ToJson(const Profile& profile);
 
-// Reads and validates a profile. Unknown keys are ignored, and missing ones keep their defaults. A
-// layer with `"repeat": N` stands for N in a row, which a tie's indices count one by one.
+// Parses and validates a profile. Unknown keys are ignored, and missing ones keep their defaults. A
+// layer with `"repeat": N` stands for N in a row, which a tie's indices count one by one. Returns
+// InvalidArgument for malformed JSON, an unknown version, or a profile that fails `Validate`.
 absl::StatusOr<Profile> ProfileFromJson(std::string_view json);
 
 }  // namespace baton::partition

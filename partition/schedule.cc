@@ -23,13 +23,20 @@ namespace {
 constexpr std::array<std::string_view, 6> kNames = {"gpipe", "1f1b",  "interleaved",
                                                     "zb_h1", "zb_h2", "zb_v"};
 
-// Writes one rank's actions. Each pass of each chunk takes the microbatches in order, and passes
+// Each builder below writes one rank's actions from a fixed pattern, without knowing any times.
+// Except in GPipe, the pattern has three phases: a warm-up of forward passes that fills the
+// pipeline, a steady state in which forward and backward passes alternate, and a cool-down that
+// runs the backward passes that are left. The zero-bubble schedules split B into I and W. Only I
+// holds up the previous stage, so they put W off to where the rank would otherwise be idle.
+//
+// A `Row` collects the actions. Each pass of each chunk takes the microbatches in order, and passes
 // beyond the last microbatch are dropped, so a pattern can be written for a full pipeline.
 class Row {
  public:
   Row(int microbatches, std::vector<int> stages)
       : microbatches_(microbatches), stages_(std::move(stages)), next_(stages_.size()) {}
 
+  // Appends `pass` of `chunk` for its next `count` microbatches.
   void Add(Pass pass, int chunk = 0, int count = 1) {
     int& next = next_[chunk][static_cast<size_t>(pass)];
     for (; count > 0 && next < microbatches_; --count) {
@@ -82,8 +89,8 @@ void WriteInterleaved(int rank, int ranks, Row& row) {
   }
 }
 
-// Each rank runs `lead` more forward passes up front than the next, which puts W off as much
-// longer.
+// ZB-H1 (`lead` 1) and ZB-H2 (`lead` 2). Each rank warms up with `lead` more forward passes than
+// the next rank, and runs its W passes `lead * rank` microbatches behind its I passes.
 void WriteZbH(int lead, int rank, int ranks, Row& row) {
   row.Add(Pass::kForward, 0, lead * (ranks - 1 - rank));
   for (int i = 0; i < row.microbatches(); ++i) {
@@ -94,6 +101,8 @@ void WriteZbH(int lead, int rank, int ranks, Row& row) {
   row.Add(Pass::kWeight, 0, lead * rank);
 }
 
+// ZB-V. A microbatch goes down the ranks through their first chunks, and back up through their
+// second. In the steady state, a rank runs F, I and W of one chunk, and then of the other.
 void WriteZbV(int rank, int ranks, Row& row) {
   constexpr int kDown = 0;
   constexpr int kUp = 1;

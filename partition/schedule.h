@@ -22,6 +22,7 @@ enum class Pass {
   kWeight,    // W: the weight gradient
 };
 
+// One pass of one stage over one microbatch.
 struct Action {
   Pass pass = Pass::kForward;
   int stage = 0;
@@ -30,7 +31,7 @@ struct Action {
   friend bool operator==(const Action&, const Action&) = default;
 };
 
-// Stage, pass and microbatch, as in PyTorch's schedule files: "2F3".
+// Formats an action as its stage, pass and microbatch, as in PyTorch's schedule files: "2F3".
 std::string ToString(const Action& action);
 std::ostream& operator<<(std::ostream& out, const Action& action);
 
@@ -39,6 +40,7 @@ void AbslStringify(Sink& sink, const Action& action) {
   sink.Append(ToString(action));
 }
 
+// One training step of a pipeline. `Validate` (validator.h) checks that it can run.
 struct Schedule {
   int microbatches = 0;
   // The rank that holds each stage.
@@ -51,6 +53,7 @@ struct Schedule {
   friend bool operator==(const Schedule&, const Schedule&) = default;
 };
 
+// The built-in schedules. A chunk is one of a rank's stages, and "zb" stands for zero bubble.
 enum class ScheduleKind {
   kGPipe,        // "gpipe": every forward pass, then every backward pass. Any chunks.
   kOneFOneB,     // "1f1b": one chunk; rank r holds at most `ranks - r` microbatches at once.
@@ -60,9 +63,10 @@ enum class ScheduleKind {
   kZbV,          // "zb_v": two chunks placed in a V, with split backward, in 1F1B's peak memory.
 };
 
-// The names above.
+// Returns the name that is quoted beside `kind` above.
 std::string ToString(ScheduleKind kind);
 std::ostream& operator<<(std::ostream& out, ScheduleKind kind);
+// The inverse of `ToString`. Returns InvalidArgument, with the known names, for any other name.
 absl::StatusOr<ScheduleKind> ParseScheduleKind(std::string_view name);
 
 template <typename Sink>
@@ -70,25 +74,26 @@ void AbslStringify(Sink& sink, ScheduleKind kind) {
   sink.Append(ToString(kind));
 }
 
-// How `kind` places its stages, whatever the number of microbatches.
+// Returns how `kind` places its stages on ranks, whatever the number of microbatches.
 Placement PlacementOf(ScheduleKind kind);
 
-// The stages that `kind` gives each rank when asked for `chunks`: `kZbV` takes 1 to mean its 2. An
-// error if it cannot have that many.
+// Returns the number of stages that `kind` gives each rank when asked for `chunks`: `kZbV` takes 1
+// to mean its 2. Returns InvalidArgument if `kind` cannot have that many.
 absl::StatusOr<int> ChunksOf(ScheduleKind kind, int chunks = 1);
 
-// A schedule for any number of microbatches, whether or not the ranks divide it. All counts must be
-// positive, and their product at most 2^24. Each stage runs each pass in microbatch order.
+// Builds a schedule for any number of microbatches, whether or not the ranks divide it. Each stage
+// runs each pass in microbatch order. Returns InvalidArgument unless all counts are positive, their
+// product is at most 2^24, and `ChunksOf` accepts `chunks`. `kZbV` takes at most 4096 ranks.
 absl::StatusOr<Schedule> MakeSchedule(ScheduleKind kind, int ranks, int microbatches,
                                       int chunks = 1);
 
-// For each stage, the most microbatches whose activations it holds at once: from F until B, or
-// until W under split backward. That is 1 in a forward-only schedule.
+// Returns, for each stage, the most microbatches whose activations it holds at once: from F until
+// B, or until W under split backward. That is 1 in a forward-only schedule.
 // Precondition: `schedule` passes `Validate` (validator.h).
 std::vector<int> PeakInFlight(const Schedule& schedule);
 
-// Forward passes alone, for evaluation, on any placement of stages, such as another schedule's
-// `stage_ranks`. Precondition: no rank is negative.
+// Builds a schedule of forward passes alone, for evaluation, on any placement of stages, such as
+// another schedule's `stage_ranks`. Precondition: no rank is negative.
 Schedule ForwardOnly(std::vector<int> stage_ranks, int microbatches);
 
 }  // namespace baton::partition

@@ -12,11 +12,13 @@
 
 namespace baton::partition {
 
+// Returns the schedule as CSV, with no cells for idle time.
 std::string ToCsv(const Schedule& schedule);
 
-// Reads and validates a schedule. Empty cells are idle slots, and are skipped, as are the
+// Parses and validates a schedule. Empty cells are idle slots, and are skipped, as are the
 // communication and sharding actions that PyTorch derives from the rest. An overlapped pair, as in
-// "(0F7;7B3)OVERLAP_F_B", runs one after the other. Errors name the row and cell, or the action.
+// "(0F7;7B3)OVERLAP_F_B", runs one after the other. Errors are InvalidArgument, and name the row
+// and cell, or the action.
 absl::StatusOr<Schedule> ScheduleFromCsv(std::string_view csv);
 
 }  // namespace baton::partition

@@ -33,6 +33,10 @@ struct Policy {
 
 using Policies = std::vector<Policy>;
 
+// Searches over a `Policy` for each rank, and not over orders of actions. `Run` turns the policies
+// into a timed schedule by simulating the ranks greedily. `Seed` tries a grid of policies derived
+// from the stages' times, and `Improve` then climbs from the best, until no change helps or
+// `kBudget` is spent.
 class Searcher {
  public:
   Searcher(absl::Span<const StageCost> costs, const SearchOptions& options)
@@ -69,7 +73,8 @@ class Searcher {
     double idle = 0;
   };
 
-  // Leads that cover a share of the time until the first gradient comes back.
+  // Tries policies whose leads fill various shares of the time until a rank's first gradient comes
+  // back.
   void Seed() {
     for (int step = 0; step < 48; ++step) {
       for (const double patience : kPatiences) {
@@ -90,7 +95,8 @@ class Searcher {
     }
   }
 
-  // One round of changes to a rank, or to a run of ranks. Returns whether any helped.
+  // Tries one round of changes to the policy of a rank, or of a run of ranks. Returns whether any
+  // helped.
   bool Improve() {
     bool gained = false;
     for (int rank = 0; rank < ranks_ && work_ < kBudget; ++rank) {
@@ -108,6 +114,7 @@ class Searcher {
     return gained;
   }
 
+  // Simulates `policies`, and keeps them if they are the best so far. Returns whether they are.
   bool Offer(Policies policies) {
     // A lead above the previous rank's would deadlock, and one above the cap could not run.
     int64_t most = microbatches_;
@@ -126,6 +133,7 @@ class Searcher {
     return true;
   }
 
+  // Simulates a step under `policies`. Also records the actions in `schedule`, unless that is null.
   Score Run(const Policies& policies, Schedule* schedule) {
     state_.assign(ranks_, {});
     while (state_[0].inputs < microbatches_) {

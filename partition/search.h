@@ -22,10 +22,12 @@ struct SearchOptions {
   bool by_span = false;
 };
 
-// A schedule with split backward and one stage on each rank, given each stage's cost. It is a
-// heuristic with a fixed amount of work, so the result depends on the arguments alone, and it is no
-// slower than ZB-H1 or ZB-H2 where those fit. A cap too small for one microbatch is a
-// resource-exhausted error that gives the least that would do.
+// Returns a schedule with split backward and one stage on each rank, given each stage's cost. The
+// search is a heuristic with a fixed amount of work, so the result depends on the arguments alone.
+// It is no slower than ZB-H1 or ZB-H2 where those fit.
+//
+// Errors: ResourceExhausted if the cap is too small for one microbatch, with the least cap that
+// would do; InvalidArgument for counts that `MakeSchedule` refuses, or costs that `Simulate` does.
 absl::StatusOr<Schedule> SearchSchedule(absl::Span<const StageCost> costs,
                                         const SearchOptions& options);
 

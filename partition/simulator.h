@@ -5,7 +5,9 @@
 //   absl::StatusOr<Simulation> run = Simulate(schedule, costs);  // Its makespan is 33.
 //
 // Every action starts once its rank is free and its input has arrived. Transfers overlap with
-// computing and with each other. timeline.h draws the result.
+// computing and with each other. A rank's memory is the state of its stages, plus the activations
+// that each F adds and that B, or I and W, free. internal/graph.h has the algorithm, and timeline.h
+// draws the result.
 #ifndef BATON_PARTITION_SIMULATOR_H_
 #define BATON_PARTITION_SIMULATOR_H_
 
@@ -19,12 +21,14 @@
 
 namespace baton::partition {
 
+// An action, and when it runs.
 struct Event {
   Action action;
   double start = 0;
   double end = 0;
 };
 
+// What `Simulate` predicts. Times are in the unit of the costs.
 struct Simulation {
   // When the last action ends.
   double makespan = 0;
@@ -33,13 +37,15 @@ struct Simulation {
   double span = 0;
   // The share of the makespan that the average rank is idle.
   double bubble = 0;
-  // For each rank.
+  // For each rank, the most bytes of state and activations that it holds at once.
   std::vector<int64_t> peak_bytes;
+  // For each rank, its actions in order, with their times.
   std::vector<std::vector<Event>> events;
 };
 
-// Takes a cost for each stage. An invalid-argument error if the schedule fails `Validate`, a cost
-// is negative or not finite, or a sum overflows.
+// Simulates one step of `schedule`. Returns InvalidArgument if the schedule fails `Validate`,
+// `costs` does not have one entry for each stage, a cost is negative or not finite, a stage frees
+// more bytes than it holds, or a sum overflows.
 absl::StatusOr<Simulation> Simulate(const Schedule& schedule, absl::Span<const StageCost> costs);
 
 }  // namespace baton::partition

@@ -46,8 +46,8 @@ double Position(const Simulation& simulation, double time, double length) {
   return simulation.makespan > 0 ? std::clamp(time / simulation.makespan, 0.0, 1.0) * length : 0;
 }
 
-// The most columns within `width` that give the shortest action a whole number, up to 4, so that
-// equal actions look equal.
+// Returns the timeline's width in columns. It is the most within `width` that gives the shortest
+// action a whole number of columns, up to 4, so that equal actions look equal.
 double Columns(const Simulation& simulation, int width) {
   double shortest = simulation.makespan;
   for (const std::vector<Event>& events : simulation.events) {

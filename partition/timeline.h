@@ -17,14 +17,16 @@ struct TimelineOptions {
   bool color = false;
 };
 
-// Each action is its pass's letter, then its microbatch if there is room. Odd chunks are in lower
-// case, and idle time is dots. Where actions are narrower than a column, one stands for them all.
+// Draws the timeline as text. Each action is its pass's letter, then its microbatch if there is
+// room. Odd chunks are in lower case, and idle time is dots. Where actions are narrower than a
+// column, one stands for them all.
 std::string TimelineText(const Simulation& simulation, const TimelineOptions& options = {});
 
-// A standalone SVG image.
+// Draws the timeline as a standalone SVG image.
 std::string TimelineSvg(const Simulation& simulation);
 
-// Trace Event JSON, which Perfetto opens. The default is for times in seconds.
+// Returns the timeline as Trace Event JSON, which Perfetto opens. The default scale is for times in
+// seconds.
 std::string TimelineTrace(const Simulation& simulation, double microseconds_per_unit = 1e6);
 
 }  // namespace baton::partition

@@ -9,9 +9,10 @@
 
 namespace baton::partition {
 
-// OK if every stage runs F and then either B, or I and W, exactly once for each microbatch, on its
-// own rank, and no rank waits for ever. A schedule with no backward pass at all is forward-only and
-// needs only F. Sends are taken not to block. Otherwise an invalid-argument error names the action.
+// Returns OK if every stage runs F and then either B, or I and W, exactly once for each microbatch,
+// on its own rank, and no rank waits for ever. Otherwise returns an InvalidArgument error that
+// names the action. A schedule with no backward pass at all is forward-only and needs only F. Sends
+// are assumed not to block.
 absl::Status Validate(const Schedule& schedule);
 
 }  // namespace baton::partition

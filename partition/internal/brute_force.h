@@ -12,7 +12,8 @@
 
 namespace baton::partition::internal {
 
-// Small whole numbers, so that sums are exact. Half have their first and last layers tied.
+// Returns a profile of small whole numbers, so that sums are exact. Half of the profiles tie their
+// first and last layers.
 inline Profile RandomProfile(int layers, std::mt19937& random) {
   const auto time = [&] { return static_cast<double>(random() % 9); };
   const auto size = [&] { return static_cast<int64_t>(random() % 20); };

@@ -14,12 +14,15 @@
 
 namespace baton::partition::internal {
 
-// Sizes are doubles here, so that they can be multiplied without overflow. Exact to 8 PiB.
+// Converts a size to int64, saturating. Sizes are doubles in the planner, so that they can be
+// multiplied without overflow. They are exact up to 8 PiB.
 int64_t ToBytes(double bytes);
 
-// OK if the stages of `partition` hold the layers below `layers` in order, and none is empty.
+// Returns InvalidArgument unless the stages of `partition` hold the layers [0, `layers`) in order,
+// and none is empty.
 absl::Status CheckCovers(const Partition& partition, int layers);
 
+// Gives the cost of any range of layers from prefix sums over a profile.
 class CostModel {
  public:
   // `profile` must pass `Validate`, and outlive the model.
@@ -27,7 +30,7 @@ class CostModel {
 
   int layers() const { return static_cast<int>(profile_.layers.size()); }
 
-  // F, I and W together.
+  // The seconds of F, I and W together, for one microbatch.
   double Seconds(Range range) const {
     return Sum(&LayerProfile::forward, range) + Sum(&LayerProfile::input, range) +
            Sum(&LayerProfile::weight, range);
@@ -38,17 +41,19 @@ class CostModel {
   double DeferredBytes(Range range) const {
     return static_cast<double>(Sum(&LayerProfile::deferred_bytes, range));
   }
-  // The state of a rank that holds `range` alone.
+  // The state bytes of a rank that holds only `range`, tied weights included.
   double StateBytes(Range range) const;
 
-  // A tied weight's state goes to the first of its stages on each rank.
+  // Returns each stage's cost. A tied weight's state goes to the first of its stages on each rank.
   std::vector<StageCost> Stages(const Partition& partition,
                                 const std::vector<int>& stage_ranks) const;
 
-  // What follows the schedule in a step: the all-reduces of ties, then the slowest update.
+  // The seconds of a step that follow the schedule: the all-reduces of tied weights, then the
+  // slowest rank's optimizer update.
   double TailSeconds(const Partition& partition, const Schedule& schedule) const;
 
-  // `Balanced` by time, and by parameter bytes.
+  // Return the partition that `Balanced` gives for the layers' times, and for their parameter
+  // bytes.
   absl::StatusOr<Partition> ByTime(int stages) const;
   absl::StatusOr<Partition> ByParameters(int stages) const;
 

@@ -25,11 +25,12 @@ namespace {
 constexpr int64_t kBudget = 3'000'000;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-// Must not fall when the range grows.
+// Scores a stage that holds a range. The score must not fall when the range grows.
 using StageScore = absl::FunctionRef<double(int stage, Range)>;
 
-// A partition in which no stage scores above `limit`. Filling each stage greedily would not find
-// one, as a layer may fit a later stage and not an earlier, so this tracks every reachable cut.
+// Returns a partition in which no stage scores above `limit`, if there is one. Filling each stage
+// greedily could miss it, as a layer may fit a later stage and not an earlier one, so this tracks
+// every reachable cut.
 std::optional<Partition> Reach(int layers, int stages, double limit, StageScore score) {
   const int width = layers - stages + 1;  // Stage s ends at s + 1 + i, for an i below this.
   std::vector<int> begins(static_cast<size_t>(stages) * width, -1);
@@ -50,7 +51,8 @@ std::optional<Partition> Reach(int layers, int stages, double limit, StageScore 
   return partition;
 }
 
-// The partition whose highest score is least, unless that is infinite.
+// Returns the partition whose highest score is lowest, by bisection, or nullopt if that is
+// infinite.
 std::optional<Partition> Minimax(int layers, int stages, StageScore score) {
   // Doubles that are not negative are ordered as their bits are.
   int64_t low = 0;

@@ -58,7 +58,7 @@ absl::Status CheckBounds(const Schedule& schedule) {
   return absl::OkStatus();
 }
 
-// A number for each possible action, at first 0.
+// An integer for each possible action, initially 0.
 class Table {
  public:
   explicit Table(const Schedule& schedule)
@@ -105,7 +105,8 @@ std::optional<Action> Source(const Action& action, int stages, Table& places) {
   return places[whole] != 0 ? whole : Action{Pass::kInput, whole.stage, whole.microbatch};
 }
 
-// Describes the ranks that wait for each other, which following the waits from `rank` leads to.
+// Returns the error for a deadlock. It follows the waits from `rank` to a cycle, and lists its
+// ranks.
 absl::Status Deadlock(const Schedule& schedule, const std::vector<size_t>& next, int rank,
                       Table& places) {
   const auto stuck = [&](int at) { return schedule.actions[at][next[at]]; };

@@ -1,5 +1,11 @@
-// A schedule's actions in an order in which they can run. Finding that order is what validates a
-// schedule, and one pass over it times the schedule.
+// A schedule as a dependency graph, which the validator, the simulator and the planner share.
+//
+// An action waits for two things at most: the previous action of its rank, and one result of a
+// neighbouring stage (the previous stage's F, or the next stage's B or I). `Create` sorts the
+// actions topologically: it advances each rank until it needs a result that does not exist yet, and
+// wakes the rank when that is produced. If ranks are left waiting, the schedule deadlocks. The
+// order does not depend on any times, so `Run` can time the schedule for any costs in one pass over
+// the nodes, which lets the planner try many partitions.
 #ifndef BATON_PARTITION_INTERNAL_GRAPH_H_
 #define BATON_PARTITION_INTERNAL_GRAPH_H_
 
@@ -11,11 +17,12 @@
 
 namespace baton::partition::internal {
 
-// Where tables with an entry for each pass of each stage keep one.
+// The index of a stage's pass, in tables with an entry for each pass of each stage.
 inline int Slot(int stage, Pass pass) { return 4 * stage + static_cast<int>(pass); }
 
 class Graph {
  public:
+  // One action of the schedule.
   struct Node {
     int rank;
     int slot;
@@ -25,7 +32,7 @@ class Graph {
     int boundary;
   };
 
-  // Fails as `Validate` does.
+  // Returns InvalidArgument if the schedule cannot run, as `Validate` (validator.h) describes.
   static absl::StatusOr<Graph> Create(const Schedule& schedule);
 
   // Runs every action as early as it can, and returns the makespan. `durations` are by slot and

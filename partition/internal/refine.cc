@@ -55,7 +55,8 @@ Partition Move(Partition partition, int from, int to) {
   return partition;
 }
 
-// Tries near stages first, and each distance again until it gains nothing.
+// Moves single layers between stages for as long as that improves the score and `budget` lasts. It
+// tries near stages first, and repeats each distance until it gains nothing.
 void Descend(int64_t budget, Scorer scorer, Best& best) {
   const int stages = static_cast<int>(best.partition.size());
   int64_t work = 0;

@@ -10,9 +10,11 @@
 
 namespace baton::partition::internal {
 
-// OK if no cost is negative or not finite, and no sum over `microbatches` overflows.
+// Returns InvalidArgument if a cost is negative or not finite, or a sum over `microbatches`
+// overflows.
 absl::Status CheckCosts(absl::Span<const StageCost> costs, int microbatches);
 
+// The arguments of `Graph::Run`: durations by `Slot`, and transfer times by boundary.
 struct Times {
   explicit Times(absl::Span<const StageCost> costs);
 
