@@ -12,8 +12,9 @@
 
 #include "baton/checkpoint/recompute.h"
 
-// As the first statement of `method`, with all of its parameters in order: if `condition` holds,
-// the rest of the method runs under `Recompute`. The object must last until backward.
+// If `condition` holds, runs the rest of the method under `Recompute`. It must be the first
+// statement of `method`, and be given all of its parameters in order. The object must last until
+// backward.
 #define BATON_RECOMPUTE_IF(condition, method, ...)                                         \
   do {                                                                                     \
     if (!std::exchange(::baton::checkpoint::internal::reentering, false) && (condition)) { \

@@ -1,4 +1,7 @@
-// What a layer holds between its forward and its backward pass. No LibTorch.
+// The recomputation modes: what a layer holds between its forward and its backward pass. This
+// header needs no LibTorch.
+//
+//   for (const checkpoint::Mode mode : checkpoint::kModes) std::cout << ToString(mode) << "\n";
 #ifndef BATON_CHECKPOINT_MODE_H_
 #define BATON_CHECKPOINT_MODE_H_
 
@@ -7,14 +10,14 @@
 namespace baton::checkpoint {
 
 enum class Mode {
-  kNone,       // All that backward needs. Nothing is recomputed.
-  kSelective,  // Its inputs, and the outputs of its dear ops. The cheap ops are recomputed.
-  kFull,       // Its inputs alone.
+  kNone,       // Holds all that backward needs. Nothing is recomputed.
+  kSelective,  // Holds its inputs and its expensive ops' outputs. Cheap ops are recomputed.
+  kFull,       // Holds only its inputs. Everything is recomputed.
 };
 
 inline constexpr Mode kModes[] = {Mode::kNone, Mode::kSelective, Mode::kFull};
 
-// "none", "selective" or "full".
+// Returns "none", "selective" or "full".
 constexpr std::string_view ToString(Mode mode) {
   return mode == Mode::kNone ? "none" : mode == Mode::kSelective ? "selective" : "full";
 }

@@ -51,14 +51,15 @@ absl::Status Validate(const std::vector<LayerCosts>& layers) {
   return absl::OkStatus();
 }
 
+// The bytes that `layer` holds in `mode` for all of its microbatches in flight.
 int64_t Held(const LayerCosts& layer, Mode mode) {
   const int64_t bytes = layer[mode].bytes;
   return (layer.in_flight - layer.awaiting_weights) * bytes +
          layer.awaiting_weights * std::max(bytes, layer.none.bytes);
 }
 
-// While a layer is recomputed, what it kept and what it brings back exist together. `Held` has
-// counted one of the two.
+// The extra bytes while `layer` is being recomputed. What it kept and what it brings back then
+// exist together, and `Held` has counted one of the two.
 int64_t Transient(const LayerCosts& layer, Mode mode) {
   if (mode == Mode::kNone || layer.in_flight == 0) return 0;
   return layer.awaiting_weights > 0 ? std::min(layer[mode].bytes, layer.none.bytes)
@@ -77,8 +78,7 @@ Plan Evaluate(const std::vector<LayerCosts>& layers, std::vector<Mode> modes) {
   return plan;
 }
 
-// The values that a plan's largest transient can take, rising. Under one such ceiling the layers
-// are independent, and the problem is a multiple-choice knapsack.
+// Returns the values that a plan's largest transient can take, in increasing order.
 std::vector<int64_t> Ceilings(const std::vector<LayerCosts>& layers) {
   std::set<int64_t> ceilings = {0};
   for (const LayerCosts& layer : layers) {
@@ -118,7 +118,8 @@ void Thin(std::vector<T>& items, size_t most) {
   items.resize(most);
 }
 
-// The modes of the layers up to some layer.
+// A partial plan: the modes of the layers up to some layer, as the last mode and the index of the
+// partial plan before it.
 struct Partial {
   int64_t bytes = 0;
   double seconds = 0;
@@ -126,8 +127,8 @@ struct Partial {
   Mode mode = Mode::kNone;
 };
 
-// The partial plans one layer longer that hold at most `room`, and that no other beats in both
-// bytes and time. Bytes rise and seconds fall along both `before` and the result.
+// Returns the partial plans one layer longer that hold at most `room`, and that no other beats in
+// both bytes and time. Bytes rise and seconds fall along both `before` and the result.
 std::vector<Partial> Extend(const std::vector<Partial>& before, const LayerCosts& layer,
                             int64_t ceiling, int64_t room) {
   std::vector<Partial> all;
@@ -150,6 +151,7 @@ std::vector<Partial> Extend(const std::vector<Partial>& before, const LayerCosts
   return front;
 }
 
+// Returns the fastest plan within `budget` in which no transient exceeds `ceiling`, if any.
 std::optional<Plan> Fastest(const std::vector<LayerCosts>& layers, int64_t ceiling,
                             int64_t budget) {
   int64_t room = budget - ceiling;  // Less the least that the layers still to come need.
@@ -188,6 +190,12 @@ absl::Status NothingFits(const std::vector<LayerCosts>& layers, int64_t budget,
 
 }  // namespace
 
+// A plan's peak is the sum of what its layers hold, plus the largest transient, since only one
+// layer is recomputed at a time. That maximum couples the layers, so the planner tries each value
+// that it can take as a ceiling. Under one ceiling the layers are independent, and the problem is a
+// multiple-choice knapsack. `Fastest` solves it by dynamic programming: it adds one layer at a
+// time, and keeps only the Pareto front of partial plans in bytes and seconds. The ceiling that
+// allows the least memory is always tried, so thinning never loses the only plan that fits.
 absl::StatusOr<Plan> PlanRecomputation(const std::vector<LayerCosts>& layers,
                                        int64_t memory_budget) {
   ABSL_RETURN_IF_ERROR(Validate(layers));

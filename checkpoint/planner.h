@@ -1,5 +1,5 @@
-// Chooses for each layer what to recompute, so that a memory budget costs the least time. No
-// LibTorch.
+// Chooses a recomputation mode for each layer, to meet a memory budget in the least added time.
+// This header needs no LibTorch.
 //
 //   checkpoint::LayerCosts block = {.name = "h.0",
 //                                   .none = {.bytes = 1600},
@@ -20,22 +20,23 @@ namespace baton::checkpoint {
 
 // What one mode costs a layer, for one microbatch.
 struct Cost {
-  // The time that it adds.
+  // The time that recomputing adds.
   double seconds = 0;
-  // What it holds from forward to backward, as `SavedBytesCounter` measures it.
+  // The bytes that the layer holds from forward to backward, as `SavedBytesCounter` measures them.
   int64_t bytes = 0;
 };
 
+// What one layer costs in each mode, and how many microbatches it holds at once.
 struct LayerCosts {
-  // For error messages. Default: the layer's index.
+  // The layer's name in error messages. Default: its index.
   std::string name;
   Cost none;
   Cost selective;
   Cost full;
   // The most microbatches whose forward pass has run and whose backward pass, W included, has not.
   int in_flight = 1;
-  // Under split backward, the most of those that have run I and not W. They hold all that was
-  // recomputed. Default: 0, for a backward pass in one piece.
+  // Under split backward, the most of those microbatches that have run I and not W. They hold all
+  // that was recomputed. At most `in_flight`. Default: 0, for a backward pass in one piece.
   int awaiting_weights = 0;
 
   const Cost& operator[](Mode mode) const {
@@ -47,28 +48,30 @@ struct LayerCosts {
 };
 
 struct Plan {
-  // One for each layer.
+  // The mode of each layer.
   std::vector<Mode> modes;
   // The time added to one microbatch.
   double seconds = 0;
-  // What all layers hold for their microbatches in flight, and on top of it the most that
-  // recomputing any one layer brings back.
+  // The bytes that all layers hold for their microbatches in flight, plus the most that recomputing
+  // any one layer brings back.
   int64_t peak_bytes = 0;
 };
 
-// The plan of least time with `peak_bytes <= memory_budget`, and of those the smallest. `layers`
-// are those of one rank. The search is exact up to 32 sizes of layer and 4,096 undominated partial
-// plans; past that it thins them, and still finds a plan whenever one fits.
+// Returns the fastest plan with `peak_bytes <= memory_budget`, and among equally fast ones the
+// smallest. `layers` are those of one rank. The search is exact up to 32 sizes of layer and 4,096
+// undominated partial plans; past that it thins them, and still finds a plan whenever one fits.
 //
 // ResourceExhausted: nothing fits. The message gives the least budget that does.
-// InvalidArgument: a figure is negative or not finite, or the bytes add up past int64.
+// InvalidArgument: a figure is negative or not finite, `awaiting_weights` exceeds `in_flight`, or
+// the bytes or seconds overflow.
 absl::StatusOr<Plan> PlanRecomputation(const std::vector<LayerCosts>& layers,
                                        int64_t memory_budget);
 
-// The time and the peak of the given modes.
+// Returns the time and the peak of the given modes. InvalidArgument: as for `PlanRecomputation`, or
+// there is not one mode for each layer.
 absl::StatusOr<Plan> EvaluatePlan(const std::vector<LayerCosts>& layers, std::vector<Mode> modes);
 
-// The least budget that some plan fits.
+// Returns the least budget that some plan fits. InvalidArgument: as for `PlanRecomputation`.
 absl::StatusOr<int64_t> LeastBudget(const std::vector<LayerCosts>& layers);
 
 }  // namespace baton::checkpoint

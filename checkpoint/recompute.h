@@ -22,15 +22,19 @@
 
 namespace baton::checkpoint {
 
-// Returns `fn(args...)`, with the same graph, so every kind of backward pass works on it.
+// Returns `fn(args...)`, but drops the tensors that it saves for backward, and recomputes them on
+// demand. The graph is the same, so every kind of backward pass works on it. internal/region.h has
+// the algorithm.
 //
 // `fn` and `args` are copied, as `std::thread` copies them, and so is what a string view or a span
 // refers to. What they hold by pointer or reference must last until backward. `fn` runs again at
 // most once, with the first pass's generator states, autocast and buffers, all of which it leaves
 // as it found them. That run ends early, by an exception that is no `std::exception`.
 //
-// Backward throws if the second run saves other tensors than the first, or if a tensor that `fn`
-// reads was changed in place, frozen or unfrozen in between.
+// Backward throws `std::runtime_error` if the second run fails or saves other tensors than the
+// first, or if a tensor that `fn` reads was changed in place, frozen or unfrozen in between. The
+// call itself throws `c10::Error` if the process has an autograd engine other than LibTorch's own,
+// such as Python's.
 template <typename Fn, typename... Args>
 auto RecomputeWith(const RecomputeOptions& options, Fn&& fn, Args&&... args) {
   using Arguments = std::tuple<decltype(internal::Own(std::declval<Args>()))...>;
@@ -51,7 +55,7 @@ auto RecomputeWith(const RecomputeOptions& options, Fn&& fn, Args&&... args) {
   return *std::move(result);
 }
 
-// The same with the default options, which recompute everything.
+// Calls `RecomputeWith` with the default options, which recompute everything.
 template <typename Fn, typename... Args>
 auto Recompute(Fn&& fn, Args&&... args) {
   return RecomputeWith({}, std::forward<Fn>(fn), std::forward<Args>(args)...);

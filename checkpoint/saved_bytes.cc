@@ -69,7 +69,7 @@ class SavedBytesCounter::Tally : public internal::Saver {
 
  private:
   struct Entry {
-    // Keeps the address from being reused, and not the data from being freed.
+    // A weak reference: it keeps the address from being reused, but lets the data be freed.
     c10::weak_intrusive_ptr<c10::StorageImpl> storage;
     int64_t bytes = 0;
     bool excluded = false;

@@ -16,12 +16,14 @@ namespace baton::checkpoint {
 
 // Counts what this thread saves while the counter lives: each storage once and whole, since a view
 // keeps all of it alive. A recomputed function counts with what it holds until backward. Counters
-// nest, end in reverse order, and change no result.
+// change no result. They may nest, and must be destroyed in reverse order. The constructors throw
+// `c10::Error` if the process has an autograd engine other than LibTorch's own.
 class SavedBytesCounter {
  public:
-  // Takes every leaf that requires a gradient for a parameter, and leaves it out.
+  // Treats every leaf that requires a gradient as a parameter, and leaves it out of the count.
   SavedBytesCounter();
-  // Leaves out exactly `parameters`. For frozen ones, or an input that is such a leaf.
+  // Leaves out exactly `parameters`. Use this if some are frozen, or if an input is a leaf that
+  // requires a gradient.
   explicit SavedBytesCounter(const std::vector<at::Tensor>& parameters);
   SavedBytesCounter(const SavedBytesCounter&) = delete;
   SavedBytesCounter& operator=(const SavedBytesCounter&) = delete;
@@ -30,7 +32,7 @@ class SavedBytesCounter {
   // Also leaves out the storage of `tensor`: a buffer, or an input that is counted elsewhere.
   void Exclude(const at::Tensor& tensor);
 
-  // The total so far, whether or not backward has freed it since.
+  // Returns the total so far, whether or not backward has freed it since.
   int64_t bytes() const;
 
  private:

@@ -1,5 +1,5 @@
-// Recomputing a sequence of layers in segments, each of which holds only its input. About the
-// square root of the number of layers holds the least.
+// Recomputing a sequence of layers in segments, each of which holds only its input. Memory is least
+// when the number of segments is about the square root of the number of layers.
 //
 //   torch::nn::Sequential model = ...;
 //   at::Tensor y = checkpoint::RecomputeSegments(*model, 4, x);
@@ -19,10 +19,10 @@ namespace baton::checkpoint {
 
 namespace internal {
 
-// The number of layers in each segment, the longer first.
+// Returns the number of layers in each segment, the longer segments first.
 std::vector<int> SegmentSizes(int layers, int segments);
 
-// `options`, named for the layers from `first` up to `end`.
+// Returns `options`, with "[first:end]" appended to its name.
 RecomputeOptions ForSegment(RecomputeOptions options, int first, int end);
 
 template <typename Value, typename Layer>
@@ -41,7 +41,7 @@ Value CallLayer(Layer& layer, Value value) {
 // Passes `value` through `layers`: a range of callables, module holders, pointers to modules or
 // `AnyModule`s, each of which takes and returns a `Value`. The last segment is not recomputed,
 // since backward begins with it. Segments differ in size by at most one, and none is empty, so
-// there are fewer if there are fewer layers. Throws unless `segments` is positive.
+// there are fewer if there are fewer layers. Throws `c10::Error` unless `segments` is positive.
 template <typename Range, typename Value>
 Value RecomputeSegments(const Range& layers, int segments, Value value,
                         const RecomputeOptions& options = {}) {

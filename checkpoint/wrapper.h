@@ -27,12 +27,13 @@ struct Recomputing {
         std::forward<Args>(args)...);
   }
 
-  // May be changed between calls. `Mode::kNone` switches recomputation off.
+  // The options, which may be changed between calls. `Mode::kNone` switches recomputation off.
   RecomputeOptions recompute;
 };
 
-// `module` is a holder such as `torch::nn::Linear`, or a shared pointer. Returns a shared pointer
-// to a `module::Wrapper`, whose `forward` takes the same arguments.
+// Returns a shared pointer to a `module::Wrapper`, whose `forward` takes the same arguments as the
+// module's, and runs it under `RecomputeWith`. `module` is a holder such as `torch::nn::Linear`, or
+// a shared pointer. Throws `c10::Error` if it is null.
 template <typename Held>
 auto Recomputed(const Held& module, RecomputeOptions options = {}) {
   return module::Wrap(module, Recomputing{std::move(options)});

@@ -26,7 +26,7 @@ concept Span = std::is_same_v<T, c10::ArrayRef<typename T::value_type>> ||
                std::is_same_v<T, std::span<typename T::element_type, T::extent>> ||
                std::is_same_v<T, absl::Span<typename T::element_type>>;
 
-// A copy of `argument`; for a view, of what it refers to.
+// Returns a copy of `argument`. For a string view or a span, it copies what that refers to.
 template <typename T>
 auto Own(T&& argument) {
   using Plain = std::decay_t<T>;
@@ -67,11 +67,12 @@ void ForEachTensor(T& value, const Visit& visit) {
   }
 }
 
-// Arguments whose tensors have been taken out, and can be replaced.
+// A tuple of arguments whose tensors have been taken out, so that others can be put in their
+// places.
 template <typename Tuple>
 class Hollow {
  public:
-  // Appends the tensors to `tensors`. One that is passed twice is there once.
+  // Moves the tensors out of `arguments` and appends them to `tensors`, each distinct tensor once.
   Hollow(Tuple arguments, std::vector<at::Tensor>& tensors) : arguments_(std::move(arguments)) {
     ForEachTensor(arguments_, [&](at::Tensor& tensor) {
       if (!tensor.defined()) return places_.push_back(-1);

@@ -1,4 +1,4 @@
-// Autocast across a first pass and its recomputation.
+// Saving and restoring autocast's state, so that a recomputation casts as its first pass did.
 #ifndef BATON_CHECKPOINT_INTERNAL_AUTOCAST_H_
 #define BATON_CHECKPOINT_INTERNAL_AUTOCAST_H_
 
@@ -11,7 +11,7 @@ namespace baton::checkpoint::internal {
 
 class AutocastState {
  public:
-  // This thread's present state.
+  // Captures this thread's present state.
   AutocastState();
 
   AutocastState WithoutCache() const;

@@ -14,12 +14,12 @@ namespace baton::checkpoint::internal {
 
 class GeneratorStates {
  public:
-  // Each records the present state of a generator, unless it has one of it: the device's default
-  // generator, or any that the op could use.
+  // Record the present state of the device's default generator, or of every generator that the op
+  // could use. A generator that is already recorded keeps its earlier state.
   void Add(c10::Device device);
   void Add(const OpCall& call);
 
-  // The same generators as they are now.
+  // Returns the present states of the same generators.
   GeneratorStates Now() const;
   void Restore() const;
 

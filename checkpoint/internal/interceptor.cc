@@ -20,7 +20,7 @@ void Fallback(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
   PassDown(innermost, {op.schema(), *stack}, [&] { op.redispatchBoxed(keys & kBelow, stack); });
 }
 
-// On first use, so that a program that only links this library is unchanged.
+// Registers the fallback on first use, so that a program that only links this library is unchanged.
 void RegisterFallback() {
   [[maybe_unused]] static const auto* library = [] {
     auto* made = new torch::Library(torch::Library::IMPL, "_", kInterceptKey, __FILE__, __LINE__);

@@ -14,7 +14,8 @@
 
 namespace baton::checkpoint::internal {
 
-// The one key between autograd and the back ends for which LibTorch registers nothing.
+// The dispatch key of interceptors. It is the only one between autograd and the back ends for which
+// LibTorch registers nothing.
 inline constexpr c10::DispatchKey kInterceptKey = c10::DispatchKey::Fake;
 
 // One call of an op. Running it replaces the arguments at the top of `stack` with the results.
@@ -24,6 +25,7 @@ struct OpCall {
 
   c10::ArrayRef<c10::IValue> arguments() const { return Top(schema.arguments().size()); }
   c10::ArrayRef<c10::IValue> results() const { return Top(schema.returns().size()); }
+  // Whether the op writes to the argument at this index.
   bool Writes(size_t argument) const;
 
   c10::ArrayRef<c10::IValue> Top(size_t count) const {
@@ -35,21 +37,23 @@ struct OpCall {
 void ForEachTensorIn(c10::ArrayRef<c10::IValue> values,
                      absl::FunctionRef<void(const at::Tensor&)> visit);
 
-// Null for a tensor without one, such as a sparse one.
+// Returns the tensor's storage, or null if it has none, as a sparse tensor does not.
 inline c10::StorageImpl* StorageOf(const at::Tensor& tensor) {
   return tensor.has_storage() ? tensor.storage().unsafeGetStorageImpl() : nullptr;
 }
 
-// While it lives, it is handed this thread's ops, but not the ops that those call in turn.
+// While an interceptor lives, it is handed this thread's ops, but not the ops that those call in
+// turn.
 class Interceptor {
  public:
-  // Unless it `hides_outer`, the interceptors that are already there see the ops that it runs.
+  // Unless `hides_outer` is set, the interceptors that already exist see the ops that this one
+  // runs.
   explicit Interceptor(bool hides_outer);
   Interceptor(const Interceptor&) = delete;
   Interceptor& operator=(const Interceptor&) = delete;
   virtual ~Interceptor();
 
-  // Calls `run`, or puts results on the stack itself.
+  // Handles one op: either calls `run`, or puts the op's results on the stack itself.
   virtual void Intercept(const OpCall& call, absl::FunctionRef<void()> run) = 0;
 
   Interceptor* next() const { return hides_outer_ ? nullptr : outer_; }

@@ -15,7 +15,8 @@ std::vector<const c10::StorageImpl*> StoragesIn(c10::ArrayRef<c10::IValue> value
   return storages;
 }
 
-// Tells calls of one op apart, so that a recomputation that strays gets no other call's outputs.
+// Returns the grad mode, and the types and shapes of the arguments. This tells calls of one op
+// apart, so that a recomputation that diverges gets no other call's outputs.
 std::vector<int64_t> Signature(const OpCall& call) {
   std::vector<int64_t> signature = {c10::GradMode::is_enabled()};
   ForEachTensorIn(call.arguments(), [&](const at::Tensor& tensor) {
@@ -41,8 +42,8 @@ void KeptOutputs::Record(const OpCall& call, size_t position, const RecomputeOpt
   const std::string& name = call.schema.name();
   const bool functional = !call.schema.hasAnyAliasInfo();
   const bool kernel = functional && name.starts_with("baton::");
-  // A custom function runs without gradients, and may write to an op's output through a pointer,
-  // unseen. Only an op of its own is sure to have finished with it.
+  // A custom function runs without gradients, and may write to an ATen op's output through a
+  // pointer, unseen. So without gradients, only the outputs of custom ops are sure to be final.
   const bool keep = functional && options.mode == Mode::kSelective &&
                     (c10::GradMode::is_enabled() || !name.starts_with("aten::")) && options.keep &&
                     options.keep(name);
@@ -100,7 +101,7 @@ void KeptOutputs::CopyBeforeWrite(const OpCall& call) {
       const auto kept = by_storage_.find(StorageOf(tensor));
       if (kept == by_storage_.end() || !call.Writes(i)) return;
       Entry& entry = *kept->second;
-      // A change that came first, and through no op, has spoilt the results for good.
+      // An earlier change that went through no op has already made the results unusable.
       const bool spoilt = std::ranges::any_of(entry.versions, &VersionWatch::changed);
       for (c10::IValue& result : entry.results) {
         if (!IsDefinedTensor(result)) continue;

@@ -19,14 +19,15 @@
 
 namespace baton::checkpoint::internal {
 
-// There are two kinds. Under `kSelective`, a dear op's outputs are kept. And in any mode, a kernel
-// whose outputs nothing saved depends on is skipped: a custom function saves its inputs only after
-// it has run, too late for stopping early to spare it.
+// Records ops in the first pass, and answers for them in the recomputation. There are two kinds.
+// Under `kSelective`, an expensive op's outputs are kept. And in any mode, a final Baton kernel is
+// skipped if no saved tensor depends on its outputs, and gets uninitialized ones: a custom function
+// saves its inputs only after it has run, which is too late for stopping early to skip it.
 //
 // `position` is how many tensors the pass has saved so far.
 class KeptOutputs {
  public:
-  // During the first pass.
+  // The first pass calls `Record` to run each op, and `OnSave` for each tensor that it saves.
   void Record(const OpCall& call, size_t position, const RecomputeOptions& options,
               const GeneratorStates& generators, absl::FunctionRef<void()> run);
   void OnSave(const at::Tensor& tensor);
@@ -36,7 +37,8 @@ class KeptOutputs {
 
   // Before the recomputation, takes the outputs back from the saver.
   void Fetch();
-  // Answers `call` and returns true, if it can. It gives each output once.
+  // During the recomputation, puts the results of `call` on its stack and returns true, if they
+  // were kept. Each is given only once.
   bool Replay(const OpCall& call, size_t position);
 
  private:
@@ -51,7 +53,8 @@ class KeptOutputs {
     std::vector<std::unique_ptr<Saved>> saved;
     std::vector<VersionWatch> versions;
     std::optional<GeneratorStates> generators_after;
-    // Set if the results' values do not matter.
+    // The layout of a result whose values do not matter. `blanks` is empty unless the op is
+    // skipped.
     struct Blank {
       c10::DimVector sizes;
       c10::DimVector strides;
@@ -60,7 +63,8 @@ class KeptOutputs {
     std::vector<Blank> blanks;
   };
 
-  // A kernel after which there have been only views, and saves of its own arguments.
+  // A kernel that may be skipped: since it ran there have been only views, and saves of its own
+  // arguments.
   struct Unneeded {
     Entry* entry;
     Storages arguments;

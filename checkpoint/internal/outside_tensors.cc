@@ -11,7 +11,7 @@
 namespace baton::checkpoint::internal {
 namespace {
 
-// Writing through the result changes no tensor's version.
+// Returns a byte tensor over `storage`. Writing through it changes no other tensor's version.
 at::Tensor Bytes(const c10::Storage& storage, int64_t count) {
   return at::empty({0}, at::TensorOptions(at::kByte).device(storage.device()))
       .set_(storage, /*storage_offset=*/0, {count}, {1});

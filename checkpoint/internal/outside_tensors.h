@@ -16,11 +16,11 @@
 
 namespace baton::checkpoint::internal {
 
-// One that is only read must stay unchanged. One that is written is copied before the first write.
-// Both go by storage, so that views count.
+// Tracks those tensors. A tensor that the function only reads must stay unchanged. A tensor that it
+// writes is copied before the first write. Both are tracked by storage, so that views count.
 class OutsideTensors {
  public:
-  // During the first pass.
+  // The first pass calls these four, to note each tensor that it uses.
   void ReadInput(const at::Tensor& tensor);
   void Read(const at::Tensor& tensor);
   void BeforeOp(const OpCall& call);
@@ -29,15 +29,15 @@ class OutsideTensors {
   std::vector<at::Tensor> Finish();
 
   bool IsWritten(const at::Tensor& tensor) const;
-  // The shape of a tensor that was only read, and has been changed in place since.
+  // Returns the shape of a tensor that was only read, and has been changed in place since, if any.
   std::optional<c10::IntArrayRef> FindChanged() const;
 
-  // The shape of a tensor, other than an input, that has begun or ceased to require a gradient.
-  // Ops would save other tensors for it.
+  // Returns the shape of a tensor, other than an input, whose `requires_grad` has changed, if any.
+  // Ops would save different tensors for it the second time.
   std::optional<c10::IntArrayRef> FindToggled() const;
 
-  // Calls `fn` with the written tensors as the first pass found them, and then undoes that and all
-  // that `fn` wrote to them, also if it throws.
+  // Restores the written tensors to what the first pass found, and calls `fn`. Afterwards, even if
+  // `fn` throws, gives them back the values that they had before this call.
   void AsTheyWere(absl::FunctionRef<void()> fn);
 
  private:
@@ -48,10 +48,10 @@ class OutsideTensors {
     std::optional<bool> requires_grad;
     c10::DimVector shape;
     std::vector<VersionWatch> versions;
-    at::Tensor before;  // Its bytes, if it was written.
+    at::Tensor before;  // A copy of the storage before the first write, if there was one.
   };
 
-  // Null for a tensor that the function made.
+  // Records a use of `tensor`. Returns null for a tensor that the function made.
   Use* Note(const at::Tensor& tensor);
 
   std::unordered_set<const c10::StorageImpl*> made_;

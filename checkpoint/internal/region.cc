@@ -34,7 +34,7 @@ using ::torch::autograd::variable_list;
 // Ends a recomputation. It is no std::exception, so that handlers on the way let it pass.
 struct Stop {};
 
-// The history of a stand-in for an input that is no leaf. Ops treat leaves differently.
+// The `grad_fn` of a stand-in for an input that is not a leaf. Ops treat leaves differently.
 struct NoHistory : Node {
   variable_list apply(variable_list&& /*gradients*/) override { return {}; }
 };
@@ -49,6 +49,7 @@ Pointer MakeNoHistory() {
   }
 }
 
+// The shape, type and device of a saved tensor, on which the two passes must agree.
 struct Form {
   explicit Form(const at::Tensor& tensor)
       : sizes(tensor.is_nested() ? c10::IntArrayRef() : tensor.sizes()),
@@ -64,7 +65,7 @@ struct Form {
 };
 
 struct Input {
-  // The data comes from `saved`, or is `written` if the function writes to it.
+  // The input's data comes from `saved`, or is `written` if the function writes to it.
   std::unique_ptr<Saved> saved;
   at::Tensor written;
   bool requires_grad;
@@ -81,15 +82,16 @@ struct Recipe {
   KeptOutputs kept;
 };
 
-// A tensor that the first pass saved.
+// The place of one tensor that the first pass saved. `value` is null until it is recomputed.
 struct Slot {
   Form form;
   bool wanted = true;  // Whether the node that saved it can still run.
   std::unique_ptr<Saved> value;
 };
 
-// Shared by the nodes of the first pass's graph. It recomputes once: from then on the recipe is
-// gone, and each tensor lasts as long as its node wants it.
+// The state of one recomputed call, shared by the nodes of the first pass's graph. After the first
+// pass has ended it recomputes once: from then on the recipe is gone, and each tensor lasts as long
+// as its node wants it.
 struct Region {
   at::Tensor Get(size_t slot);
   void Recompute();
@@ -102,7 +104,8 @@ struct Region {
   }
 
   RecomputeOptions options;
-  // The engine has a thread for each device. Freeing a tensor can free a node, and so come back.
+  // The engine has a thread for each device. The mutex is recursive because freeing a tensor can
+  // free a node, whose promises lock it again.
   std::recursive_mutex mutex;
   std::vector<Slot> slots;
   std::unique_ptr<Recipe> recipe = std::make_unique<Recipe>();
@@ -110,6 +113,7 @@ struct Region {
   bool finished = false;
 };
 
+// What a node holds in place of a saved tensor: a claim on one slot.
 class Promise : public Saved {
  public:
   Promise(std::shared_ptr<Region> region, size_t slot) : region_(std::move(region)), slot_(slot) {}
@@ -127,6 +131,7 @@ class Promise : public Saved {
   size_t slot_;
 };
 
+// Watches the first pass: makes a slot for each saved tensor, and completes the recipe.
 class FirstPass : public Saver, public Interceptor {
  public:
   explicit FirstPass(std::shared_ptr<Region> region)
@@ -152,6 +157,7 @@ class FirstPass : public Saver, public Interceptor {
   Recipe& recipe_;
 };
 
+// Watches the recomputation: fills the slots in order, and replays the kept outputs.
 class SecondPass : public Saver, public Interceptor {
  public:
   explicit SecondPass(Region& region)
@@ -163,7 +169,7 @@ class SecondPass : public Saver, public Interceptor {
   }
 
   std::unique_ptr<Saved> Hold(const at::Tensor& tensor) override {
-    // What the function writes to is about to be put back.
+    // Tensors that the function writes to are restored afterwards, so those are saved as clones.
     const Unobserved unobserved;
     const at::Tensor value = region_.recipe->outside.IsWritten(tensor) ? tensor.clone() : tensor;
     if (!Done()) Fill(value);
@@ -176,7 +182,7 @@ class SecondPass : public Saver, public Interceptor {
     if (!region_.finished || !region_.recipe->kept.Replay(call, saved_)) run();
   }
 
-  // How the pass differed from the first, or nothing.
+  // Describes how this pass differed from the first, or returns "" if it did not.
   std::string Mismatch() const {
     if (!mismatch_.empty() || saved_ == needed_) return mismatch_;
     return c10::str("it saved ", saved_, " tensors, but the first pass saved ",

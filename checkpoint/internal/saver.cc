@@ -12,7 +12,7 @@ using ::torch::autograd::variable_list;
 
 thread_local Saver* innermost = nullptr;
 
-// Autograd checks no version once there are hooks, so this does.
+// Holds the tensor itself. Autograd checks no version once there are hooks, so this class does.
 class Plain : public Saved {
  public:
   explicit Plain(const at::Tensor& tensor) : data_(tensor.tensor_data()), version_(tensor) {}
@@ -43,8 +43,8 @@ class Hooks : public torch::autograd::SavedVariableHooks {
   std::unique_ptr<Saved> saved_;
 };
 
-// Only supplies the hooks. LibTorch starts the devices' threads once in a process, for whichever
-// engine runs first, so all backward passes are left to its own.
+// An engine that only supplies the hooks. LibTorch starts the devices' threads once in a process,
+// for whichever engine runs first, so all backward passes are left to its own engine.
 struct HookedEngine : Engine {
   static Engine& Get() {
     static auto* engine = new HookedEngine;  // A device's thread may outlive static objects.

@@ -18,9 +18,9 @@ class VersionWatch {
   explicit VersionWatch(const at::Tensor& tensor);
 
   bool changed() const { return counter_.enabled() && counter_.current_version() != version_; }
-  // Takes the present version for the unchanged one.
+  // Makes the tensor's present version count as unchanged.
   void Accept();
-  // Puts the tensor's version back.
+  // Resets the tensor's version to the one that counts as unchanged.
   void Rewind();
 
  private:
@@ -32,12 +32,14 @@ class VersionWatch {
 class Saved {
  public:
   virtual ~Saved() = default;
-  // The data, with no history. Undefined if it has been changed in place since it was saved.
+  // Returns the data, with no history, or an undefined tensor if it was changed in place since it
+  // was saved.
   virtual at::Tensor Get() = 0;
 };
 
-// While it lives, it is this thread's innermost saver. The first one installs an autograd engine
-// that asks it, and throws if the process already has an engine other than LibTorch's own.
+// Decides how saved tensors are held, for as long as it is this thread's innermost saver. The first
+// saver installs an autograd engine that consults savers, and throws if the process already has an
+// engine other than LibTorch's own.
 class Saver {
  public:
   Saver();
@@ -45,11 +47,12 @@ class Saver {
   Saver& operator=(const Saver&) = delete;
   virtual ~Saver();
 
-  // Null if there is none.
+  // Returns this thread's innermost saver, or null if there is none.
   static Saver* Innermost();
 
+  // Returns what autograd should keep in place of `tensor`.
   virtual std::unique_ptr<Saved> Hold(const at::Tensor& tensor) = 0;
-  // Hears that `tensor` is needed until backward.
+  // Tells the saver that `tensor` is needed until backward.
   virtual void Count(const at::Tensor& /*tensor*/) {}
 
   Saver* outer() const { return outer_; }
