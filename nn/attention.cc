@@ -32,7 +32,8 @@ at::Tensor Attention::forward(const at::Tensor& qkv, const at::Tensor& positions
     return trace->Record(std::move(modules), qkv, qkv.sizes().slice(0, 2),
                          options_.heads * head_size);
   }
-  // The frequencies are no buffer, so that no checkpoint holds them and no cast rounds them.
+  // The frequencies are not a registered buffer, so that no checkpoint holds them and no cast
+  // rounds them.
   if (options_.frequencies.defined()) options_.frequencies = options_.frequencies.to(qkv.device());
   if (cached_) return ContinueCached(NormalizeHeads(qkv).detach());
   return kernels::internal::GroupedAttention(NormalizeHeads(qkv), positions,

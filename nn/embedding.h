@@ -29,13 +29,14 @@ struct EmbeddingOptions {
   std::string weight_name = "weight";
 };
 
-// Its one parameter has the shape [rows, width].
+// A token embedding. Its one parameter has the shape [rows, width].
 class Embedding : public torch::nn::Module {
  public:
-  // Throws if the padding index is not a row.
+  // Throws `c10::Error` if the padding index is not a row.
   Embedding(int64_t rows, int64_t width, const EmbeddingOptions& options = {});
 
-  // Takes integer indices of any shape, and throws if one is not a row.
+  // Looks up integer `indices` of any shape, and returns [..., width]. Throws `c10::Error` if an
+  // index is not a row. Under autocast the result is at least fp32.
   at::Tensor forward(const at::Tensor& indices) const;
 
  private:
@@ -44,7 +45,7 @@ class Embedding : public torch::nn::Module {
 
   at::Tensor LookUpAmongPeers(const at::Tensor& indices) const;
 
-  int64_t padding_index_;  // Or -1.
+  int64_t padding_index_;  // -1 for none.
   at::Tensor weight_;
   std::shared_ptr<const internal::Share> share_;  // Null unless tensor parallelism split it.
 };

@@ -33,15 +33,17 @@ struct HeadOptions {
   double deviation = 0.02;
 };
 
-// Its parameters are "weight", of shape [vocabulary, width], and the norm's.
+// The head's parameters are "weight", of shape [vocabulary, width], and those of the norm.
 class Head : public torch::nn::Module {
  public:
+  // Registers `norm`, which must not be null, as a child.
   Head(int64_t width, int64_t vocabulary, std::shared_ptr<Norm> norm,
        const HeadOptions& options = {});
 
-  // Takes x[rows, length, width] and int64 target[rows, length], and gives the summed cross-entropy
-  // of the targets that are not -100. If the target has no elements, it gives the logits for the
-  // token after each row instead, [rows, vocabulary].
+  // Takes x[rows, length, width] and int64 target[rows, length], and returns the summed
+  // cross-entropy of the targets that are not -100. If `target` has no elements, returns the logits
+  // for the token after each row instead, [rows, vocabulary]. Throws `c10::Error` if the shapes do
+  // not match, or a target is neither a token nor -100.
   at::Tensor forward(const at::Tensor& x, const at::Tensor& target) const;
 
  private:

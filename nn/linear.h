@@ -24,6 +24,7 @@ struct Share;
 }  // namespace internal
 
 struct LinearOptions {
+  // Whether the layer has a bias.
   bool bias = false;
   // The standard deviation of the initial weights. The bias starts at 0.
   double deviation = 0.02;
@@ -38,27 +39,32 @@ enum class Activation {
 };
 
 struct LoraOptions {
+  // The inner width of the adapter's two matrices.
   int64_t rank = 8;
   // Multiplies the adapter's output: alpha / rank, in PEFT's terms.
   double scale = 1;
-  // On the adapter's input, in training.
+  // The probability of dropout on the adapter's input, in training mode.
   double dropout = 0;
 };
 
-// Its parameters are "weight", of shape [out, in], and perhaps "bias".
+// Computes x weightᵀ + bias. Its parameters are "weight", of shape [out, in], and with
+// `LinearOptions::bias` also "bias".
 class Linear : public torch::nn::Module {
  public:
   Linear(int64_t in, int64_t out, const LinearOptions& options = {});
 
-  // Takes x[..., in].
+  // Applies `activation` and then the layer. Takes x[..., in], or x[..., 2 · in] for `kSwiGlu`, and
+  // returns [..., out]. Throws `c10::Error` if the width does not match.
   at::Tensor forward(const at::Tensor& x, Activation activation = Activation::kNone) const;
 
-  // The outputs of several layers for one input, side by side in the last dimension.
+  // Applies several layers to one input as one operation, and returns their outputs side by side in
+  // the last dimension. Throws `c10::Error` if `layers` is empty.
   static at::Tensor Together(const at::Tensor& x,
                              const std::vector<std::shared_ptr<Linear>>& layers);
 
   // Adds scale · B(A(dropout(x))) to the output from now on. The parameter "lora_A" [rank, in] is
-  // uniform within ±1/sqrt(in), and "lora_B" [out, rank] is zero. Throws on a second call.
+  // uniform within ±1/sqrt(in), and "lora_B" [out, rank] is zero. Throws `c10::Error` on a second
+  // call, if the rank is not positive, or if tensor parallelism has already split the layer.
   void AddLora(const LoraOptions& options);
 
  private:
@@ -67,7 +73,7 @@ class Linear : public torch::nn::Module {
 
   static at::Tensor Project(const at::Tensor& x, const std::vector<const Linear*>& layers,
                             Activation activation);
-  // The same on this peer alone, without the bias of a layer whose input is split.
+  // This peer's part of `Project`: no collectives, and no bias for a layer whose input is split.
   static at::Tensor ProjectLocally(const at::Tensor& x, const std::vector<const Linear*>& layers,
                                    Activation activation);
   at::Tensor DropForLora(const at::Tensor& input) const;

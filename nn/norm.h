@@ -17,13 +17,14 @@ class Norm : public torch::nn::Module {
  public:
   virtual at::Tensor forward(const at::Tensor& x) const = 0;
 
-  // The start of a branch of a residual stream: replaces `stream` by `stream + previous`, unless
-  // that is undefined, and returns its norm. Pass the norm to a `Linear`, since under autocast it
-  // may be in that one's type, and do not change the new `stream` in place.
+  // Starts a branch of a residual stream. Adds `previous`, the output of the branch before, to
+  // `stream`, unless it is undefined, and returns the norm of the new `stream`. Pass the result to
+  // a `Linear`, since under autocast it may already be in the autocast type. Do not change the new
+  // `stream` in place.
   virtual at::Tensor Branch(at::Tensor& stream, const at::Tensor& previous) const;
 };
 
-// Its parameters are "weight" and "bias".
+// (x - mean(x)) / sqrt(variance(x) + epsilon), times its parameter "weight", plus its "bias".
 class LayerNorm : public Norm {
  public:
   LayerNorm(int64_t width, double epsilon);

@@ -16,10 +16,10 @@ namespace baton::nn::internal {
 using module::internal::TensorPeers;
 using module::internal::TensorSlice;
 
-// Cuts one module. The modules are its friends.
+// Cuts one module. The `nn` modules declare this class a friend.
 class Cutter {
  public:
-  // By a parameter's identity.
+  // Keyed by the address of a parameter's `TensorImpl`.
   using Slices = std::unordered_map<const void*, TensorSlice>;
 
   Cutter(const Cut& cut, const TensorPeers& peers, Slices& slices)
@@ -103,7 +103,7 @@ class Cutter {
 
   const Cut& cut_;
   const TensorPeers& peers_;
-  TensorSlice::Range units_;  // This peer's.
+  TensorSlice::Range units_;  // The units that this peer holds.
   Slices& slices_;
 };
 

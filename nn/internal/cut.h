@@ -19,12 +19,12 @@ struct Cut {
   // The sizes of the consecutive parts of the split dimension, each of which holds all the units. A
   // fused projection has three: the queries, the keys and the values.
   std::vector<int64_t> sections;
-  // For a `Linear`: whether its input is split, or else its output.
+  // For a `Linear`: true if its input is split (row-parallel), false if its output is.
   bool splits_input = false;
 };
 
-// By the name of a `Linear`, `Attention`, `Embedding` or `Head` within its layer's module, which
-// itself has the empty name.
+// The cuts of one layer, keyed by the name of a `Linear`, `Attention`, `Embedding` or `Head` within
+// the layer's module. That module itself has the empty name.
 using Cuts = std::map<std::string, Cut>;
 
 // Applies `cuts` to a layer's module, and frees what other peers hold.

@@ -1,4 +1,4 @@
-// The first values of the modules' parameters, and ways to skip them.
+// The initial values of the modules' parameters, and ways to skip drawing them.
 //
 //   const InitializationScope scope(Initialization::kZeros);  // A file will overwrite the weights.
 //   ABSL_ASSIGN_OR_RETURN(auto stack, module::Stack::Create(layers));
@@ -15,7 +15,7 @@ enum class Initialization {
   kShapesOnly,  // No memory stands behind a parameter, so the module cannot run.
 };
 
-// Applies to the modules that the calling thread makes while it lives.
+// Sets how the `nn` modules that this thread makes are initialized, while the scope lives.
 class InitializationScope {
  public:
   explicit InitializationScope(Initialization initialization);
@@ -27,7 +27,7 @@ class InitializationScope {
   Initialization before_;
 };
 
-// A matrix from a normal distribution around 0.
+// Returns a matrix drawn from a normal distribution around 0, unless the scope says otherwise.
 at::Tensor NormalMatrix(int64_t rows, int64_t columns, double deviation);
 
 at::Tensor ConstantVector(int64_t size, double value);

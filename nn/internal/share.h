@@ -8,7 +8,8 @@
 
 namespace baton::nn::internal {
 
-// `total` things in consecutive runs for `peers`. The earlier peers get one more, if any do.
+// Divides `total` items into consecutive runs for `peers`, and returns the run of `peer`. The
+// earlier peers take the remainder.
 inline module::internal::TensorSlice::Range EvenRun(int64_t total, int peers, int peer) {
   const int64_t least = total / peers;
   const int64_t extra = total % peers;
@@ -21,7 +22,7 @@ struct Share {
   // The first of this peer's tokens, query heads or input features, and their count on all peers.
   int64_t first = 0;
   int64_t total = 0;
-  // For a `Linear`: whether its input is split (row-parallel), or else its output
+  // For a `Linear`: true if its input is split (row-parallel), false if its output is
   // (column-parallel).
   bool splits_input = false;
 };

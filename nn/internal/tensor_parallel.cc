@@ -31,7 +31,7 @@ namespace baton::nn::internal {
 
 using ::torch::nn::Module;
 
-// Reads a finished trace. The modules are its friends.
+// Makes the plan from a finished trace. The `nn` modules declare this class a friend.
 class Planner {
  public:
   Planner(const module::Stack& stack, Trace& trace) : stack_(stack), trace_(trace) {
@@ -93,7 +93,8 @@ class Planner {
     }
   }
 
-  // Tables of one size are cut alike, so only they can stay tied.
+  // Embeddings and heads of one size are cut alike, so only they can be both tied and split. Any
+  // other tie keeps its parameters whole.
   void KeepWholeUnlessTables(const std::vector<std::string>& tie) {
     const auto is_free_table = [&](const std::string& name) {
       return tables_.contains(name) && !trace_.IsUsedElsewhere(parameters_.at(name));
@@ -187,7 +188,7 @@ class Planner {
   Trace& trace_;
   std::unordered_map<const Module*, Place> places_;
   std::unordered_map<const Module*, int> calls_;
-  // By a parameter's full name.
+  // Both are keyed by a parameter's full name.
   std::map<std::string, at::Tensor> parameters_;
   std::map<std::string, Table> tables_;
   std::set<const Module*> taken_;

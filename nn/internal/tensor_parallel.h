@@ -24,16 +24,18 @@
 namespace baton::nn::internal {
 
 struct TensorPlan {
-  // Its `most` is 1 if nothing can be split. It also serves `layers` once they have LoRA.
+  // How to split the layers. Its `most` is 1 if nothing can be split. It stays valid after LoRA is
+  // added to the layers.
   module::internal::TensorSplit split;
-  // The elements of the matrices that are split. A tied one counts once.
+  // The number of elements in the matrices that are split. A tied matrix counts once.
   int64_t split_weights = 0;
   // Whether attention that is split has dropout, which only a CPU can draw as one process does.
   bool attention_dropout = false;
 };
 
-// Runs `example`, which may be a single token, through the layers. No weight of an `nn` module gets
-// any memory.
+// Finds what can be split, by tracing `example`, which may be a single token, through the layers.
+// No weight of an `nn` module gets any memory. Fails as `Stack::Create` does, or with Internal if
+// the forward pass throws.
 absl::StatusOr<TensorPlan> PlanTensorSplit(const module::Layers& layers, module::Values example);
 
 }  // namespace baton::nn::internal

@@ -45,7 +45,7 @@ at::Tensor Trace::Record(std::vector<const torch::nn::Module*> modules, const at
   std::vector<int64_t> shape = leading.vec();
   shape.push_back(width);
   at::Tensor output = at::zeros(shape);
-  // Filling it marked it, and it may have the address of a tensor that is gone.
+  // Filling the output marked it as used, and it may have the address of a tensor that is gone.
   used_elsewhere_.erase(output.unsafeGetTensorImpl());
   readers_[input.unsafeGetTensorImpl()].push_back(calls_.size());
   calls_.push_back({std::move(modules), input, output});

@@ -25,16 +25,16 @@ class Trace {
     at::Tensor input, output;
   };
 
-  // Throws if the thread has one already.
+  // Starts tracing this thread. Throws if the thread has a trace already.
   Trace();
   Trace(const Trace&) = delete;
   Trace& operator=(const Trace&) = delete;
   ~Trace();
 
-  // The calling thread's, or null.
+  // Returns the calling thread's trace, or null.
   static Trace* Current();
 
-  // Records a call, and returns its output: zeros of the shape `leading`, and then `width`.
+  // Records a call, and returns its output: zeros of the shape [leading..., width].
   at::Tensor Record(std::vector<const torch::nn::Module*> modules, const at::Tensor& input,
                     at::IntArrayRef leading, int64_t width);
 
@@ -43,7 +43,7 @@ class Trace {
   bool IsUsedElsewhere(const at::Tensor& tensor) const;
   void MarkUsedElsewhere(const at::Tensor& tensor);
 
-  // The call that takes the output of `call`, if nothing else uses that. Otherwise null.
+  // Returns the call that takes the output of `call`, or null unless that is the output's only use.
   const Call* OnlyReader(const Call& call) const;
 
   const std::vector<Call>& calls() const { return calls_; }
@@ -51,7 +51,7 @@ class Trace {
  private:
   uint64_t observer_;
   std::vector<Call> calls_;
-  // By a tensor's identity.
+  // Both are keyed by the address of a tensor's `TensorImpl`.
   std::unordered_map<const void*, std::vector<size_t>> readers_;
   std::unordered_set<const void*> used_elsewhere_;
 };
