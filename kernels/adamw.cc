@@ -54,7 +54,8 @@ std::unique_ptr<AdamWParamState> NewState(const at::Tensor& parameter, bool amsg
   return state;
 }
 
-// In place, since the gradient may be a view of a bucket, unless its elements share memory.
+// Scales the gradient in place, since it may be a view of a bucket. A gradient whose elements share
+// memory is copied first.
 void ScaleGradient(const at::Tensor& parameter, double factor) {
   at::Tensor& gradient = parameter.mutable_grad();
   if (gradient.layout() == at::kStrided &&

@@ -12,17 +12,19 @@
 
 namespace baton::kernels {
 
-// Has its base class's constructors, options and state, so either loads what the other saved.
+// A drop-in replacement for its base class. It has the same constructors, options and state, so
+// either loads what the other saved.
 class AdamW : public torch::optim::AdamW {
  public:
   using torch::optim::AdamW::AdamW;
 
-  // Skips parameters without a gradient. Those that LibTorch's fused kernel cannot serve, such as
-  // one whose gradient has other strides, take the base class's path.
+  // Updates the parameters that have a gradient, and returns the loss of `closure`, if there is
+  // one. Parameters that the fused kernels cannot serve, such as one whose gradient has other
+  // strides, take the base class's path.
   at::Tensor step(LossClosure closure = nullptr) override;
 
   // Makes the next `step`, and only that one, multiply the gradients by `factor` as it reads them.
-  // That step may leave the products in the gradients. Several calls before it multiply.
+  // That step may leave the gradients scaled. The factors of several calls multiply.
   void ScaleNextGradients(double factor) { gradient_factor_ *= factor; }
 
  private:

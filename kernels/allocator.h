@@ -23,8 +23,10 @@ struct AllocatorOptions {
   double max_overhead = 0.25;
 };
 
-// These count tensors of 64 KiB or more. Smaller ones come from malloc, which reuses them well.
+// The allocator's statistics. They count only tensors of 64 KiB or more. Smaller ones come from
+// malloc, which reuses them well.
 struct AllocatorStats {
+  // The bytes that tensors use now, and the most that they have used.
   int64_t live_bytes = 0;
   int64_t peak_live_bytes = 0;
   // The 2 MiB pages that were handed out and not yet returned to the system.
@@ -36,12 +38,13 @@ struct AllocatorStats {
   int64_t fresh_bytes = 0;
 };
 
-// Serves the process's CPU tensors from now on; those that exist already stay valid. Make the first
-// call before other threads allocate tensors, because LibTorch does not lock its choice of
-// allocator. A later call changes the options.
+// Makes the caching allocator serve the process's CPU tensors from now on; those that exist already
+// stay valid. Make the first call before other threads allocate tensors, because LibTorch does not
+// lock its choice of allocator. A later call changes the options. An allocation of 64 KiB or more
+// that the system refuses throws `c10::OutOfMemoryError`.
 void UseCachingAllocator(const AllocatorOptions& options = {});
 
-// All zeros until `UseCachingAllocator` is called.
+// Returns the present statistics, which are all zeros until `UseCachingAllocator` is called.
 AllocatorStats GetAllocatorStats();
 
 // Returns the cached pages to the system.
@@ -49,7 +52,7 @@ void ReleaseCachedMemory();
 
 namespace internal {
 
-// The live bytes, and their peak since the call before.
+// Returns the live bytes, and their peak since the previous call.
 std::pair<int64_t, int64_t> TakeLiveAndPeak();
 
 }  // namespace internal

@@ -24,10 +24,10 @@ class Arena {
   Arena& operator=(const Arena&) = delete;
   ~Arena();
 
-  // A block aligned to 512 bytes, or null if the system refuses. `bytes` must be positive.
+  // Returns a block aligned to 512 bytes, or null if the system refuses. `bytes` must be positive.
   void* Allocate(size_t bytes);
 
-  // False, and does nothing, if `block` is not from this arena.
+  // Frees `block`. Returns false, and does nothing, if it is not from this arena.
   bool Free(void* block);
 
   // Returns idle pages to the system until at most `keep` bytes of them are left.

@@ -13,7 +13,7 @@
 namespace baton::kernels::internal {
 namespace {
 
-// Turns `count` heads that lie one after the other.
+// Applies RoPE to `count` heads that lie one after the other.
 void RotateHeads(float* heads, int64_t count, int64_t position, const at::Tensor& frequencies) {
   const at::Tensor dense = frequencies.to(at::kCPU, at::kFloat).contiguous();
   const float* frequency = dense.const_data_ptr<float>();

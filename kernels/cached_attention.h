@@ -16,9 +16,10 @@ namespace baton::kernels::internal {
 // Whether qkv is one token, [1, 1, width], in fp32 or bf16 on a CPU.
 bool CanAttendCached(const at::Tensor& qkv);
 
-// The contiguous cache[2 kv_heads, capacity, head size] has the type of qkv, and holds the rotated
-// keys and then the values of the tokens before `position`. This adds the new token's, and returns
-// its result, [1, 1, heads · head size]. It has no dropout and no gradient.
+// Adds the new token's key and value to `cache` at `position`, and returns its attention output,
+// [1, 1, heads · head size]. The contiguous cache[2 kv_heads, capacity, head size] has the type of
+// qkv, and holds the rotated keys and then the values of the earlier tokens. There is no dropout
+// and no gradient.
 at::Tensor AttendCached(const at::Tensor& qkv, int64_t position, const at::Tensor& cache,
                         const GroupedAttentionOptions& options);
 

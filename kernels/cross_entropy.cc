@@ -66,12 +66,12 @@ class Scored {
 
   int64_t count() const { return rows_.numel(); }
 
-  // Their rows, out of a row for each token.
+  // Selects the scored tokens' rows from `x`, which has a row for each token.
   at::Tensor Gather(const at::Tensor& x) const {
     return count() == all_ ? x : x.index_select(0, Upload(rows_, x.device()));
   }
 
-  // The reverse, with zeros for the ignored tokens.
+  // The inverse of `Gather`, with zeros for the ignored tokens.
   at::Tensor Scatter(const at::Tensor& x) const {
     if (count() == all_) return x;
     return at::zeros({all_, x.size(1)}, x.options()).index_copy_(0, Upload(rows_, x.device()), x);
@@ -82,7 +82,7 @@ class Scored {
   at::Tensor rows_;
 };
 
-// Returns the summed loss of the logits, which it spoils. Unless `dlogits` is undefined it gets
+// Returns the summed loss of the logits, which it may overwrite. If `dlogits` is defined, it gets
 // their gradient. It may be the logits themselves, or of a narrower type.
 at::Tensor Score(const at::Tensor& logits, const at::Tensor& target, at::Tensor dlogits) {
   if (!internal::HasFloatRows(logits) || (dlogits.defined() && !internal::HasFloatRows(dlogits))) {
@@ -189,7 +189,7 @@ TORCH_LIBRARY_FRAGMENT(baton, library) {
                &CrossEntropyOp);
 }
 
-// `Multiply` with a scale of no dimensions, which is not read from an accelerator.
+// `Multiply` with a scalar tensor as the scale, which is never read back from an accelerator.
 void MultiplyScaled(const at::Tensor& a, const at::Tensor& b, const at::Tensor& scale,
                     at::Tensor& result, bool overwrite) {
   if (scale.is_cpu()) {

@@ -3,11 +3,11 @@
 //
 //   at::Tensor loss = kernels::LinearCrossEntropy(x, head->weight, target);
 //
-// Few tokens keep one array the size of their logits for backward, where ATen has three at its
-// peak. Many tokens go in chunks, and keep the finished gradients instead. No product is computed
-// twice either way. Ignored tokens get no logits. For bf16 and fp16 inputs too, the softmax and
-// the loss are in fp32. On a GPU the targets are needed on the CPU, to find the ignored tokens: a
-// pipeline keeps them there, and any others are read back once.
+// With few tokens, it keeps one array the size of their logits for backward, where ATen has three
+// at its peak. With many, it works in chunks of tokens, and keeps the finished gradients instead.
+// No matrix product is computed twice either way. Ignored tokens get no logits. The softmax and the
+// loss are in fp32 even for bf16 and fp16 inputs. On a GPU the targets are needed on the CPU, to
+// find the ignored tokens: a pipeline keeps a copy there, and any other targets are read back once.
 #ifndef BATON_KERNELS_CROSS_ENTROPY_H_
 #define BATON_KERNELS_CROSS_ENTROPY_H_
 
@@ -22,7 +22,7 @@ struct TensorPeers;
 namespace baton::kernels {
 
 struct CrossEntropyOptions {
-  // Of shape [classes]. Default: none.
+  // The linear layer's bias, of shape [classes]. Default: none.
   at::Tensor bias;
   // Tokens with this target add nothing. Default: -100.
   int64_t ignore_index = -100;
@@ -34,8 +34,9 @@ struct CrossEntropyOptions {
   int64_t chunk = 0;
 };
 
-// `cross_entropy(linear(x, weight, bias), target)` for x[..., width], weight[classes, width] and
-// int64 target[...]. Throws if a target is neither a class nor `ignore_index`.
+// Returns `cross_entropy(linear(x, weight, bias), target)` for x[..., width], weight[classes,
+// width] and int64 target[...]. Throws `c10::Error` if the shapes do not match, `chunk` is
+// negative, or a target is neither a class nor `ignore_index`.
 at::Tensor LinearCrossEntropy(const at::Tensor& x, const at::Tensor& weight,
                               const at::Tensor& target, const CrossEntropyOptions& options = {});
 
@@ -45,11 +46,12 @@ namespace internal {
 struct ClassSlice {
   const module::internal::TensorPeers* peers = nullptr;
   int64_t first = 0;
-  int64_t total = 0;  // On all peers.
+  int64_t total = 0;  // The number of classes on all peers.
 };
 
-// The summed `LinearCrossEntropy`, where `weight` has only the rows of `slice`. All peers pass the
-// same x and targets, and get the same loss. The gradient of x is partial: it is their sum.
+// Returns the summed `LinearCrossEntropy`, where `weight` has only the rows of `slice`. All peers
+// pass the same x and targets, and get the same loss. Each gets a partial gradient of x, which must
+// be summed over the peers.
 at::Tensor SlicedCrossEntropy(const at::Tensor& x, const at::Tensor& weight,
                               const at::Tensor& target, const ClassSlice& slice, int64_t chunk = 0);
 

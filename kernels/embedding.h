@@ -3,8 +3,8 @@
 //
 //   at::Tensor x = kernels::Embedding(table->weight, tokens);
 //
-// The gain needs a `module::GradientSink` on the weight. Other devices than the CPU are left to
-// ATen.
+// The gain needs a `module::GradientSink` on the weight. Devices other than the CPU and CUDA are
+// left to ATen.
 #ifndef BATON_KERNELS_EMBEDDING_H_
 #define BATON_KERNELS_EMBEDDING_H_
 
@@ -14,7 +14,8 @@
 
 namespace baton::kernels {
 
-// Takes weight[rows, width] and integer indices of any shape. Throws if one is out of range.
+// Takes weight[rows, width] and integer indices of any shape, and returns [..., width]. Throws
+// `c10::Error` if an index is out of range.
 at::Tensor Embedding(const at::Tensor& weight, const at::Tensor& indices);
 
 namespace internal {

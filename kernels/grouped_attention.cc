@@ -29,13 +29,14 @@ namespace {
 
 using Options = GroupedAttentionOptions;
 
-// [rows or 1, length]. From here on, absent positions are undefined.
+// Returns each token's position, as [rows or 1, length]. In this file, absent positions are an
+// undefined tensor.
 at::Tensor Places(const at::Tensor& qkv, const at::Tensor& positions) {
   return positions.defined() ? positions.to(qkv.device())
                              : at::arange(qkv.size(1), qkv.options().dtype(at::kLong)).unsqueeze(0);
 }
 
-// [rows or 1, length, head size / 2].
+// Returns RoPE's angles, as [rows or 1, length, head size / 2].
 at::Tensor Angles(const at::Tensor& places, const at::Tensor& frequencies) {
   return places.to(at::kFloat).unsqueeze(2).mul(frequencies.to(places.device()));
 }
@@ -73,7 +74,8 @@ at::Tensor AttendWithSlicedDropout(const std::vector<at::Tensor>& qkv, const at:
   return weights.mul(mask).matmul(wide(2)).to(type);
 }
 
-// ATen's fused attention has no second derivative on the CPU.
+// Attention in ATen operators. `twice_differentiable` avoids ATen's fused attention, which has no
+// second derivative on the CPU.
 at::Tensor Reference(const at::Tensor& qkv, const at::Tensor& positions, const Options& options,
                      bool twice_differentiable = false) {
   const int64_t all_heads = options.heads + 2 * options.kv_heads;

@@ -1,6 +1,10 @@
 // Causal grouped-query attention with rotary positions (RoPE), over rows of packed documents.
 //
 //   at::Tensor y = GroupedAttention(qkv, positions, {.heads = 9, .kv_heads = 3, .frequencies = f});
+//
+// On a CPU this runs Baton's own kernel, which internal/attention_head.h describes. On a GPU it
+// runs LibTorch's flash kernel. What neither takes, such as dropout on a CPU, goes to
+// `at::scaled_dot_product_attention`.
 #ifndef BATON_KERNELS_GROUPED_ATTENTION_H_
 #define BATON_KERNELS_GROUPED_ATTENTION_H_
 

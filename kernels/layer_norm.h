@@ -11,7 +11,8 @@
 
 namespace baton::kernels {
 
-// Takes x[..., width], and weight[width] and bias[width], either of which may be undefined.
+// Normalizes x[..., width], then multiplies by weight[width] and adds bias[width], either of which
+// may be undefined. The result has the type of x. Throws `c10::Error` if the shapes do not match.
 at::Tensor LayerNorm(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
                      double epsilon = 1e-5);
 

@@ -4,7 +4,7 @@
 //   at::Tensor y = kernels::GeluLinear(hidden, down->weight, down->bias);
 //
 // Where a parameter has a `module::GradientSink`, its gradient goes straight there, and a split
-// backward can put that work off. Other devices than the CPU are left to ATen.
+// backward can put that work off. Devices other than the CPU and CUDA are left to ATen.
 #ifndef BATON_KERNELS_LINEAR_H_
 #define BATON_KERNELS_LINEAR_H_
 
@@ -12,10 +12,12 @@
 
 namespace baton::kernels {
 
-// Takes x[..., in], weight[out, in] and, optionally, bias[out].
+// Returns x weightᵀ + bias, for x[..., in], weight[out, in] and, optionally, bias[out]. Throws
+// `c10::Error` for shapes or types that `at::linear` refuses.
 at::Tensor Linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias = {});
 
-// `Linear(at::gelu(x, "tanh"), weight, bias)`, which keeps only x for backward: half as much.
+// Returns `Linear(at::gelu(x, "tanh"), weight, bias)`. It keeps only x for backward, and not the
+// GELU's result too, which halves the memory.
 at::Tensor GeluLinear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias = {});
 
 }  // namespace baton::kernels

@@ -62,7 +62,8 @@ struct SumFunction : torch::autograd::Function<SumFunction> {
     static const auto op = c10::Dispatcher::singleton()
                                .findSchemaOrThrow("baton::sum_over_peers", "")
                                .typed<decltype(SumOp)>();
-    // Only its identity is needed. As a saved variable, it would make a recomputation run this far.
+    // Backward needs only the bias's identity. As a saved variable, it would make a recomputation
+    // run this far.
     context->saved_data["bias"] = bias;
     return op.call(x, bias);
   }

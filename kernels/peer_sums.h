@@ -32,7 +32,7 @@ class PeersScope {
   PeersScope& operator=(const PeersScope&) = delete;
   ~PeersScope();
 
-  // Throws if there are none.
+  // Returns the innermost scope's peers. Throws if there are none.
   static const TensorPeers& Current();
 
  private:

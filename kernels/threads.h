@@ -12,12 +12,13 @@
 
 namespace baton::kernels {
 
-// How many logical cores this process can keep busy, given its affinity and its cgroup's CPU quota,
-// rounded up. At least 1.
+// Returns how many logical cores this process can keep busy, given its affinity and its cgroup's
+// CPU quota, rounded up. At least 1.
 int AvailableCores();
 
 // Sets LibTorch's intra-op threads and returns their count: `threads` if that is positive, and
-// otherwise an even share of `AvailableCores`, at least 1. The first ranks take the remainder.
+// otherwise an even share of `AvailableCores` among the machine's `local_size` ranks, at least 1.
+// The first ranks take the remainder.
 int ShareThreads(int local_rank, int local_size, int threads = 0);
 
 namespace internal {
@@ -28,7 +29,7 @@ std::vector<std::filesystem::path> Cgroups(const std::filesystem::path& mount,
                                            std::string_view membership,
                                            std::string_view controller);
 
-// The tightest CPU quota among them, in cores.
+// Returns the tightest CPU quota of those cgroups, in cores, or nullopt if none has one.
 std::optional<double> CgroupQuota(const std::filesystem::path& mount, std::string_view membership);
 
 }  // namespace internal

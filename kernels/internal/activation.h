@@ -14,14 +14,15 @@ enum class Activation : uint8_t {
   kSwiGlu,  // silu(first half) · second half, so the input is twice as wide as the result.
 };
 
-// The activation in ATen, which autograd sees.
+// Applies the activation with ATen operators, which autograd sees.
 at::Tensor Activate(const at::Tensor& x, Activation activation);
 
-// The activation of a matrix that holds no graph.
+// Applies the activation to a matrix that holds no graph.
 at::Tensor ActivateMatrix(const at::Tensor& x, Activation activation);
 
-// The gradient of that matrix, given the contiguous gradient of its activation, which this may
-// overwrite. Unless `y` is null it gets the activation, which costs little more here.
+// Returns the gradient of the matrix `x`, given the contiguous gradient `dy` of its activation,
+// which may be overwritten. Unless `y` is null, it also gets the activation, which costs little
+// more here.
 at::Tensor ActivateMatrixBackward(const at::Tensor& x, Activation activation, const at::Tensor& dy,
                                   at::Tensor* y);
 

@@ -1,8 +1,8 @@
-// For a block of c and a pass in depth, b is packed one panel of columns at a time, as wide as
-// fits the second-level cache. Strips of 32 rows of a then go across that panel, patch by patch,
-// while the next strip is asked for. The rows of a are read where they lie if they are bf16 and
-// make whole tiles, and are packed once for all the panels if not. Between passes, the sums wait in
-// an fp32 array.
+// For a block of c and a pass in depth, b is packed one panel of columns at a time, as wide as fits
+// the second-level cache. Strips of 32 rows of a then go across that panel, patch by patch, while
+// the next strip is prefetched. The rows of a are read in place if they are bf16 and make whole
+// tiles, and are packed once for all the panels if not. Between passes, the sums wait in an fp32
+// array. gemm_blocks.h explains these terms.
 #include "baton/kernels/internal/amx_gemm.h"
 
 #include <algorithm>
@@ -131,7 +131,7 @@ class Multiplier {
   }
 
   // Adds one pass to the patch at `corner` of the block and the panel. Meanwhile it stores
-  // `finished`, and asks for `ahead` of the rows of the next strip.
+  // `finished`, and prefetches `ahead` rows of the next strip.
   template <typename T>
   BATON_AMX_INLINE void SumPatch(const Pair* panel, Corner corner, int64_t ahead,
                                  FinishedPatch<T>& finished) const {

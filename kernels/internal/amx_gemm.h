@@ -6,11 +6,12 @@
 
 namespace baton::kernels::internal {
 
-// Whether the processor has AMX, and Linux lets this process use it. The first call asks for that.
+// Whether the processor has AMX, and Linux lets this process use it. The first call asks for
+// permission.
 bool CanRunAmxGemm();
 
-// As `Bf16Gemm`, but requires `CanRunAmxGemm`. It leaves the thread's tiles as it found them
-// configured, since oneDNN and MKL use them too.
+// Computes what `Bf16Gemm` does, but requires `CanRunAmxGemm`. It restores the thread's tile
+// configuration afterwards, since oneDNN and MKL use the tiles too.
 void AmxGemm(const Bf16GemmArguments& arguments);
 
 }  // namespace baton::kernels::internal

@@ -31,7 +31,8 @@ inline bool StartsLines(const void* matrix, size_t stride_bytes) {
 // GCC's tile intrinsics do not tell the compiler that they read and write memory.
 inline void CompilerBarrier() { asm volatile("" ::: "memory"); }
 
-// Starts from sums[32, 32], whose rows are `stride` apart, or from zero if that is null.
+// Loads the patch's registers from sums[32, 32], whose rows are `stride` apart, or zeroes them if
+// `sums` is null.
 BATON_AMX_INLINE void StartPatch(const float* sums, int64_t stride) {
   CompilerBarrier();
   if (sums == nullptr) {
@@ -149,7 +150,7 @@ class FinishedPatch {
   const float* sums_ = nullptr;
   T* c_ = nullptr;
   int64_t rows_ = 0;
-  uint32_t mask_ = 0;  // Of the columns.
+  uint32_t mask_ = 0;  // The patch's columns that lie inside c.
   const float* bias_ = nullptr;
 };
 

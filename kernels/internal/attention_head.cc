@@ -1,6 +1,4 @@
-// Queries are taken a block at a time, against only the keys that one of them can see. So the
-// future, earlier documents and what lies beyond the window cost almost nothing. The block's
-// scores and softmax are in fp32 and stay in the cache, and backward computes them again.
+// attention_head.h gives an overview of the algorithm.
 #include "baton/kernels/internal/attention_head.h"
 
 #include <algorithm>
@@ -85,7 +83,8 @@ class Block {
     return {data, {data + rows_ * stride_, head_.keys.bf16}};
   }
 
-  // Where a row of such a matrix has the keys that its query sees. Zeroes the rest of that row.
+  // Returns the span of a row of `matrix` that holds the keys that its query sees, and zeroes the
+  // rest of that row.
   Span Visible(int64_t row, Row matrix) const {
     const int64_t begin = FirstKey(head_, first_ + row) - first_key_;
     const int64_t end = first_ + row + 1 - first_key_;

@@ -19,8 +19,8 @@
 namespace baton::kernels::internal {
 namespace {
 
-// The fewest equal shares of each of `groups` groups that leave the threads idle for the least
-// time.
+// Returns how many equal shares to cut each group of query heads into: the fewest that leave the
+// threads idle for the least time.
 int64_t SharesOf(int64_t group_size, int64_t groups) {
   const auto heads_in_turn = [&](int64_t shares) {
     return Ceiling(groups * shares, at::get_num_threads()) * (group_size / shares);
@@ -95,7 +95,8 @@ class Heads {
  private:
   // Which way RoPE turns a head as it is moved.
   enum Turn : int8_t { kBackward = -1, kStraight = 0, kForward = 1 };
-  // A thread's matrices of [length, size]. The last holds two.
+  // A thread's scratch matrices of [length, size]. `kSums` holds two: the gradients of the keys and
+  // of the values.
   enum Slot : uint8_t { kQueries, kKeys, kValues, kIncoming, kResult, kSums };
 
   struct Place {

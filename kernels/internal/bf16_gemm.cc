@@ -1,8 +1,8 @@
 // The terms are laid end to end in depth, and that depth is cut into passes. For a block of rows,
 // each pass packs b one panel of columns at a time, small enough for the second-level cache, and
-// runs down the rows with tiles. The rows of a are read where they lie if they already hold pairs,
-// and are packed once for all the panels if not. Between passes, the sums of an fp32 result wait in
-// the result itself, and those of a bf16 result in an fp32 array.
+// runs down the rows with tiles. The rows of a are read in place if they already hold pairs, and
+// are packed once for all the panels if not. Between passes, the sums of an fp32 result wait in the
+// result itself, and those of a bf16 result in an fp32 array. gemm_blocks.h explains these terms.
 #include "baton/kernels/internal/bf16_gemm.h"
 
 #include <algorithm>
@@ -98,8 +98,8 @@ class Multiplier {
         pairs += PairsOf(term);
       }
 
-      // Weights come from main memory, so the tiles ask for the next panel's meanwhile. The later
-      // the lines come, the likelier they are to be still there when they are packed.
+      // Weights come from main memory, so the tiles prefetch the next panel meanwhile. The later
+      // its cache lines arrive, the likelier they are to be still cached when they are packed.
       std::span<const char* const> lines;
       if (!p.in_cache) lines = passes_.LinesAfter(index, j, kBf16Panel, p.n);
       const int64_t count = std::ssize(lines);

@@ -50,9 +50,10 @@ struct Bf16GemmArguments {
 
 using Bf16GemmFunction = void (*)(const Bf16GemmArguments&);
 
+// Whether the processor has the AVX-512 instructions that `Bf16Gemm` needs.
 bool CanRunBf16Gemm();
 
-// Requires `CanRunBf16Gemm` and at least one term. A bf16 result is rounded once.
+// Computes c. Requires `CanRunBf16Gemm` and at least one term. A bf16 result is rounded once.
 void Bf16Gemm(const Bf16GemmArguments& arguments);
 
 }  // namespace baton::kernels::internal

@@ -12,7 +12,7 @@ namespace {
 
 constexpr int64_t kSquareDepth = int64_t{2} * kPairLanes;
 
-// A panel of b that is no wider than this is in the cache, or its caller has asked for it.
+// A panel of b that is no wider than this is in the cache, or its caller has prefetched it.
 constexpr int64_t kNarrow = 64;
 
 // The lanes of `mask` among 32 neighbours as bf16, and zeros for the others.
@@ -24,7 +24,7 @@ BATON_INLINE __m512i LoadRounded(const float* x, uint32_t mask) {
   return Round(_mm512_maskz_loadu_ps(mask, x), _mm512_maskz_loadu_ps(mask >> 16, x + 16));
 }
 
-// Asks for 32 neighbours.
+// Prefetches 32 consecutive elements.
 template <typename T>
 BATON_INLINE void Prefetch(const T* x) {
   __builtin_prefetch(x, 0, 2);
@@ -75,8 +75,8 @@ BATON_BF16 void PackAlong(const T* x, int64_t stride, int64_t count, int64_t dep
   }
 }
 
-// The same for x[depth, count], which is contiguous in count. It interleaves two rows at a time,
-// from end to end, so that it reads memory in order.
+// Packs x[depth, count], which is contiguous in count, into the same squares as `PackAlong`. It
+// interleaves two rows at a time, from end to end, so that it reads memory in order.
 template <bool kForA, typename T>
 BATON_BF16 void PackAcross(const T* x, int64_t stride, int64_t count, int64_t depth, Squares to) {
   const bool prefetch = kForA || count > kNarrow;

@@ -12,25 +12,26 @@
 
 namespace baton::kernels::internal {
 
-// Whole terms, or stretches of a long one.
+// One pass: a list of whole terms, or of stretches of a long one.
 using Pass = std::span<const Bf16Term>;
 
-// Reusing one object saves its allocations.
+// The passes of one product. Reusing one object saves its allocations.
 class Passes {
  public:
-  // No pass is deeper than `most`, a multiple of 32, when each of its terms is padded to `unit`.
+  // Cuts `terms` into passes. No pass is deeper than `most`, a multiple of 32, when each of its
+  // terms is padded to `unit`.
   void Plan(std::span<const Bf16Term> terms, int64_t most, int64_t unit);
 
-  // Of the deepest pass, with its padding.
+  // The depth of the deepest pass, with its padding.
   int64_t greatest_depth() const { return greatest_depth_; }
   size_t size() const { return passes_.size(); }
   Pass operator[](size_t index) const { return passes_[index]; }
   auto begin() const { return passes_.begin(); }
   auto end() const { return passes_.end(); }
 
-  // The cache lines of b that are read after the panel of `width` columns at `column`: those of the
-  // pass's next panel, or else of the next pass's first. b has n columns. Valid until the next
-  // call.
+  // Returns the cache lines of b to prefetch during the panel of `width` columns at `column`: those
+  // of the pass's next panel, or else of the next pass's first. b has n columns. The result is
+  // valid until the next call.
   std::span<const char* const> LinesAfter(size_t index, int64_t column, int64_t width, int64_t n);
 
  private:

@@ -12,7 +12,7 @@ namespace baton::kernels::internal {
 // A tile of c is 6 rows of 4 vectors: 24 of the 32 registers.
 inline constexpr int kBf16TileRows = 6;
 inline constexpr int64_t kBf16Panel = 64;
-// A tile asks for one cache line of the next panel in each run of this many pairs.
+// A tile prefetches one cache line of the next panel in each run of this many pairs.
 inline constexpr int kPairsPerPrefetch = 4;
 
 // Rows of a, as pairs, for one stretch of the depth.

@@ -20,7 +20,7 @@ inline uint32_t FirstLanes(int64_t count) {
   return static_cast<uint32_t>((uint64_t{1} << std::clamp<int64_t>(count, 0, 32)) - 1);
 }
 
-// Rounds 32 floats.
+// Rounds 32 floats to bf16.
 BATON_INLINE __m512i Round(__m512 low, __m512 high) {
   return reinterpret_cast<__m512i>(_mm512_cvtne2ps_pbh(high, low));
 }

@@ -22,8 +22,9 @@ struct Documents {
   int64_t longest;
 };
 
-// For qkv[rows, length, all heads, head size], and positions as `GroupedAttention` takes them or
-// undefined. Null where the flash kernel does not apply. It reads the positions' `HostCopy`.
+// Finds the documents in qkv[rows, length, all heads, head size]. `positions` is undefined, or as
+// `GroupedAttention` takes it, and is read through `HostCopy`. Returns nullopt where the flash
+// kernel does not apply.
 std::optional<Documents> FindDocuments(const at::Tensor& qkv, const at::Tensor& positions,
                                        double dropout);
 

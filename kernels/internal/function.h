@@ -23,12 +23,12 @@ inline bool IsServed(c10::Device device) {
   return device.is_cpu() || device.is_cuda() || device.is_privateuseone();
 }
 
-// Whether the first is defined, and all that are defined are ordinary floating-point tensors with
-// elements, on one device that `IsServed`.
+// Whether the first tensor is defined, and all that are defined are ordinary floating-point tensors
+// with elements, on one device that `IsServed`.
 bool ArePlain(c10::ArrayRef<at::Tensor> tensors);
 
-// The type in which ATen multiplies these tensors: autocast's, or else the one that they share.
-// Null if they have no such type, or unless `ArePlain`.
+// Returns the type in which ATen multiplies these tensors: autocast's, or else the one that they
+// share. Returns nullopt if they have no such type, or fail `ArePlain`.
 std::optional<at::ScalarType> ProductType(c10::ArrayRef<at::Tensor> tensors);
 
 // An autograd function takes an absent tensor as an empty optional, not as an undefined tensor.
@@ -40,20 +40,21 @@ inline std::optional<at::Tensor> IfDefined(const at::Tensor& tensor) {
 // such as that of `sgn`, give zeros that have none.
 at::Tensor ResultGradient(const variable_list& incoming);
 
-// For backward: gives `work` to the parameter's sink, or else does it if this pass needs the
-// gradient, and returns what backward should. `input` counts the function's defined tensor
-// arguments. The parameter may be undefined.
+// Delivers a parameter's gradient in backward, and returns what backward should return for it. If
+// the parameter has a sink, `work` goes there and the result is undefined. Otherwise `work` fills a
+// new tensor, if this pass needs the gradient. `input` is the parameter's index among the
+// function's defined tensor arguments. The parameter may be undefined.
 at::Tensor ParameterGradient(AutogradContext* context, size_t input, const at::Tensor& parameter,
                              module::GradientWork work);
 
-// Work that adds `scale` times a gradient that is already computed.
+// Returns work that adds `scale` times `value`, a gradient that is already computed.
 module::GradientWork AddScaled(at::Tensor value, double scale = 1);
-// The same with a scale of no dimensions, which is not read from an accelerator.
+// This overload takes a scalar tensor as the scale, and never reads it back from an accelerator.
 module::GradientWork AddScaled(at::Tensor value, at::Tensor scale);
 
-// For backward under `create_graph`: differentiable gradients, by way of `reference`, which
-// computes the function's result from `inputs` in ATen. Those are its first arguments, of which
-// there are `arguments` in all.
+// Returns differentiable gradients, for backward under `create_graph`. It differentiates
+// `reference`, which computes the function's result from `inputs` in ATen. `inputs` are the
+// function's first arguments, of which there are `arguments` in all.
 variable_list DifferentiableGradients(
     variable_list inputs, size_t arguments, const at::Tensor& gradient,
     c10::function_ref<at::Tensor(const variable_list&)> reference);

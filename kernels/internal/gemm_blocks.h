@@ -1,4 +1,13 @@
 // Sizes of, and memory for, the blocks into which a matrix product is cut to fit the caches.
+//
+// `Sgemm`, `Bf16Gemm` and `AmxGemm` compute c[m, n] = a[m, depth] b[depth, n] by one scheme. The
+// rows of c are cut into blocks, the depth into passes, and the columns of b into panels that fit
+// the second-level cache. Each panel is packed: copied to an aligned buffer in the order in which
+// the inner loop reads it. The copy also does any transposing, padding with zeros and rounding to
+// bf16, so the inner loop has one form, and its cost is shared by all the rows of the block. The
+// rows of a are packed only if their layout does not suit the inner loop. That loop computes one
+// tile of c (on AMX, a patch of four tiles), whose sums stay in registers for the whole pass, and
+// meanwhile prefetches the operands that come next. product.cc gives each thread a band of c.
 #ifndef BATON_KERNELS_INTERNAL_GEMM_BLOCKS_H_
 #define BATON_KERNELS_INTERNAL_GEMM_BLOCKS_H_
 

@@ -50,7 +50,7 @@ bool Fits(const at::Tensor& x, const NormParameters& norm) {
          is_row(norm.weight) && (!norm.bias.defined() || is_row(norm.bias));
 }
 
-// Whether their sum has the shape and the type of x, and rows.h can compute it.
+// Whether x + branch has the shape and the type of x, and rows.h can compute it.
 bool CanAdd(const at::Tensor& x, const at::Tensor& branch) {
   return ArePlain({x, branch}) && HasFloatRows(x) && HasFloatRows(branch) &&
          x.sizes() == branch.sizes() && x.element_size() >= branch.element_size();
@@ -91,8 +91,8 @@ NormalizedSum Forward(const at::Tensor& input, const at::Tensor& branch, const N
 struct Call {
   double epsilon;
   bool centered;
-  at::ScalarType type;  // Of the norm.
-  bool returns_sum;     // As a second result.
+  at::ScalarType type;  // The type of the normalized result.
+  bool returns_sum;     // Whether x + branch is a second result.
 };
 
 struct NormFunction : torch::autograd::Function<NormFunction> {

@@ -12,16 +12,16 @@ struct NormParameters {
   bool centered;  // LayerNorm, and otherwise RMSNorm.
 };
 
-// The result has the type of x.
+// Returns the norm of x, in the type of x.
 at::Tensor Normalize(const at::Tensor& x, const NormParameters& norm);
 
 struct NormalizedSum {
   at::Tensor sum, normalized;
 };
 
-// A step along a residual stream, in one pass each way: sum = x + branch, or x if the branch is
-// undefined, and its norm. That is for a product to read, so under autocast it may be in the
-// product's type. Do not change `sum` in place.
+// A step along a residual stream, in one pass each way. Returns sum = x + branch, or x if the
+// branch is undefined, and the norm of that sum. The norm is meant for a matrix product, so under
+// autocast it may be in the product's type. Do not change `sum` in place.
 NormalizedSum AddAndNormalize(const at::Tensor& x, const at::Tensor& branch,
                               const NormParameters& norm);
 

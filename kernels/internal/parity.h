@@ -14,15 +14,17 @@ namespace baton::kernels::internal {
 using Tensors = std::vector<at::Tensor>;
 using TensorFunction = std::function<at::Tensor(const Tensors&)>;
 
-// A copy on the device under test, with the same strides. On the CPU it is the tensor itself.
+// Returns a copy on the device under test, with the same strides, or the tensor itself if it is
+// there already.
 at::Tensor OnDevice(const at::Tensor& tensor);
 
-// Within `tolerance` times the largest expected magnitude.
+// Expects `actual` to be within `tolerance` times the largest expected magnitude.
 void ExpectClose(const at::Tensor& actual, const at::Tensor& expected, double tolerance = 2e-5);
 
-// Differentiates with respect to all of `inputs`, which are fp32. Those from `first_parameter` on
-// must send their gradients through a sink if they have one. A function that is `fused_by_aten` on
-// an accelerator need there use no sink, give the same bits twice, or have a second derivative.
+// Expects `kernel` to match `plain` in its result and in the gradients of all `inputs`, which are
+// fp32. The inputs from `first_parameter` on must send their gradients through a sink if they have
+// one. On an accelerator, a kernel that is `fused_by_aten` need not use sinks, give the same
+// gradient bits twice, or have a second derivative.
 void ExpectParity(const TensorFunction& kernel, const TensorFunction& plain, const Tensors& inputs,
                   size_t first_parameter = 1, bool fused_by_aten = false);
 

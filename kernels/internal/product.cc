@@ -84,7 +84,8 @@ void MultiplyByBf16Gemm(c10::ArrayRef<Term> terms, const at::Tensor& result,
   }
   const at::Tensor bias = DenseBias(options);
   const int64_t stride = result.stride(0);
-  // On AMX, packing b costs much more than reading the rows of a, so threads rather share those.
+  // On AMX, packing b costs much more than reading the rows of a, so threads prefer to split the
+  // columns, and each read all of a.
   const bool reads_rows = CpuBf16Route() == Bf16Route::kAmx && terms[0].a.stride(1) == 1;
   const int64_t columns = result.size(1);
   const bool by_rows =
@@ -103,8 +104,8 @@ void MultiplyByBf16Gemm(c10::ArrayRef<Term> terms, const at::Tensor& result,
   });
 }
 
-// One row against matrices whose columns are contiguous, as in generation. The time goes into
-// reading those, so they are neither packed nor rounded.
+// Multiplies one row by matrices whose columns are contiguous, as in generation. The time goes into
+// reading those matrices, so they are neither packed nor rounded.
 void MultiplyRow(c10::ArrayRef<Term> terms, const at::Tensor& result,
                  const ProductOptions& options) {
   const int64_t n = result.size(1);
@@ -129,7 +130,7 @@ void MultiplyRow(c10::ArrayRef<Term> terms, const at::Tensor& result,
   options.accumulate ? AddRows(out, sums.data(), out, n) : CopyRow(sums.data(), out, n);
 }
 
-// All three matrices have one type.
+// Multiplies operands that already have the result's type.
 void MultiplyAlike(const Term& term, at::Tensor result, const ProductOptions& options) {
   // Packing does not pay for a product that is nearly one with a vector.
   constexpr int64_t kThinnest = 8;

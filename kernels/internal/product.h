@@ -12,7 +12,7 @@ namespace baton::kernels::internal {
 
 struct ProductOptions {
   double scale = 1;
-  // Otherwise the result's old values are ignored, NaN included.
+  // Whether to add to the result. Otherwise its old values are ignored, NaN included.
   bool accumulate = false;
   at::Tensor bias;
 };
@@ -40,7 +40,7 @@ enum class Bf16Route {
 // How the CPU multiplies bf16. Only tests and benchmarks assign to it.
 Bf16Route& CpuBf16Route();
 
-// The route's single-threaded product, or null if that is not one of Baton's.
+// Returns the single-threaded product of `CpuBf16Route`, or null for `kWidened`.
 Bf16GemmFunction OwnBf16Gemm();
 
 // The type in which sums of `type` are kept: at least fp32.

@@ -11,7 +11,7 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/internal/rows.cc"
 #include "hwy/foreach_target.h"
-// This has to come after that.
+// This header has to come after foreach_target.h.
 #include "baton/kernels/internal/vectors-inl.h"
 
 #define BATON_EACH(j) _Pragma("GCC unroll 4") for (int64_t j = 0; j < kGroup; ++j)
@@ -131,7 +131,7 @@ HWY_INLINE Moments MomentsOf(Normalization norm, ConstRow x, int64_t n) {
   return {mean, 1 / std::sqrt(SumGroup(squares) / static_cast<float>(n) + norm.epsilon)};
 }
 
-// Asks for the memory some way ahead of the group at x[i].
+// Prefetches the memory some way ahead of the group at x[i].
 HWY_INLINE void Prefetch(ConstRow x, int64_t i) {
   constexpr int64_t kAheadBytes = 2048;
   const char* ahead = static_cast<const char*>((x + i).data) + kAheadBytes;
@@ -143,7 +143,8 @@ void CopyRow(ConstRow x, Row y, int64_t n) {
   for (int64_t i = 0; i < n; i += kGroupLanes) StoreGroup(y, i, n, LoadGroup(x, i, n));
 }
 
-// Asks for a later row of n values. The processor foresees no stride as long as these can be.
+// Prefetches a later row of n values. The hardware prefetcher misses strides as long as these can
+// be.
 HWY_INLINE void PrefetchRow(StridedRows x, int64_t n) {
   constexpr int64_t kAheadRows = 16;
   const Row row = x.first + kAheadRows * x.stride;

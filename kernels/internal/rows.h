@@ -19,7 +19,7 @@ struct StridedRows {
 void CopyRow(ConstRow x, Row y, int64_t n);
 void CopyRows(StridedRows x, StridedRows y, int64_t rows, int64_t n);
 
-// sum = x + y. It may be either of them.
+// sum = x + y. `sum` may be x or y.
 void AddRows(ConstRow x, ConstRow y, Row sum, int64_t n);
 
 // y[i] += x · matrix[i], for `rows` rows that are `stride` apart.
@@ -54,10 +54,10 @@ struct Denominator {
   double shift, total;
 };
 
-// y = softmax(scale · x), for a positive scale, unless y is null. x becomes the numerators of that,
-// unless it is y.
+// Sets y = softmax(scale · x), for a positive scale, unless y is null. x is overwritten with the
+// softmax's numerators, unless it is y.
 Denominator SoftmaxRow(float* x, float scale, Row y, int64_t n);
-// The gradient of x, given those numerators, their total, and the gradient of y.
+// Sets dx to the gradient of `SoftmaxRow`'s x, given its numerators, their total, and dy.
 void SoftmaxRowBackward(const float* numerators, float total, const float* dy, float scale, Row dx,
                         int64_t n);
 
@@ -66,18 +66,20 @@ struct Normalization {
   float epsilon;
 };
 
-// Backward sets dx to the gradient plus `bypass`, and adds to `dweight` and `dbias`. `bias`,
-// `bypass`, `dweight` and `dbias` may be null.
+// LayerNorm or RMSNorm of one row. Backward sets dx to the gradient plus `bypass`, and adds to
+// `dweight` and `dbias`. `bias`, `bypass`, `dweight` and `dbias` may be null.
 void NormalizeRow(Normalization norm, ConstRow x, const float* weight, const float* bias, Row y,
                   int64_t n);
 void NormalizeRowBackward(Normalization norm, ConstRow x, const float* weight, ConstRow dy,
                           ConstRow bypass, Row dx, float* dweight, float* dbias, int64_t n);
 
+// The settings of one AdamW update. `rate` is the learning rate.
 struct AdamWStep {
   double rate, beta1, beta2, epsilon, weight_decay, gradient_factor;
   int64_t step;  // From 1.
 };
 
+// Updates `parameter` and its two moments, `average` and `square`, in place.
 void AdamWRow(const AdamWStep& step, const float* gradient, float* parameter, float* average,
               float* square, int64_t n);
 

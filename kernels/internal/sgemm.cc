@@ -20,7 +20,7 @@ struct Scratch {
   const float* lines[kMaxDepth * kPanel / kLine];
 };
 
-// Copies a[rows, depth], whose columns are contiguous, so that each tile's part is.
+// Copies a[rows, depth], whose columns are contiguous, so that each tile's part is contiguous.
 void PackA(Operand a, int64_t rows, int64_t depth, float* packed) {
   constexpr int64_t kStreams = 8;
   for (int64_t first = 0; first < depth; first += kStreams) {
@@ -66,7 +66,8 @@ void MultiplyBlock(const SgemmArguments& p, int64_t row, int64_t rows, int64_t k
     const int64_t next_j = last ? 0 : j + kPanel;
     const int64_t lines = ListLines(p.b.From(next_k, next_j), std::min(depth, p.k - next_k),
                                     std::min(kPanel, p.n - next_j), scratch.lines);
-    // The later they come, the likelier they are to be still there when they are packed.
+    // The next panel is prefetched as late as possible, so that it is still cached when it is
+    // packed.
     const int64_t lines_per_tile = depth / 4;
     int64_t line = std::min<int64_t>(0, lines - rows / kTileRows * lines_per_tile);
     for (int64_t i = 0, height = 0; i < rows; i += height, line += lines_per_tile) {

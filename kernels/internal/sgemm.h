@@ -1,5 +1,6 @@
-// A single-threaded fp32 matrix product. It exists because MKL, which LibTorch
-// calls, runs well below the processor's limit on AMD's cores, most of all with few rows.
+// A single-threaded fp32 matrix product, blocked and packed as gemm_blocks.h describes. It exists
+// because MKL, which LibTorch calls, runs well below the processor's limit on AMD's cores, most of
+// all with few rows.
 #ifndef BATON_KERNELS_INTERNAL_SGEMM_H_
 #define BATON_KERNELS_INTERNAL_SGEMM_H_
 
@@ -7,7 +8,7 @@
 
 namespace baton::kernels::internal {
 
-// One of the two strides is 1.
+// A matrix of floats. One of the two strides is 1.
 struct Operand {
   Operand Transposed() const { return {data, column_stride, row_stride}; }
   Operand From(int64_t row, int64_t column) const {
@@ -33,8 +34,8 @@ struct SgemmArguments {
 // Whether `Sgemm` is expected to beat LibTorch's BLAS on large matrices.
 bool SgemmBeatsBlas();
 
-// Requires a positive k. An element's rounding depends on k alone, so cutting c into parts does not
-// change the result.
+// Computes c. Requires a positive k. An element's rounding depends on k alone, so cutting c into
+// parts does not change the result.
 void Sgemm(const SgemmArguments& arguments);
 
 }  // namespace baton::kernels::internal

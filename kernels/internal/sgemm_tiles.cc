@@ -12,7 +12,7 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/internal/sgemm_tiles.cc"
 #include "hwy/foreach_target.h"
-// This has to come after that.
+// This header has to come after foreach_target.h.
 #include "baton/kernels/internal/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -21,7 +21,7 @@ namespace {
 
 constexpr int kStripVectors = kLanes == 16 ? 4 : 2;
 constexpr int64_t kStrip = kStripVectors * kLanes;
-// Each of a tile's strips asks for a cache line in each run of this many steps.
+// Each of a tile's strips prefetches a cache line in each run of this many steps.
 constexpr int kStepsPerPrefetch = 4 * kPanel / kStrip;
 
 int64_t StripSize(int64_t depth) { return RoundUp(depth, kLine) * kStrip; }
@@ -70,7 +70,7 @@ HWY_INLINE void Steps(A& a, const float*& b, Floats (&sums)[kRows][kVectors]) {
   a.Advance(kCount);
 }
 
-// The strip that starts at `column`. It prefetches the tile's lines from `line` on.
+// Computes the strip that starts at `column`, and prefetches the tile's lines from `line` on.
 template <int kRows, int kVectors, bool kByRows>
 void MultiplyStrip(const Tile& tile, int64_t column, int64_t line) {
   Floats sums[kRows][kVectors];
@@ -87,7 +87,7 @@ void MultiplyStrip(const Tile& tile, int64_t column, int64_t line) {
   Factors<kRows, kByRows> a(tile.a);
   const float* b = tile.b + column / kStrip * StripSize(tile.depth);
   for (int64_t rest = tile.depth / kStepsPerPrefetch; rest > 0; --rest) {
-    // Spread out, because a burst of misses would hold up the loads of b.
+    // Prefetches are spread out, because a burst of misses would hold up the loads of b.
     if (line < tile.line_count) __builtin_prefetch(tile.lines[line++], 0, 2);
 #pragma GCC unroll 1
     for (int k = 0; k < kStepsPerPrefetch; k += 4) Steps<4>(a, b, sums);

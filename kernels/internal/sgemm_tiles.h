@@ -24,7 +24,7 @@ struct Tile {
   float scale;
   bool accumulate;
   const float* bias;
-  // Cache lines to ask for meanwhile, at most `depth / 4`. Weights come from main memory, and this
+  // Cache lines to prefetch meanwhile, at most `depth / 4`. Weights come from main memory, and this
   // hides the wait.
   const float* const* lines;
   int64_t line_count;

@@ -16,7 +16,7 @@
 namespace baton::kernels::internal {
 namespace {
 
-// Each is fp64 [tokens, 1].
+// The softmax's denominator for each token, as exp(shift) · total. Both are fp64 [tokens, 1].
 struct Denominators {
   at::Tensor shift, total;
 };

@@ -10,9 +10,9 @@
 
 namespace baton::kernels::internal {
 
-// Takes this peer's logits[tokens, classes], which begin at `first_class`, and spoils them. Returns
-// the summed loss in fp64, which is the same on all peers. Unless `dlogits` is undefined it gets
-// the gradient of this peer's logits. It may be the logits themselves, or of a narrower type.
+// Returns the summed loss in fp64, which is the same on all peers. This peer's logits[tokens,
+// classes] begin at `first_class`, and are overwritten. If `dlogits` is defined, it gets their
+// gradient. It may be the logits themselves, or of a narrower type.
 at::Tensor ScoreSlice(const at::Tensor& logits, const at::Tensor& target, const at::Tensor& dlogits,
                       int64_t first_class, const module::internal::TensorPeers& peers);
 

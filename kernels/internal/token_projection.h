@@ -15,7 +15,8 @@ namespace baton::kernels::internal {
 // Whether x is one token, and the tensors are contiguous, fp32 or bf16, and include no adapter.
 bool CanProjectToken(const at::Tensor& x, const std::vector<Projection>& projections);
 
-// The shapes must match. The result has the type of x, and the weights are not rounded to it.
+// Requires `CanProjectToken`, and shapes that match. The result has the type of x, and the weights
+// are not rounded to it.
 at::Tensor ProjectToken(const at::Tensor& x, const std::vector<Projection>& projections,
                         Activation activation);
 
