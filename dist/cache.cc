@@ -26,7 +26,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// This process's own, until it exits.
+// A temporary folder for this process alone, which is removed when the process exits.
 class PrivateFolder {
  public:
   PrivateFolder() {
@@ -51,7 +51,8 @@ class PrivateFolder {
   fs::path path_;
 };
 
-// After a power cut, a name must not lead to data that never reached the disk.
+// Flushes every file in `folder` to disk, so that after a power cut an entry's name cannot lead to
+// data that was never written.
 absl::Status SyncTree(const fs::path& folder) {
   for (const auto& entry : fs::recursive_directory_iterator(folder)) {
     if (!entry.is_regular_file()) continue;
@@ -72,8 +73,8 @@ uint64_t SizeOfTree(const fs::path& path) {
   return bytes;
 }
 
-// Whether `entry` has its artifact, and that has not shrunk, as in a copy of the cache that was cut
-// off. An entry need not record a size.
+// Whether `entry` has an artifact that is no smaller than its recorded size. An interrupted copy of
+// the cache can leave a smaller one. An entry that records no size counts as whole.
 bool IsWhole(const fs::path& entry) {
   std::error_code absent;
   if (!fs::exists(entry / "artifact", absent)) return false;
@@ -131,7 +132,7 @@ absl::StatusOr<fs::path> Cached(std::string_view key,
       static const PrivateFolder kOwn;
       return Cached(key, build, kOwn.path());
     }
-    // Keys with one checksum take successive slots.
+    // Keys with the same checksum take successive slots.
     const auto checksum = static_cast<uint32_t>(absl::ComputeCrc32c(key));
     for (int slot = 0;; ++slot) {
       const fs::path entry = folder / absl::StrFormat("%08x-%d", checksum, slot);

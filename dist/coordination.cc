@@ -16,7 +16,8 @@ namespace {
 
 using internal::GroupAccess;
 
-// Polls the store, because a c10d wait that expires cannot be taken up again.
+// Waits with no deadline until every member has called this. It polls the store, because a c10d
+// wait that has expired cannot be resumed.
 absl::Status AwaitArrivals(const Group& group) {
   const internal::Session& session = GroupAccess::session(group);
   const internal::Waiting waiting(session, /*has_deadline=*/false);

@@ -27,7 +27,8 @@ using Tensors = std::vector<at::Tensor>;
 
 namespace {
 
-// What is only moved goes as bytes, since the backends know fewer types than ATen does.
+// Views a tensor as bytes. Tensors that are only moved, and not reduced, travel this way, since the
+// backends support fewer types than ATen does.
 Tensors AsBytes(const Tensors& wire) {
   return {wire[0].as_strided({wire[0].numel()}, {1}).view(at::kByte)};
 }
@@ -169,7 +170,8 @@ Work Group::Start(const Operation& operation) const {
       },
       describe));
   if (!work.status_.ok()) return work;
-  // NCCL writes in place unseen, and a host copy of indices is trusted until their version changes.
+  // NCCL writes in place without changing the tensor's version, and a host copy of indices is
+  // trusted until that version changes.
   if (operation.writes && !on_host && tensor.scalar_type() == at::kLong && !tensor.is_inference()) {
     tensor.unsafeGetTensorImpl()->bump_version();
   }

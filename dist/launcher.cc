@@ -28,7 +28,8 @@ namespace {
 using internal::Child;
 using internal::Descriptor;
 
-// Longer than a world's default grace, so that ranks can say why they end.
+// How long the other ranks get to end after one has failed. It is longer than the default of
+// `WorldOptions::grace`, so that they can say why they end.
 constexpr absl::Duration kGrace = absl::Seconds(4);
 constexpr int kNotStarted = 127;
 
@@ -125,7 +126,8 @@ class Attempt {
     }
   }
 
-  // A rank that is stopped after the job's last collective has no peer left to report it.
+  // Ends the job if a rank stays suspended once another has exited. A rank that is suspended after
+  // the job's last collective has no peer left to report it.
   void WatchSuspended() {
     const auto suspended = std::ranges::find_if(children_, &internal::Child::suspended);
     if (suspended == children_.end() || std::ranges::all_of(children_, &internal::Child::running)) {
@@ -195,7 +197,7 @@ absl::StatusOr<int> internal::Fork(const std::function<int()>& rank_main,
   for (const int signal : {SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGTSTP, SIGUSR1, SIGUSR2}) {
     sigaddset(&handled, signal);
   }
-  // Under nohup. A blocked signal is queued even though it is ignored.
+  // Under nohup SIGHUP is ignored. Leave it unblocked, since a blocked signal is queued even so.
   if (struct sigaction now; sigaction(SIGHUP, nullptr, &now) == 0 && now.sa_handler == SIG_IGN) {
     sigdelset(&handled, SIGHUP);
   }

@@ -21,7 +21,7 @@ namespace baton::dist {
 int Main(int argc, char** argv, int processes, const WorldOptions& options,
          const std::function<absl::Status(const World&)>& rank_main) {
   base::internal::OpenStandardStreams();
-  // A run outlives the reader of its output, such as a `tee` that Ctrl-C ended. Unlike
+  // Survive the end of whatever reads the output, such as a `tee` that Ctrl-C ended. Unlike
   // SIG_IGN, an empty handler is not inherited by the programs that a rank starts.
   if (struct sigaction now; sigaction(SIGPIPE, nullptr, &now) == 0 && now.sa_handler == SIG_DFL) {
     std::signal(SIGPIPE, [](int /*signal*/) {});
@@ -42,7 +42,7 @@ int Main(int argc, char** argv, int processes, const WorldOptions& options,
   if (!internal::ProcessVariable("TORCH_CPP_LOG_LEVEL")) FLAGS_caffe2_log_level = 2;
   const auto world = World::FromEnvironment(options);
   if (!world.ok()) {
-    // Rank 0 reports what all ranks found together.
+    // All ranks find a failed precondition together, so only rank 0 reports it.
     const bool shared = absl::IsFailedPrecondition(world.status()) && env->rank != 0;
     return shared ? base::ExitCode(world.status()) : base::Report(program, world.status());
   }

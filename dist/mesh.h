@@ -1,4 +1,5 @@
-// A job's ranks as a grid of pipeline positions by replicas by tensor ranks.
+// Arranges a job's ranks as a grid with three axes: pipeline positions, data-parallel replicas and
+// tensor ranks. Each rank gets a group along each axis.
 //
 //   ABSL_ASSIGN_OR_RETURN(auto mesh, dist::Mesh::Create(world, /*pipeline=*/2));
 //   ABSL_RETURN_IF_ERROR(mesh.data().AllReduce(gradient));
@@ -17,21 +18,25 @@ namespace baton::dist {
 // Tensor ranks are consecutive, then come the replicas of one position, and then the positions.
 class Mesh {
  public:
-  // Every rank calls one of these. `pipeline`, times `tensor`, must divide the world's size.
+  // Makes a mesh with `pipeline` positions, and `tensor` ranks (or else one) for each layer. The
+  // number of replicas is the world's size divided by both. Every rank must call one of these with
+  // the same numbers, or all get FailedPrecondition. Returns InvalidArgument unless both are
+  // positive and their product divides the world's size.
   static absl::StatusOr<Mesh> Create(const World& world, int pipeline) {
     return CreateWithTensorRanks(world, pipeline, 1);
   }
   static absl::StatusOr<Mesh> CreateWithTensorRanks(const World& world, int pipeline, int tensor);
 
   const World& world() const { return world_; }
-  // The ranks that together hold this rank's copy of the model.
+  // The ranks that together hold this rank's copy of the model, in order of position.
   const Group& pipeline() const { return pipeline_; }
-  // The ranks that hold the same layers as this one.
+  // The replicas: the ranks that hold the same layers as this one.
   const Group& data() const { return data_; }
   // The ranks that share each of this rank's layers. Each has its own `pipeline` and `data`.
   const Group& tensor() const { return tensor_; }
 
-  // The rank there that has this rank's place in its `tensor` group.
+  // Returns the world rank at pipeline `position` of `replica` that has the same place in its
+  // `tensor` group as this rank.
   int WorldRank(int position, int replica) const {
     return (position * data_.size() + replica) * tensor_.size() + tensor_.rank();
   }

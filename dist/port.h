@@ -12,12 +12,15 @@
 
 namespace baton::dist {
 
-// While this lives, the system gives the port to nobody who asks for any free one, and `Find` skips
-// it. A server that names it and sets SO_REUSEADDR, as c10d's store does, can listen on it.
+// While this object lives, the system does not give its port to a process that asks for any free
+// port, and `Find` skips it. A server that names the port and sets SO_REUSEADDR, as c10d's store
+// does, can still listen on it.
 class ReservedPort {
  public:
-  // Any free port, or one from `first` to `last` inclusive.
+  // Reserves any free port, or returns the system's error.
   static absl::StatusOr<ReservedPort> Find();
+  // Reserves the lowest free port from `first` to `last` inclusive. Returns InvalidArgument if that
+  // is not a range within 1 to 65535, and ResourceExhausted if no port in it is free.
   static absl::StatusOr<ReservedPort> Find(int first, int last);
 
   int number() const { return internal::LocalPort(socket_); }

@@ -18,7 +18,7 @@
 namespace baton::dist {
 namespace {
 
-// A module may register one tensor under several names.
+// Keeps only the first name of each tensor, since a module may register one under several names.
 module::NamedTensors Distinct(const module::NamedTensors& tensors) {
   module::NamedTensors distinct;
   std::set<const c10::TensorImpl*> seen;

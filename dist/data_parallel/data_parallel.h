@@ -32,26 +32,36 @@ class Buckets;
 struct DataParallelOptions {
   // Gradients are reduced in flat buffers of about this size, each as soon as it is complete.
   int64_t bucket_bytes = 8 << 20;
-  // If false, gradients are summed: for losses that are already shares of the whole batch's.
+  // Whether gradients are averaged over the ranks. If false they are summed, which suits losses
+  // that are already shares of the whole batch's loss.
   bool average = true;
-  // Whether each reduction also gives every rank rank 0's buffers, such as BatchNorm's statistics.
+  // Whether each reduction also copies rank 0's buffers, such as BatchNorm's statistics, to every
+  // rank.
   bool broadcast_buffers = true;
 };
 
+// Keeps the copies of one module in step across a group. Every member must make the same number of
+// reductions, by `Backward` or `Reduce`. Calls can fail as any collective does (see group.h), and
+// return an exception as Internal.
 class DataParallel {
  public:
-  // Gives every rank rank 0's parameters and buffers, or says how their models differ. `module`
-  // must outlive this, and stay on its device. Parameters may be frozen and unfrozen between
-  // reductions, on all ranks alike.
+  // Copies rank 0's parameters and buffers to every rank. Every member of `group` must call this.
+  // Returns FailedPrecondition, naming the difference, if their models or options differ.
+  //
+  // `module` must outlive the result, and stay on its device. Parameters may be frozen and unfrozen
+  // between reductions, on all ranks alike.
   static absl::StatusOr<std::unique_ptr<DataParallel>> Create(
       const Group& group, torch::nn::Module& module, const DataParallelOptions& options = {});
   ~DataParallel();
 
-  // Runs `loss.backward()`, and reduces all that has accumulated. A parameter that only some ranks
-  // used counts as zero on the others, and one that none used has no gradient.
+  // Runs `loss.backward()`, and reduces all the gradients that have accumulated. A parameter that
+  // only some ranks used counts as zero on the others, and one that no rank used has no gradient.
+  //
+  // Returns FailedPrecondition if the ranks unfroze different parameters, or if a gradient arrives
+  // after its reduction has started, as when one backward pass runs inside another.
   absl::Status Backward(const at::Tensor& loss);
 
-  // The reduction alone, for a rank that has nothing more to add.
+  // Like `Backward` without the backward pass, for a rank that has no more gradients to add.
   absl::Status Reduce();
 
  private:

@@ -38,7 +38,8 @@ OptimizerShards::OptimizerShards(Group group, const module::NamedTensors& parame
   };
   for (const auto* item : items) {
     const at::Tensor whole = item->value().detach();
-    // Placed whole, largest first, parameters below an eighth of a share leave the shares even.
+    // A parameter of at most an eighth of a rank's share goes whole to the least loaded rank. Since
+    // the largest go first, the shares stay even.
     if (!options.split_rows || size == 1 || whole.numel() * 8 * size <= total || whole.dim() == 0 ||
         whole.size(0) < size) {
       give(static_cast<int>(std::ranges::min_element(loads) - loads.begin()), *item, whole, 0);

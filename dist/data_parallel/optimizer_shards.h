@@ -1,4 +1,5 @@
-// Sharding any optimizer's state and work across replicas (ZeRO-1).
+// Shards any optimizer's state and work across replicas (ZeRO-1). Each rank's optimizer updates
+// only its share of the parameters, and the ranks then exchange the new values.
 //
 //   dist::OptimizerShards shards(world.group(), model->named_parameters());
 //   torch::optim::Adam optimizer(shards.parameters().values());
@@ -27,19 +28,24 @@ struct OptimizerShardsOptions {
 
 class OptimizerShards {
  public:
-  // Every member of `group` passes the same parameters. Frozen ones are left out.
+  // Divides `parameters` among the members of `group`, without communicating. Every member must
+  // pass the same parameters. Frozen parameters are left out.
   OptimizerShards(Group group, const module::NamedTensors& parameters,
                   const OptimizerShardsOptions& options = {});
 
-  // This rank's share, which may be empty: views of whole parameters or of some of their rows,
-  // under the parameters' names.
+  // This rank's share, to give to its optimizer: views of whole parameters or of some of their
+  // rows, under the parameters' names. The share may be empty.
   const module::NamedTensors& parameters() const { return shares_; }
 
-  // The row of the whole parameter at which this rank's share of it begins.
+  // Returns the row of the whole parameter at which this rank's share of it begins. Throws
+  // std::out_of_range if `name` is not in `parameters()`.
   int64_t first_row(const std::string& name) const { return sources_.at(name).first_row; }
 
-  // Lends each share its part of the gradient, calls `update`, and gives every rank the new values.
-  // Fails if a parameter has since been given other memory, or was left out and has a gradient.
+  // Gives each share its part of the gradient, calls `update`, and broadcasts the new values to
+  // every rank. Every member must call this, once the gradients have been reduced.
+  //
+  // Returns FailedPrecondition if a parameter has been converted or replaced since construction, or
+  // was frozen then and is now trained. Returns Internal if `update` throws.
   absl::Status Step(absl::FunctionRef<void()> update);
 
  private:
@@ -48,7 +54,8 @@ class OptimizerShards {
     int64_t first_row;
   };
 
-  // A parameter, with a view of the memory that it had at first, or none if it was frozen.
+  // A parameter, and a view of the memory that it had at construction. `memory` is undefined if the
+  // parameter was frozen.
   struct Original {
     std::string name;
     at::Tensor parameter;

@@ -13,21 +13,25 @@
 
 namespace baton::dist::internal {
 
-// CUDA. Only //tools/testing:device assigns to it, so that its simulated device passes for a GPU.
+// The device type that counts as a GPU: CUDA. Only //tools/testing:device assigns to it, so that
+// its simulated device passes for a GPU.
 c10::DeviceType& GpuType();
 
-// Starts CUDA's driver, after which a forked child of this process cannot use CUDA.
+// Returns the number of GPUs. This starts CUDA's driver, after which a forked child of this process
+// cannot use CUDA.
 int CountGpus();
 
-// Asks a child process, once, and so leaves this one free to fork ranks. The first call must come
-// before this process uses CUDA or starts a thread.
+// Counts the GPUs in a child process, once, so that this process stays free to fork ranks. The
+// first call must come before this process uses CUDA or starts a thread.
 int CountGpusBeforeForking();
 
-// Says whether it is the GPU or LibTorch's CUDA that is missing, and what to do.
+// A FailedPrecondition error that says whether the GPU or LibTorch's CUDA support is missing, and
+// what to do.
 absl::Status NoGpuError();
 
-// If `status` says that a GPU ran out of memory, ends it with a line of `advice`, in place of any
-// earlier one. With several `ranks` the job's verdict names the rank, and with one this does.
+// If `status` says that a GPU ran out of memory, returns it as ResourceExhausted, with a last line
+// of `advice` in place of any earlier advice. Otherwise returns it unchanged. With one rank that
+// line names rank 0, and with several `ranks` the job's verdict names the rank.
 absl::Status AdviseOnGpuMemory(const absl::Status& status, int ranks, std::string_view advice);
 
 }  // namespace baton::dist::internal

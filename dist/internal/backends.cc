@@ -13,9 +13,9 @@
 namespace baton::dist::internal {
 namespace {
 
-// A device's thread spins while another thread holds a connection's lock. When every core is busy
-// it would preempt that very thread, and spin for a whole time slice. Under SCHED_BATCH, which it
-// inherits from here, it preempts none on waking.
+// A Gloo device's thread spins while another thread holds a connection's lock. When every core is
+// busy it would preempt the lock's holder, and spin for a whole time slice. So it inherits
+// SCHED_BATCH from here, under which a thread that wakes preempts no other.
 auto MakeGlooDevice(const std::string& address) {
   using c10d::ProcessGroupGloo;
   const sched_param none = {};

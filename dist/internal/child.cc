@@ -97,7 +97,7 @@ void Child::Signal(int signal) const {
 
 std::optional<int> Child::Reap() {
   siginfo_t ended = {};
-  // Until it is collected, its id cannot pass to another process.
+  // Look without reaping: until the child is reaped, its id cannot pass to another process.
   if (!running() || waitid(P_PID, pid_, &ended, WEXITED | WNOHANG | WNOWAIT) != 0 ||
       ended.si_pid == 0) {
     return std::nullopt;

@@ -23,18 +23,20 @@ class Child {
                                                       const std::optional<std::string>& label);
   ~Child();
 
-  // Reaches the processes that it started, too.
+  // Sends `signal` to the child and to the processes that it started.
   void Signal(int signal) const;
 
-  // Its wait status, once, when it has ended. What it left running is killed.
+  // Returns the child's wait status, once only, when it has ended. Kills any processes that it left
+  // running.
   std::optional<int> Reap();
   bool running() const { return pid_ > 0; }
-  // Whether it is running but stopped by a signal.
+  // Whether the child is alive but stopped by a signal.
   bool suspended() const;
 
-  // Copies the whole lines that it has written to stdout and stderr, each after the label.
+  // Copies the whole lines that the child has written to this process's stdout and stderr, each
+  // after the label.
   void Relay();
-  // What to poll for that. Negative if there is nothing.
+  // The descriptor to poll before `Relay`, for stdout (0) or stderr (1). Negative if there is none.
   int output(int stream) const { return streams_[stream].pipe.get(); }
 
  private:

@@ -27,7 +27,7 @@ absl::StatusOr<int> Number(const Variables& variables, const std::string& name, 
       absl::StrCat(name, " is '", text, "', but must be a number from ", low, " to ", high));
 }
 
-// "gpu[03-06,09]-ib,cpu1" begins with "gpu03-ib".
+// Returns the first host of a Slurm node list: "gpu03-ib" for "gpu[03-06,09]-ib,cpu1".
 std::string FirstHost(std::string_view list) {
   std::string host;
   for (size_t i = 0; i < list.size() && list[i] != ','; ++i) {
@@ -73,7 +73,7 @@ absl::StatusOr<Environment> FromSlurm(const Variables& variables) {
     ABSL_ASSIGN_OR_RETURN(env.master_port, Number(variables, "MASTER_PORT", 1, 65535));
     return env;
   }
-  // Every rank must arrive at one port, and jobs that share a machine had better not.
+  // Every rank of the job must derive the same port, and jobs that share a machine should not.
   uint64_t job = 0;
   uint64_t step = 0;
   if (!absl::SimpleAtoi(variables("SLURM_JOB_ID").value_or(""), &job) ||

@@ -18,7 +18,7 @@ struct Environment {
   std::string master_addr;
   int master_port = 0;
   bool one_machine = true;
-  // The same for ranks on one machine. Empty if only the host's name can tell.
+  // An identifier that the ranks on one machine share. Empty if only the host's name can tell.
   std::string machine;
   // Whether torchrun's agent serves the store, and not rank 0.
   bool agent_store = false;
@@ -26,8 +26,11 @@ struct Environment {
 
 using Variables = std::function<std::optional<std::string>(const std::string& name)>;
 
+// Returns a variable of this process's environment, or nothing if it is unset or empty.
 std::optional<std::string> ProcessVariable(const std::string& name);
 
+// Reads torchrun's variables, or else Slurm's. Without either, the job is this process alone.
+// Returns InvalidArgument if a variable is missing or malformed.
 absl::StatusOr<Environment> ReadEnvironment(const Variables& variables = ProcessVariable);
 
 }  // namespace baton::dist::internal

@@ -10,12 +10,12 @@
 namespace baton::dist::internal {
 
 struct GroupAccess {
-  // The group of all `size` ranks.
+  // Makes the group of all `size` ranks.
   static absl::StatusOr<Group> Create(std::shared_ptr<Session> session, int rank, int size);
 
   static Session& session(const Group& group);
 
-  // A store key that is new at each call, and the same on every member.
+  // Returns a store key that is new at each call, and the same on every member.
   static std::string NextKey(const Group& group);
 
   // `Work::Wait` for a background thread, whose waiting says nothing of whether its rank is

@@ -49,7 +49,8 @@ void Hub::Serve() {
   }
 }
 
-// A busy rank answers from its monitor's thread. One that does not would never end another's wait.
+// A busy rank still answers pings, from its monitor's thread. A rank that does not answer would
+// never end another rank's wait with no deadline, so its silence then fails the job.
 void Hub::Ping() {
   next_ping_ = absl::Now() + PingInterval(timeout_);
   const bool awaited = std::ranges::any_of(members_, [](const Member& member) {

@@ -26,7 +26,8 @@ class Hub {
     int rank = -1;
     bool finished = false;
     std::optional<bool> waiting;  // Its answer to the roll call.
-    // For how long it has owed a pong, and whether its last one told of a wait with no deadline.
+    // How long the rank has left a ping unanswered, and whether its last pong said that it is in a
+    // wait with no deadline.
     std::optional<absl::Duration> silence;
     bool waits_without_deadline = false;
   };

@@ -42,7 +42,8 @@ Monitor::~Monitor() {
   thread_.join();
 }
 
-// Returns once there is something to read, or false if rank 0 is silent and must not be awaited.
+// Returns true once there is something to read. Returns false if rank 0 has been silent for the
+// whole timeout while this rank is in a wait with no deadline.
 bool Monitor::AwaitHub() const {
   const absl::Duration interval = PingInterval(timeout_);
   pollfd line = {hub_.get(), POLLIN, 0};

@@ -1,4 +1,4 @@
-// A rank's line to the hub: it reports this rank's failure, and learns of any other's.
+// A rank's connection to the hub. It reports this rank's failure, and learns of any other rank's.
 #ifndef BATON_DIST_INTERNAL_MONITOR_H_
 #define BATON_DIST_INTERNAL_MONITOR_H_
 
@@ -15,10 +15,10 @@
 
 namespace baton::dist::internal {
 
-// Safe from many threads.
+// Thread-safe.
 class Monitor {
  public:
-  // If the job fails and this object is still there `grace` later, it ends the process.
+  // If the job fails and this object still exists `grace` later, it ends the process.
   Monitor(Descriptor hub, int rank, int size, absl::Duration timeout, absl::Duration grace);
   ~Monitor();
 
@@ -33,13 +33,14 @@ class Monitor {
   // Says that this rank has finished, and waits up to `patience` for the others to.
   absl::Status Leave(absl::Duration patience);
 
-  // OK until the job has failed.
+  // Why the job failed, or OK if it has not.
   absl::Status verdict() const;
 
   // Whether the hub has said that the job is over.
   bool dismissed() const { return dismissed_; }
 
-  // The verdict is the same everywhere, so one rank on each machine prints it.
+  // Whether this rank prints the verdict. It is the same everywhere, so one rank on each machine
+  // does.
   bool speaks() const { return speaks_; }
   void set_speaks(bool speaks) { speaks_ = speaks; }
 

@@ -13,7 +13,8 @@ namespace baton::dist::internal {
 
 struct Notice {
   enum Kind : int32_t {
-    // From a rank. Of the three reports, an earlier one explains a later one.
+    // From a rank. The first three report a failure, and an earlier kind is taken for the cause of
+    // a later one.
     kFailed,    // It failed by itself, with exit status `number`.
     kTimedOut,  // It waited for others until the deadline.
     kCutOff,    // A connection to another rank broke.
@@ -32,14 +33,14 @@ struct Notice {
   Kind kind;
   int32_t number = 0;
   std::string text;
-  int32_t origin = -1;  // Of a failure that another rank shared with the sender: that rank.
+  int32_t origin = -1;  // The rank on which a failure arose, if it shared that with the sender.
 };
 
 // The payload of a status that names the rank, in the whole job, on which it arose.
 inline constexpr char kOriginPayload[] = "baton/origin";
 
-// The time between the hub's pings. Silence is counted in these and not by the clock, so that a job
-// which is suspended as a whole can be continued.
+// The time between the hub's pings. Silence is counted in these intervals and not by the clock, so
+// that a job which is suspended as a whole can be continued.
 absl::Duration PingInterval(absl::Duration timeout);
 
 // The verdict on a rank that has been silent for the whole `timeout`.

@@ -22,25 +22,27 @@ class Backend;
 
 namespace baton::dist::internal {
 
-// Safe from many threads. A backend that the program still holds is not shut down.
+// Thread-safe. A backend that the program still holds is not shut down.
 class RetiredBackends {
  public:
   RetiredBackends();
   ~RetiredBackends();
 
-  // `name` is that of a group of `members` ranks, and holds no newline.
+  // Takes the backend of the group called `name`, which has `members` ranks. The name must not
+  // contain a newline.
   void Add(const std::string& name, int members, c10::intrusive_ptr<c10d::Backend> backend);
 
-  // The backends that this rank is ready to shut down, for `ShutDownAgreed` on each rank.
+  // Lists the backends that this rank is ready to shut down, for `ShutDownAgreed` on each rank.
   std::string Offer() const;
 
   // Shuts down each backend that is in the offers of all its members. Throws as c10d does.
   void ShutDownAgreed(const std::vector<std::string>& offers);
 
-  // For when every rank has finished. Throws as c10d does.
+  // Shuts down the remaining backends, once every rank has finished. Throws as c10d does.
   void ShutDownAll();
 
-  // For when the job has failed, since even an abort may then wait for a rank that is gone.
+  // Abandons the backends after the job has failed, when even an abort may wait for a rank that is
+  // gone.
   void Leak();
 
  private:

@@ -24,7 +24,7 @@ struct Session {
                                                        absl::Duration grace);
   ~Session();
 
-  // OK until the job has failed.
+  // Why the job failed, or OK if it has not.
   absl::Status verdict() const { return monitor ? monitor->verdict() : absl::OkStatus(); }
 
   // Runs a c10d call that involves other ranks. If it throws, the job has failed, and this returns
@@ -33,7 +33,7 @@ struct Session {
                            absl::FunctionRef<std::string()> describe) const;
 
   absl::Duration timeout;
-  std::string address = kLoopback;  // At which the other ranks reach this one.
+  std::string address = kLoopback;  // The address at which the other ranks reach this one.
   bool use_nccl = false;
   c10::intrusive_ptr<c10d::Store> store;
   RetiredBackends retired;
@@ -41,7 +41,7 @@ struct Session {
   std::unique_ptr<Monitor> monitor;  // Null in a job of one process.
 };
 
-// While one lives, the hub is told that this rank waits for others, and so is not what stalls them.
+// Marks a scope in which this rank waits for others. The hub then does not blame it for a stall.
 class Waiting {
  public:
   explicit Waiting(const Session& session, bool has_deadline = true)

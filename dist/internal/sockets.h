@@ -36,7 +36,7 @@ class Descriptor {
 absl::StatusOr<Descriptor> Bind(const std::string& address, int port, bool reuse);
 absl::StatusOr<Descriptor> Listen(const std::string& address, int port);
 
-// Tries again and again until `timeout`, since the other side may not have started yet.
+// Retries until `timeout`, since the other side may not have started yet.
 absl::StatusOr<Descriptor> Connect(const std::string& host, int port, absl::Duration timeout);
 
 // Makes the connection fail once its peer has been unreachable for about `timeout`.

@@ -8,7 +8,8 @@
 
 namespace baton::dist::internal {
 
-// Between two ranks. A rate of 0 is unknown, and then size costs nothing.
+// The speed of the connection between two ranks. A bandwidth of 0 means unknown, and a message's
+// size then costs no time.
 struct Link {
   // The seconds of a ring all-reduce. An all-gather and a reduce-scatter each take half of that.
   double AllReduceSeconds(double bytes, int ranks) const {
@@ -29,7 +30,8 @@ struct Cluster {
                                                                        : between_machines;
   }
 
-  // `profile` with the figures of a pipeline's link. Its ranks are the furthest apart of any axis.
+  // Returns `profile` with the latency and bandwidths of the link between pipeline ranks, which are
+  // the furthest apart of any axis.
   partition::Profile WithPipelineLink(partition::Profile profile) const {
     const Link& link = LinkWithin(ranks);
     profile.transfer_latency = link.latency;
@@ -45,17 +47,18 @@ struct Cluster {
   bool on_cpu = false;
   // Whether transfers cost no computing time, as between GPUs. On a CPU they use the same cores.
   bool overlaps = false;
-  // How many ranks compete for what one rank had to itself when it was measured. At least 1.
+  // How many ranks compete for the processors that one rank had to itself when it was measured.
+  // Busy time is multiplied by this. At least 1.
   double crowding = 1;
 
-  // A rank's peak is `reserved_bytes`, for the process or the device's runtime, and its tensors'
-  // bytes times `fragmentation`.
+  // A rank's peak memory must not pass `memory_cap`. The peak is `reserved_bytes`, for the process
+  // or the device's runtime, plus its tensors' bytes times `fragmentation`.
   int64_t memory_cap = INT64_MAX;
   int64_t reserved_bytes = 0;
   double fragmentation = 1;
 };
 
-// What to assume for a GPU. Neither figure is measured.
+// The `reserved_bytes` and `fragmentation` to assume for a GPU. Neither figure is measured.
 inline constexpr int64_t kGpuReservedBytes = int64_t{2} << 30;
 inline constexpr double kGpuFragmentation = 1.1;
 

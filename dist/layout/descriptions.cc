@@ -36,14 +36,14 @@ class Reader {
     if (!object_.is_object()) Fail("expected a JSON object");
   }
 
-  // Null if it is absent.
+  // Returns the value of `key`, or JSON's null if it is absent.
   const json& Raw(const std::string& key) {
     static const json& absent = *new json;
     known_.insert(key);
     return object_.contains(key) ? object_[key] : absent;
   }
 
-  // Gives `least` in place of a bad value.
+  // Records an error and returns `least` if the value is bad.
   double Number(const std::string& key, double least, double most,
                 std::optional<double> otherwise = {}) {
     const json& value = Raw(key);
@@ -64,7 +64,7 @@ class Reader {
     if (!object_.is_object()) return;
     for (const auto& item : object_.items()) {
       if (known_.contains(item.key())) continue;
-      // A misspelt key is the cause of the missing one.
+      // A misspelt key also shows up as a missing key, so this error replaces any earlier one.
       status_ = absl::OkStatus();
       return Fail("unknown key '", Shown(item.key()), "'. The keys are ",
                   absl::StrJoin(known_, ", "));

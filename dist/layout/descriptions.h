@@ -1,5 +1,5 @@
-// The JSON files that describe a model and a cluster, for planning with neither at hand.
-// docs/layouts.md lists their keys. Errors name the key that is at fault.
+// Reads the JSON files that describe a model and a cluster, for planning with neither at hand.
+// docs/layouts.md lists their keys. Errors are InvalidArgument, and name the key that is at fault.
 #ifndef BATON_DIST_LAYOUT_DESCRIPTIONS_H_
 #define BATON_DIST_LAYOUT_DESCRIPTIONS_H_
 

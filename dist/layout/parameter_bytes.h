@@ -9,8 +9,9 @@
 namespace baton::dist::internal {
 
 struct ParameterBytes {
-  // Of a layer's own parameters, or of a tie. As `ProfileLayers` counts them, a frozen parameter is
-  // its whole state, and a trained one is a quarter of it.
+  // Counts a layer's own parameters, or a tie's. `ProfileLayers` gives a frozen parameter a state
+  // of its own size and a trained one four times that, so the excess is three times the trained
+  // bytes.
   template <typename Holder>
   static ParameterBytes Of(const Holder& holder) {
     return {static_cast<double>(holder.parameter_bytes),
@@ -21,7 +22,7 @@ struct ParameterBytes {
   double trained = 0;
 };
 
-// For each layer, with the tied parameters that it uses.
+// Returns the bytes of each layer's parameters, including the tied ones that it uses.
 inline std::vector<ParameterBytes> UsedBytes(const partition::Profile& profile) {
   std::vector<ParameterBytes> used;
   used.reserve(profile.layers.size());

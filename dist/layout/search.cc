@@ -1,15 +1,26 @@
-// Measuring a model and simulating a pipeline are both slow, and there are hundreds of layouts. So
-// this is a best-first search on optimistic estimates. A layout starts with a bound that assumes no
-// bubble and no activations. When it is the best in the queue, it is simulated on costs that are
-// scaled down from a larger microbatch, which is optimistic too, since smaller microbatches are
-// never more efficient. When it is the best again, its own microbatch is measured. The first layout
-// to come out with measured costs wins.
+// The search. Measuring a model and simulating a pipeline are both slow, and there are hundreds of
+// layouts. So this is a best-first search on optimistic estimates, which are refined only for the
+// layout at the head of the queue:
 //
-// Measuring takes memory too. So the smallest case is measured first, and what the others would
-// take counts towards their peak.
+//   1. A layout starts with a bound that assumes no bubble and no activations.
+//   2. When it reaches the head, it is simulated on costs scaled down from a larger microbatch.
+//      That is optimistic too, since smaller microbatches are never more efficient.
+//   3. When it reaches the head again, its own microbatch is measured, and it is simulated anew.
 //
-// Layouts are ordered by the bytes by which they pass the cap, and then by time. So if none fits,
-// the same search finds the leanest.
+// The first layout to reach the head with measured costs wins. Layouts that fit come first, in
+// order of time, and the others follow in order of peak memory. So if none fits, the same search
+// finds the leanest.
+//
+// The memory model. A rank's tensors take the most of three phases:
+//
+//   training   State (parameters, gradients and Adam's moments, divided as zero.h says) and the
+//              activations in flight (stages.h), plus `PassBytes` and `MessageBytes`.
+//   building   The layers built so far, plus one more that is made whole: `BuildingBytes`.
+//   measuring  One layer, built and timed alone: `TimingBytes`.
+//
+// Those functions are in transients.h. The predicted peak is that figure times the cluster's
+// `fragmentation`, plus its `reserved_bytes`. Since measuring can itself pass the cap, the smallest
+// case is measured first, and what the others would take is estimated from it.
 #include "baton/dist/layout/search.h"
 
 #include <algorithm>
@@ -31,7 +42,8 @@ using checkpoint::LayerCosts;
 using partition::LayerProfile;
 using partition::Profile;
 
-// What each complication, such as an axis or a stage of ZeRO, must gain to be worth it.
+// The fraction of a step's time that each complication, such as an axis or a stage of ZeRO, must
+// save to be chosen.
 constexpr double kWorthwhile = 0.01;
 
 int64_t DivideUp(int64_t count, int64_t by) { return (count + by - 1) / by; }
@@ -49,7 +61,7 @@ std::vector<Choice> AllGrids(const ModelCosts& model, int ranks) {
   return grids;
 }
 
-// 0 if the grid has the counts that are asked for.
+// How far `grid` is from the numbers of ranks that `request` fixes, or 0 if it has them.
 double Distance(const Choice& grid, const LayoutRequest& request) {
   const auto apart = [](int count, std::optional<int> asked) {
     return std::abs(std::log(static_cast<double>(count) / asked.value_or(count)));
@@ -87,7 +99,7 @@ Profile Scaled(Profile profile, double factor) {
   return profile;
 }
 
-// A guess on the high side at a model's sizes on `fewer` times fewer tensor ranks.
+// Overestimates the model's sizes when it is split over `fewer` times fewer tensor ranks.
 Profile Unsplit(Profile profile, double fewer) {
   const auto widen = [&](auto& holder) {
     Scale(holder.parameter_bytes, fewer);
@@ -165,7 +177,8 @@ class Search {
     return entries;
   }
 
-  // The measurement of the smallest microbatch that is at least the choice's, or the end.
+  // Finds the measurement, for the choice's tensor ranks, of the smallest microbatch that is at
+  // least as large as the choice's. Returns `measured_.end()` if there is none.
   Measurements::iterator Nearest(const Choice& choice) {
     const auto found = measured_.lower_bound({choice.tensor, choice.microbatch});
     return found != measured_.end() && found->first.first == choice.tensor ? found
@@ -202,7 +215,7 @@ class Search {
     return {choice.tensor, cluster_.on_cpu, request_.bf16};
   }
 
-  // What measuring the choice would take, going by the smallest measurement.
+  // The bytes that measuring the choice would take, estimated from the smallest measurement.
   double BytesToMeasure(const Choice& choice) const {
     const Profile& least = measured_.at({smallest_.tensor, smallest_.microbatch}).profile;
     const Profile guess = Scaled(Unsplit(least, Ratio(smallest_.tensor, choice.tensor)),
@@ -216,7 +229,7 @@ class Search {
                       cluster_.fragmentation);
   }
 
-  // `bytes` is the peak of a rank's tensors.
+  // Sets the entry's peak memory from `bytes`, the peak of a rank's tensors, and queues it.
   void Enqueue(Entry entry, double bytes) {
     Choice& choice = entry.choice;
     bytes = std::ceil(std::min(bytes, 0x1p61));
@@ -229,7 +242,8 @@ class Search {
     queue_.emplace(key, std::move(entry));
   }
 
-  // Puts `entry` into the queue, unless its pipeline is ruled out.
+  // Predicts the time and memory of `entry`, by simulation or else by a bound, and queues it,
+  // unless its pipeline is ruled out.
   absl::Status Estimate(Entry entry, bool simulate) {
     Choice& choice = entry.choice;
     const double measuring = BytesToMeasure(choice);
@@ -264,7 +278,7 @@ class Search {
         failure = scaled.status();
         return scaled;
       };
-      // If the fastest stages that can train cannot be built, the leanest may.
+      // If building the fastest stages that fit in training would pass the cap, try the leanest.
       for (const double room : {std::clamp(Room() - passing, 0.0, 0x1p62), 0.0}) {
         auto stages = Simulate(choice, profile, static_cast<int64_t>(room), costs);
         ABSL_RETURN_IF_ERROR(failure);
@@ -360,7 +374,7 @@ class Search {
   Choice smallest_;        // The most tensor ranks, and the smallest microbatch.
   Measurements measured_;  // By tensor ranks and microbatch.
   std::multimap<std::tuple<int64_t, double, int>, Entry> queue_;
-  absl::Status refusal_;  // Why the first pipeline that was ruled out was.
+  absl::Status refusal_;  // The first error that ruled out a pipeline.
 };
 
 }  // namespace

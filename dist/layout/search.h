@@ -1,8 +1,10 @@
-// Choosing a job's whole layout: the pipeline, the replicas, the tensor ranks, the sharding, the
-// microbatch, the schedule and the recomputation. No LibTorch.
+// Chooses a job's whole layout: the pipeline, the replicas, the tensor ranks, the sharding, the
+// microbatch, the schedule and the recomputation. It does not use LibTorch.
 //
 //   ABSL_ASSIGN_OR_RETURN(const Choice choice, SearchLayout(model, cluster, {.batch = 64}));
 //   std::cout << choice.Flags();
+//
+// The top of search.cc describes the search and its memory model.
 #ifndef BATON_DIST_LAYOUT_SEARCH_H_
 #define BATON_DIST_LAYOUT_SEARCH_H_
 
@@ -24,16 +26,17 @@ namespace baton::dist::internal {
 struct ModelCosts {
   int layers = 0;
   int most_tensor_ranks = 1;
-  // As from `ProfileLayers` without recomputation, and from `ProfileRecomputation`.
+  // `profile` returns what `ProfileLayers` does without recomputation, and `recomputation` what
+  // `ProfileRecomputation` does.
   std::function<absl::StatusOr<partition::Profile>(int tensor, int64_t samples)> profile;
   std::function<absl::StatusOr<std::vector<checkpoint::LayerCosts>>(int tensor, int64_t samples)>
       recomputation;
 };
 
-// Whatever is empty is chosen.
+// What the caller fixes about the layout. The search chooses every optional that is empty.
 struct LayoutRequest {
   int64_t batch = 1;
-  // The most samples in a microbatch, or with `exact_microbatch` their count.
+  // The most samples in a microbatch, or with `exact_microbatch` the exact number.
   int64_t microbatch = 1;
   bool exact_microbatch = false;
   std::optional<int> pipeline = {};
@@ -41,15 +44,16 @@ struct LayoutRequest {
   std::optional<int> tensor = {};
   std::optional<Zero> zero = {};
   Recomputing recomputing = {};
-  // The schedule, the chunks and the partition, as far as they are fixed, for a pipeline of
-  // `ranks`. An error rules that pipeline out. Default: none is fixed.
+  // Returns whatever is fixed of the schedule, the chunks and the partition, for a pipeline of
+  // `ranks`. An error rules that pipeline out. Default: nothing is fixed.
   std::function<absl::StatusOr<partition::PlanOptions>(int ranks)> constraints = {};
   int extra_copies = 0;  // As in `Replicas`.
   bool bf16 = false;
 };
 
+// A layout, with its predicted time and memory.
 struct Choice {
-  // As a command line.
+  // Returns the command-line flags that select this layout.
   std::string Flags() const;
   // "none", "selective" or "full" if all layers have that mode, and otherwise "auto".
   std::string Recompute() const;
@@ -60,17 +64,20 @@ struct Choice {
   Zero zero = Zero::kNone;
   int64_t microbatch = 1;
   Stages stages = {};
-  // Predicted: a step's time, and the whole peak of the rank that needs the most.
+  // The predicted time of a step, and the whole peak memory of the rank that needs the most.
   double seconds = 0;
   int64_t peak_bytes = 0;
 };
 
-// An invalid-argument error, with the nearest grid that works, unless some grid of `ranks` has the
-// counts that `request` fixes. This measures nothing.
+// Checks that some grid of `ranks` has the numbers of pipeline positions, replicas and tensor ranks
+// that `request` fixes. Otherwise returns InvalidArgument, naming the nearest grid that works. This
+// measures nothing.
 absl::Status CheckGrid(const ModelCosts& model, int ranks, const LayoutRequest& request);
 
-// The fastest layout whose peak fits the cluster's cap. A simpler one wins if it is within a
-// percent or so. If none fits, a resource-exhausted error gives the least cap that would do.
+// Returns the fastest layout whose peak memory fits the cluster's cap. A simpler layout wins if it
+// is within a percent or so. If none fits, returns ResourceExhausted with the least cap that would
+// do. Also returns the errors of `CheckGrid` and of the functions in `model`, and that of
+// `request.constraints` if it rules out every pipeline.
 absl::StatusOr<Choice> SearchLayout(const ModelCosts& model, const Cluster& cluster,
                                     const LayoutRequest& request);
 

@@ -50,7 +50,7 @@ absl::StatusOr<checkpoint::Plan> PlanRank(const std::vector<LayerCosts>& costs,
   return checkpoint::PlanRecomputation(costs, std::max(budget, least));
 }
 
-// Chooses the modes for a candidate's schedule and partition.
+// Chooses each layer's recomputation mode for a candidate's schedule and partition.
 absl::StatusOr<Stages> Recompute(const Profile& profile, PlanOptions options,
                                  const Recomputing& recomputing,
                                  const std::vector<LayerCosts>& costs, const Candidate& candidate) {
@@ -129,7 +129,8 @@ absl::StatusOr<Stages> PlanStages(
     leanest.push_back(recomputing.mode.value_or(std::ranges::min(checkpoint::kModes, {}, held)));
     brought_back = std::max(brought_back, layer.none.bytes);
   }
-  // That planner counts what is brought back only roughly, so the leanest partitions are tried too.
+  // The partition planner counts recomputed activations only roughly, so a cap of 0, which gives
+  // the leanest partitions, is tried too.
   const Profile lean = WithModes(profile, costs, leanest);
   for (const int64_t cap : {std::max<int64_t>(*options.memory_cap - brought_back, 0), int64_t{0}}) {
     PlanOptions capped = options;

@@ -1,4 +1,5 @@
-// The schedule, the partition and the recomputation of one pipeline, chosen together under a cap.
+// Chooses the schedule, the partition and the recomputation of one pipeline together, under a
+// memory cap.
 #ifndef BATON_DIST_LAYOUT_STAGES_H_
 #define BATON_DIST_LAYOUT_STAGES_H_
 
@@ -13,24 +14,25 @@
 
 namespace baton::dist::internal {
 
-// Leaves out the schedules that cannot gain, unless `options` ask for one. `scatters` says whether
-// gradients are reduce-scattered.
+// Returns `options` narrowed to the schedules that can gain anything, unless they already fix one.
+// `scatters` says whether gradients are reduce-scattered.
 partition::PlanOptions WithUsefulSchedules(partition::PlanOptions options, bool scatters);
 
 struct Recomputing {
-  // That of every layer. Default: the fastest mix that fits.
+  // The recomputation mode of every layer. Default: the fastest mix of modes that fits.
   std::optional<checkpoint::Mode> mode;
   // The most bytes of activations on a rank. Default: 0, for what the cap leaves.
   int64_t memory_budget = 0;
 };
 
 struct Stages : partition::Candidate {
-  std::vector<checkpoint::Mode> modes;  // For each layer.
-  double added_seconds = 0;             // By them, to one microbatch's way through all the layers.
+  std::vector<checkpoint::Mode> modes;  // The recomputation mode of each layer.
+  double added_seconds = 0;  // What recomputation adds to one microbatch, over all the layers.
 };
 
-// The fastest that fit `options.memory_cap`, which must be set, or if none do, the leanest.
-// `profile` is without recomputation. `costs` is called only if some is asked for or needed.
+// Returns the fastest stages that fit `options.memory_cap`, which must be set, or if none do, those
+// that need the least memory. `profile` is without recomputation. `costs` is called only if
+// recomputation is asked for or needed.
 absl::StatusOr<Stages> PlanStages(
     const partition::Profile& profile, const partition::PlanOptions& options,
     const Recomputing& recomputing,

@@ -12,7 +12,7 @@ namespace {
 using checkpoint::LayerCosts;
 using partition::LayerProfile;
 
-// One microbatch on the first tensor rank, which has the largest share.
+// The costs of one microbatch on the first tensor rank, which has the largest share.
 class Estimate {
  public:
   Estimate(const Transformer& model, const Training& training, const Accelerator& accelerator,
@@ -102,8 +102,8 @@ class Estimate {
     layer.input = either_way + 2.5 * attention + Streaming(4 * saved);
     layer.weight = Products(frozen() ? adapters : outputs * width_);
     layer.activation_bytes = layer.workspace_bytes = Bytes(saved);
-    // I adds the gradients of the products' outputs, and frees the inputs of attention and the
-    // norms.
+    // The I pass adds the gradients of the products' outputs, and frees the inputs of attention and
+    // of the norms.
     layer.deferred_bytes =
         Bytes(std::max(element_ * tokens_ * (expanded_ + 2 * width_) - 2 * Stream(), 0.0));
     layer.output_bytes = Bytes(Stream());
@@ -132,7 +132,7 @@ class Estimate {
   const Accelerator& accelerator_;
   const double tokens_, width_;
   const double element_;  // The bytes of a product's operand.
-  // This rank's features.
+  // This rank's share of each kind of feature.
   const double keys_, queries_, hidden_, expanded_, classes_;
   const double sum_;  // The seconds of one all-reduce over the tensor ranks.
 };

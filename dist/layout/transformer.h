@@ -2,8 +2,8 @@
 // here is measured.
 //
 //   ABSL_ASSIGN_OR_RETURN(const Transformer model, ReadTransformer(config_json));
-//   auto choice = SearchLayout(EstimateCosts(model, {.context = 8192}, gpu, cluster), cluster,
-//   ...);
+//   const ModelCosts costs = EstimateCosts(model, {.context = 8192}, gpu, cluster);
+//   ABSL_ASSIGN_OR_RETURN(const Choice choice, SearchLayout(costs, cluster, {.batch = 64}));
 #ifndef BATON_DIST_LAYOUT_TRANSFORMER_H_
 #define BATON_DIST_LAYOUT_TRANSFORMER_H_
 
@@ -13,7 +13,7 @@
 
 namespace baton::dist::internal {
 
-// Its layers are the embedding, each block and the head.
+// A transformer's shape. Its layers are the embedding, each block and the head.
 struct Transformer {
   int blocks = 0;
   int64_t width = 0;
@@ -34,7 +34,7 @@ struct Training {
   int64_t lora_rank = 0;
 };
 
-// The rates that an accelerator sustains.
+// The arithmetic throughput and the memory bandwidth that an accelerator sustains.
 struct Accelerator {
   double flops = 0;
   double memory_bytes_per_second = 0;

@@ -21,15 +21,16 @@ double GatheredBytes(const Profile& profile, const Replicas& replicas) {
   const auto own = [&](int64_t layer) {
     return layer < std::ssize(used) ? ParameterBytes::Of(profile.layers[layer]).trained : 0;
   };
-  // Backward holds a layer's gradient, the one before it in time, which is being reduced, and the
-  // tied ones. With sharded parameters it also holds that layer and the next to run.
+  // Backward holds a layer's gradient, the gradient of the layer that ran before it, which is being
+  // reduced, and the tied gradients. With sharded parameters it also holds the whole parameters of
+  // that layer and of the next one to run.
   double most = reducing * (own(0) + tied);
   for (int64_t layer = 0; layer < std::ssize(used); ++layer) {
     const double parameters = used[layer].all + (layer > 0 ? used[layer - 1].all : 0);
     most = std::max(most, own(layer) + reducing * own(layer + 1) + tied +
                               (replicas.zero == Zero::kParameters ? parameters : 0));
   }
-  // These come and go among the activations, and leave holes.
+  // These tensors come and go among the activations, which fragments memory.
   return 1.25 * most;
 }
 
@@ -67,7 +68,7 @@ double BuildingBytes(const Profile& profile, const Building& building, const Rep
   double most = 0;
   for (const partition::Partition& stages : by_rank) {
     double built = 0;
-    double tied = 0;  // These stay unsharded until the last layer is built.
+    double tied = 0;  // Tied parameters stay unsharded until the last layer is built.
     for (const auto [begin, end] : stages) {
       for (int i = begin; i < end; ++i) {
         const double own = ParameterBytes::Of(profile.layers[i]).all;

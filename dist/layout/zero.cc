@@ -17,7 +17,8 @@ double AllReduce(double bytes, const Replicas& replicas) {
   return bytes > 0 ? replicas.link.AllReduceSeconds(bytes, replicas.count) : 0;
 }
 
-// Returns the seconds of the collectives that come once in a step.
+// Reduces the state and the update of a layer or a tie to one replica's share. Returns the seconds
+// of the collectives that come once in a step.
 template <typename Holder>
 double DivideState(Holder& holder, const Replicas& replicas) {
   const auto [all, trained] = ParameterBytes::Of(holder);
@@ -27,7 +28,8 @@ double DivideState(Holder& holder, const Replicas& replicas) {
                    trained * (1 + replicas.extra_copies) * share(Zero::kGradients) +
                    trained * 2 * share(Zero::kOptimizer));
   holder.update *= share(Zero::kOptimizer);
-  // In halves of an all-reduce: one of the gradients, and a gather of the updated parameters.
+  // For each stage of ZeRO, those collectives in halves of an all-reduce. All-reducing the
+  // gradients counts two, and gathering the updated parameters one.
   constexpr std::array<int, 4> kHalves = {2, 3, 1, 0};
   return kHalves.at(static_cast<size_t>(replicas.zero)) * AllReduce(trained, replicas) / 2;
 }
@@ -64,7 +66,7 @@ Profile AmongReplicas(Profile profile, const Replicas& replicas) {
         scattered ? AllReduce(ParameterBytes::Of(tie).trained, replicas) / 2 : 0;
     const double once = DivideState(tie, replicas);
     tie.update += once;
-    if (scattered) tie.parameter_bytes /= replicas.count;  // What its stages sum.
+    if (scattered) tie.parameter_bytes /= replicas.count;  // Its stages sum only their rows.
   }
   return profile;
 }

@@ -15,7 +15,7 @@ namespace baton::dist::internal {
 // What the replicas divide among them. Each stage includes those before it.
 enum class Zero : uint8_t { kNone, kOptimizer, kGradients, kParameters };
 
-// As `--shard` spells them, in that order.
+// The names of the stages as `--shard` spells them, in the order of `Zero`.
 inline constexpr std::array<std::string_view, 4> kZeroNames = {"none", "optimizer", "gradients",
                                                                "parameters"};
 
@@ -27,13 +27,14 @@ struct Replicas {
   Zero zero = Zero::kNone;
   Link link = {};
   bool overlaps = false;  // As in `Cluster`.
-  // Tensors of a trained parameter's size besides itself, its gradient and Adam's two moments.
+  // How many more tensors of a trained parameter's size are kept, besides the parameter, its
+  // gradient and Adam's two moments.
   int extra_copies = 0;
 };
 
-// `profile` as one of the replicas sees it: with its share of the state and of the update, and with
-// the collectives in the passes that wait for them. `profile` counts Adam's state, as
-// `ProfileLayers` does.
+// Returns `profile` as one replica sees it: with its share of the state and of the update, and with
+// the time of each collective added to the pass that waits for it. `profile` must count Adam's
+// state, as `ProfileLayers` does.
 partition::Profile AmongReplicas(partition::Profile profile, const Replicas& replicas);
 
 }  // namespace baton::dist::internal

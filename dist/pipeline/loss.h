@@ -21,34 +21,38 @@
 
 namespace baton::dist {
 
-// A metric's share from one microbatch. The metric is all the sums over all the weights.
+// One microbatch's contribution to a metric. The metric is the total of the sums divided by the
+// total of the weights.
 struct MetricSum {
-  // With the loss's weight.
+  // Uses the loss's weight.
   MetricSum(at::Tensor total) : sum(std::move(total)) {}  // NOLINT(google-explicit-constructor)
-  // With a weight of its own, such as the count of positive labels for a recall.
+  // Uses a weight of its own, such as the count of positive labels for a recall.
   MetricSum(at::Tensor total, at::Tensor count) : sum(std::move(total)), weight(std::move(count)) {}
   MetricSum(at::Tensor total, double count)
       : MetricSum(std::move(total), at::scalar_tensor(count, at::kDouble)) {}
 
-  // One element each, of any real type.
+  // Each has one element, of any real type. An undefined `weight` stands for the loss's weight.
   at::Tensor sum;
   at::Tensor weight;
 };
 
+// The loss of one microbatch.
 struct Loss {
-  at::Tensor sum;     // One element.
-  double weight = 1;  // How many tokens or samples it sums over.
-  // By name. Microbatches need not all have the same ones.
+  at::Tensor sum;     // The summed loss, with one element.
+  double weight = 1;  // How many tokens or samples it sums over. Must not be negative.
+  // Metrics by name. A name is one line, and not empty. Microbatches need not all have the same
+  // metrics.
   std::map<std::string, MetricSum> metrics = {};
-  // For metrics that are no mean, such as F1. An evaluation gathers these along their first
-  // dimension, and training ignores them.
+  // Dense tensors from which to compute metrics that are not means, such as F1. An evaluation
+  // concatenates each along its first dimension, and training ignores them.
   std::map<std::string, at::Tensor> predictions = {};
-  // In place of `weight`, a count that is on the device, so that the host need not wait for it.
+  // If defined, replaces `weight` by a one-element count on the device, so that the host need not
+  // wait for it.
   at::Tensor weight_tensor = {};
 };
 
-// Sees the last layer's outputs and the microbatch's named values. An auxiliary loss that layers
-// wrote counts as a mean: it is multiplied by the weight, and added.
+// Computes the loss from the last layer's outputs and the microbatch's named values. An auxiliary
+// loss that layers wrote counts as a mean: it is multiplied by the weight, and added to the sum.
 using LossFunction = std::function<Loss(const module::Values& outputs)>;
 
 }  // namespace baton::dist

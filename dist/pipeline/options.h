@@ -1,4 +1,8 @@
-// What a pipeline and its steps take and give.
+// The options of a `Pipeline` and of its steps, and the result of a step.
+//
+//   ABSL_ASSIGN_OR_RETURN(auto pipeline, dist::Pipeline::Create(mesh, layers, loss, {.seed = 7}));
+//   ABSL_ASSIGN_OR_RETURN(dist::StepResult result, pipeline->Step(8, load, {.clip = 1}));
+//   std::cout << result.loss << " " << result.grad_norm;
 #ifndef BATON_DIST_PIPELINE_OPTIONS_H_
 #define BATON_DIST_PIPELINE_OPTIONS_H_
 
@@ -15,64 +19,72 @@
 
 namespace baton::dist {
 
-// Makes a schedule. Its stages must be placed alike for every count of microbatches.
+// Makes the schedule for a number of pipeline ranks and of microbatches. It must place the stages
+// on the same ranks for every number of microbatches.
 using Scheduler = std::function<absl::StatusOr<partition::Schedule>(int ranks, int microbatches)>;
 
-// Runs one layer in training: `forward(values)`, perhaps with recomputation.
+// Runs one layer in training, and returns `forward(values)`. It may add recomputation.
 using LayerRunner = std::function<module::Values(
     int layer, const std::function<module::Values(module::Values)>& forward,
     module::Values values)>;
 
-// What the replicas divide among them, by the rows of each parameter. With either kind, the stack's
-// parameters and gradients are this rank's rows between steps, so an optimizer's state is too.
+// What the replicas divide among them, by the rows of each parameter. With either kind of sharding,
+// between steps the stack's parameters and gradients hold only this rank's rows, and so does an
+// optimizer's state. Some parameters stay whole, such as biases and other short vectors.
 enum class Sharding : uint8_t {
   kNone,
-  kGradients,   // ZeRO-2: the memory of the whole parameters stays.
-  kParameters,  // ZeRO-3: a layer is whole only while it runs, or is the next to.
+  kGradients,   // ZeRO-2: the whole parameters stay in memory.
+  kParameters,  // ZeRO-3: a layer is whole only while it runs, or is the next to run.
 };
 
 struct PipelineOptions {
-  // The layers of each stage. Default: at the list's split marks, or else evenly.
+  // The layers of each stage. Default: split at the layer list's split marks, or else evenly.
   partition::Partition partition;
-  // Default: 1F1B.
+  // Makes the order in which each rank runs its passes. Default: 1F1B.
   Scheduler schedule;
-  // For the initial weights.
+  // The seed of the initial weights, and of each step that has no `StepOptions::seed`.
   uint64_t seed = 0;
   // Runs forward passes under autocast to this type. Default: none.
   std::optional<at::ScalarType> autocast;
-  // Default: a plain call.
+  // Wraps each layer's forward pass in training. Default: a plain call.
   LayerRunner run_layer;
+  // Has no effect with only one replica.
   Sharding sharding = Sharding::kNone;
 };
 
 struct StepOptions {
-  // Random draws depend on this, the microbatch's index and the layer. Default: one that is derived
+  // Random draws depend on this seed, the microbatch's index and the layer. Default: a seed derived
   // from the pipeline's seed and the number of steps that it has run.
   std::optional<uint64_t> seed;
-  // Scales the gradients down to this global norm. Default: 0, for no clipping.
+  // Scales the gradients down so that their global norm is at most this. Default: 0, for no
+  // clipping.
   double clip = 0;
   // If false, the gradients are left for the caller to multiply by `StepResult::scale`, which an
   // optimizer may do at no cost.
   bool apply_scale = true;
-  // A number to sum over all ranks, which saves a collective of its own. Called as the step ends.
+  // Returns a number to sum over all ranks into `StepResult::tally`, which spares the caller a
+  // collective. Called as the step ends.
   std::function<double()> tally;
 };
 
-// The same on every rank.
+// The result of a step or an evaluation. It is the same on every rank.
 struct StepResult {
   double loss = 0;       // The sum over the whole batch, divided by `weight`.
   double weight = 0;     // The sum of the losses' weights.
-  double grad_norm = 0;  // Before clipping.
+  double grad_norm = 0;  // The global norm of the gradients, before clipping.
   double scale = 1;      // What the gradients of the summed loss are multiplied by.
+  // The sum of `StepOptions::tally` over all ranks.
   double tally = 0;
-  // The means of the loss's metrics over the whole batch. One of no weight is left out.
+  // The means of the loss's metrics over the whole batch. A metric whose total weight is 0 is left
+  // out.
   std::map<std::string, double> metrics = {};
-  // Of an evaluation: the loss's predictions, on the CPU, in the order of the microbatches.
+  // After an evaluation, the loss's predictions, on the CPU, in the order of the microbatches.
   std::map<std::string, at::Tensor> predictions = {};
 };
 
-// Gives the microbatch with this index in the global batch. Its positional values enter the first
-// layer, and its named values are there for every layer and the loss. May throw.
+// Returns the microbatch with this index in the global batch. Its positional values enter the first
+// layer, and its named values are available to every layer and the loss. Every rank of a replica
+// loads that replica's microbatches. May throw.
 using Microbatches = std::function<module::Values(int index)>;
 
 }  // namespace baton::dist

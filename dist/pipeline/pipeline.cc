@@ -121,7 +121,8 @@ class MeshPipeline final : public Pipeline {
       if (guard) {
         ABSL_RETURN_IF_ERROR(guard->Check());
       }
-      // Otherwise validation would mix the replicas' statistics, and a resume would change them.
+      // Without this, validation would mix the replicas' statistics, and a resume would change
+      // them.
       ABSL_RETURN_IF_ERROR(internal::Replicate(mesh_.data(), {stack_.buffers().values()}));
       result.scale = result.weight > 0 ? 1 / result.weight : 0;
       result.grad_norm *= result.scale;
@@ -169,7 +170,7 @@ class MeshPipeline final : public Pipeline {
 
   void SetTraining(bool on) {
     if (on) {
-      // Last first, in case layers share a module.
+      // Restore the modes in reverse order, in case layers share a module.
       while (!evaluating_.empty()) evaluating_.pop_back();
     } else if (evaluating_.empty()) {
       for (int layer = 0; layer < stack_.layers().size(); ++layer) {
@@ -190,7 +191,8 @@ class MeshPipeline final : public Pipeline {
     return &schedule_;
   }
 
-  // Trains if there are `options`. The norm in the result is that of the summed loss's gradients.
+  // Trains if `options` is not null, and otherwise evaluates. The result's `grad_norm` is for the
+  // gradients of the summed loss, not the mean.
   absl::StatusOr<StepResult> Run(int count, const Microbatches& load, uint64_t seed,
                                  const StepOptions* options) {
     if (count < 1) return absl::InvalidArgumentError("there must be at least one microbatch");

@@ -18,13 +18,14 @@ namespace {
 using checkpoint::Mode;
 using internal::Probe;
 
-// Adam reads or writes each element seven times and the norm once, where `TimeStreaming` does
-// thrice.
+// An update's cost in passes of `TimeStreaming`, which reads or writes each element three times.
+// Adam does so seven times, and the gradient norm once.
 constexpr double kUpdatePasses = 8.0 / 3;
-// Above this, splitting costs too little of a layer's time to be worth more trials.
+// For a layer slower than this, the overhead of split backward is too small a part of its time to
+// be worth measuring.
 constexpr double kCheapSeconds = 0.1;
 
-// `into` is a layer's profile or a tie's.
+// Adds a parameter's bytes and update time to `into`, which is a layer's profile or a tie's.
 template <typename Costs>
 void AddParameter(const Probe& probe, const at::Tensor& parameter, Costs& into) {
   const auto bytes = static_cast<int64_t>(parameter.nbytes());
@@ -33,7 +34,7 @@ void AddParameter(const Probe& probe, const at::Tensor& parameter, Costs& into) 
   into.update += kUpdatePasses * probe.TimeStreaming(parameter);
 }
 
-// The least time of a few calls.
+// Returns the shortest time of a few calls, in seconds.
 absl::StatusOr<double> Time(c10::Device device, absl::FunctionRef<absl::Status()> call) {
   double least = INFINITY;
   for (int trial = 0; trial < 4; ++trial) {
@@ -151,7 +152,7 @@ absl::Status ProfileLink(const Group& group, c10::Device device, partition::Prof
     // Between GPUs, 4 MiB would take little more than the latency.
     const at::Tensor large = at::zeros(device.is_cuda() ? 1 << 24 : 1 << 20, device);
     const auto bytes = static_cast<double>(large.nbytes());
-    // A message is an envelope and then its tensors, which take as long as there and back.
+    // A message is an envelope and then its tensors, so its latency is that of a round trip.
     ABSL_ASSIGN_OR_RETURN(const double latency, there_and_back(at::zeros(1, device)));
     ABSL_ASSIGN_OR_RETURN(const double transfer, there_and_back(large));
     ABSL_ASSIGN_OR_RETURN(const double reduce, Time(device, [&] { return pair.AllReduce(large); }));

@@ -1,5 +1,5 @@
-// Measuring what the planners need of a model. One layer is built at a time, so that the process
-// never holds them all.
+// Measures the time and memory of a model's layers, for the partition and recomputation planners.
+// One layer is built at a time, so that the process never holds them all.
 //
 //   ABSL_ASSIGN_OR_RETURN(auto profile, dist::ProfileLayers(layers, loss, microbatch));
 //   auto plan = partition::MakePlan(profile, {.ranks = 4, .microbatches = 16});
@@ -25,40 +25,45 @@ namespace baton::dist {
 
 struct ProfileOptions {
   c10::Device device = c10::kCPU;
-  // As in `PipelineOptions`.
+  // Runs forward passes under autocast to this type. Default: none.
   std::optional<at::ScalarType> autocast;
-  // How every layer will be run.
+  // The recomputation mode in which `ProfileLayers` runs every layer.
   checkpoint::Mode mode = checkpoint::Mode::kNone;
 };
 
-// Each layer's times and sizes on `microbatch`. The last layer's include the loss, and the
-// optimizer is taken to be Adam. Layers that are alike in type, printed form, parameters and inputs
-// are measured once, and so come out equal.
+// Measures each layer's times and sizes on `microbatch`, in this process alone. The last layer's
+// figures include the loss, and the optimizer is taken to be Adam. Layers that are alike in type,
+// printed form, parameters and inputs are measured once, and so come out equal.
+//
+// Returns the error of validating or building the layers, or Internal if a layer or the loss
+// throws.
 absl::StatusOr<partition::Profile> ProfileLayers(const module::Layers& layers,
                                                  const LossFunction& loss,
                                                  const module::Values& microbatch,
                                                  const ProfileOptions& options = {});
 
-// What each mode of recomputation costs each layer, with one microbatch in flight.
+// Measures the time and memory that each mode of recomputation costs each layer, with one
+// microbatch in flight. Ignores `options.mode`. Fails as `ProfileLayers` does.
 absl::StatusOr<std::vector<checkpoint::LayerCosts>> ProfileRecomputation(
     const module::Layers& layers, const LossFunction& loss, const module::Values& microbatch,
     const ProfileOptions& options = {});
 
-// Fills in the profile's transfer figures, from the first two ranks of `group`. Every rank calls
-// it, and gets the same.
+// Measures the latency and the bandwidths between the first two ranks of `group`, and stores them
+// in `profile`. Every member must call this, and all get the same figures. Does nothing in a group
+// of one. Fails as any collective does; see group.h.
 absl::Status ProfileLink(const Group& group, c10::Device device, partition::Profile& profile);
 
 namespace internal {
 
-// Returns the bytes of the device's tensors now, and their peak since the call before.
+// Returns the bytes of the device's tensors now, and their peak since the previous call.
 using MemoryGauge = std::function<std::pair<int64_t, int64_t>()>;
 
-// For several profiles of one layer list.
+// State that several profiles of one layer list share.
 struct ProfileSeries {
-  // The layers that are like an earlier one and keep the shapes of their values, with that earlier
-  // one. A profile fills this in, and later ones do not even build those layers.
+  // Maps a layer to an earlier one that it is like, if it also leaves the shapes of its values
+  // unchanged. A profile fills this in, and later profiles do not even build those layers.
   std::map<int, int> twins;
-  // With this, a profile has each layer's workspace and deferred bytes.
+  // If set, a profile also measures each layer's workspace and deferred bytes.
   MemoryGauge gauge;
 };
 

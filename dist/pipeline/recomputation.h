@@ -1,4 +1,9 @@
-// Planning recomputation for a whole pipeline: each rank for the microbatches in flight there.
+// Plans activation recomputation for a whole pipeline. Each rank gets a plan of its own, for the
+// number of microbatches that the schedule keeps in flight there. Nothing here communicates.
+//
+//   ABSL_ASSIGN_OR_RETURN(auto costs, dist::ProfileRecomputation(layers, loss, microbatch));
+//   ABSL_ASSIGN_OR_RETURN(checkpoint::Plan plan,
+//                         dist::PlanRecomputation(costs, schedule, partition, memory_budget));
 #ifndef BATON_DIST_PIPELINE_RECOMPUTATION_H_
 #define BATON_DIST_PIPELINE_RECOMPUTATION_H_
 
@@ -12,15 +17,20 @@
 
 namespace baton::dist {
 
-// A mode for each of the model's layers, such that no rank's activations pass `memory_budget`. The
-// plan's time and peak are the largest of any rank. `costs` are as `ProfileRecomputation` gives
-// them.
+// Chooses a recomputation mode for each of the model's layers, such that no rank's activations pass
+// `memory_budget` bytes. The plan's time and peak are the largest of any rank. `costs` come from
+// `ProfileRecomputation`.
+//
+// Returns InvalidArgument if `partition` does not match `schedule` or `costs`, and
+// ResourceExhausted, naming the rank, if a rank cannot meet the budget. An invalid schedule or cost
+// is an error too.
 absl::StatusOr<checkpoint::Plan> PlanRecomputation(const std::vector<checkpoint::LayerCosts>& costs,
                                                    const partition::Schedule& schedule,
                                                    const partition::Partition& partition,
                                                    int64_t memory_budget);
 
-// The least budget that every rank can meet.
+// Returns the least `memory_budget` that every rank can meet. Checks its arguments as
+// `PlanRecomputation` does.
 absl::StatusOr<int64_t> LeastBudget(const std::vector<checkpoint::LayerCosts>& costs,
                                     const partition::Schedule& schedule,
                                     const partition::Partition& partition);

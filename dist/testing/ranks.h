@@ -17,7 +17,7 @@
 
 namespace baton::testing {
 
-// Fails the test if an assertion fails on any rank.
+// Runs `body` on `count` ranks, and fails the test if an assertion fails on any of them.
 void OnRanks(int count, const std::function<void(const dist::World&)>& body,
              const dist::WorldOptions& options = {.timeout = absl::Seconds(120)});
 

@@ -116,7 +116,7 @@ void Buckets::Close(int index) {
   const std::lock_guard lock(mutex_);
   if (std::exchange(slots_[index].closed, true)) return;
   --buckets_[slots_[index].bucket].open;
-  // Always in order, because the members may finish their buckets in different ones.
+  // Start buckets in index order, because the members may complete them in different orders.
   while (launched_ < buckets_.size() && buckets_[launched_].open == 0) {
     Launch(buckets_[launched_++]);
   }

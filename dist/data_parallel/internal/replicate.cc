@@ -17,7 +17,7 @@ size_t ParcelBytes(const at::Tensor& tensor) { return tensor.is_cpu() ? 1 << 22 
 // A parcel of several tensors is a copy of them, so only this much may be in flight.
 constexpr size_t kMostCopiedBytes = 1 << 28;
 
-// Tensors that travel as one.
+// Tensors that travel in one broadcast.
 struct Parcel {
   int owner;
   std::vector<at::Tensor> tensors;

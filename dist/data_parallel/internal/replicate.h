@@ -14,14 +14,15 @@
 
 namespace baton::dist::internal {
 
-// A detached view without the repeats that `expand` makes, which can therefore be written to.
+// Returns a detached view of `tensor` without the repeats that `expand` makes, so that it can be
+// written to.
 at::Tensor Unexpanded(const at::Tensor& tensor);
 
 // Broadcasts the tensors in `by_owner[r]` from member r, in place. Small ones travel together,
 // and sparse ones are left as they are.
 absl::Status Replicate(const Group& group, const std::vector<std::vector<at::Tensor>>& by_owner);
 
-// Each tensor's type and whole shape, as settings for `CheckAgreement`.
+// Describes each tensor's type, whole shape and need for a gradient, for `CheckAgreement`.
 std::map<std::string, std::string> DescribeTensors(const module::NamedTensors& tensors);
 
 }  // namespace baton::dist::internal

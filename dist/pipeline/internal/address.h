@@ -1,4 +1,5 @@
-// Who a message between stages is for.
+// Identifies a message between stages: the stage and the microbatch that it is for, and whether it
+// carries activations or their gradients.
 #ifndef BATON_DIST_PIPELINE_INTERNAL_ADDRESS_H_
 #define BATON_DIST_PIPELINE_INTERNAL_ADDRESS_H_
 

@@ -106,10 +106,10 @@ enum class Relation : int64_t {
   kNone,       // It shares nothing but memory with the others.
   kIdentical,  // It is the very tensor in the slot `source`.
   kView,       // Its base is in that slot.
-  kSibling,    // Its base requires no gradient and stays behind. All of that `source` share it.
+  kSibling,    // Its base requires no gradient and is not sent. All with that `source` share it.
 };
 
-// Returns how the member in `slot` stands to the others, and the `source` of that relation.
+// Returns how the member in `slot` relates to the others, and the `source` of that relation.
 std::pair<Relation, int64_t> Relate(int64_t slot, const Overlap& overlap, const Slots& slots) {
   const at::Tensor& value = *slots[slot];
   const auto first = [&](const auto& matches) {

@@ -38,7 +38,8 @@ void AddBases(module::Values& values);
 // Returns `values` as they are if none overlap.
 module::Values PackAliases(module::Values values);
 
-// Undoes `PackAliases`. Values may be replaced before `Relink`, but none added to the positional.
+// Undoes `PackAliases`. Before `Relink`, the caller may replace values, but must not add positional
+// ones.
 std::vector<AliasLink> UnpackAliases(module::Values& values);
 
 // Tells autograd of the links, and removes what `AddBases` added.

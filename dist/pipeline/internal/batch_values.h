@@ -21,7 +21,7 @@ class BatchValues {
   BatchValues(const module::Values& batch, const module::Layers& layers, int first_layer,
               module::Values& values);
 
-  // Removes the named values that the stage which begins at `next_layer` need not be sent.
+  // Removes the named values that need not be sent to the stage which begins at `next_layer`.
   void DropUnsent(const module::Layers& layers, int next_layer, module::Values& values) const;
 
  private:

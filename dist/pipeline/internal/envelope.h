@@ -25,7 +25,8 @@ struct Envelope {
     bool on_cpu = true;
     at::ScalarType type = at::kFloat;
     std::vector<int64_t> shape;
-    // The sender's, less any gaps. Random draws and `view` depend on the order in memory.
+    // The sender's strides, with any gaps closed. Random draws and `view` depend on the order in
+    // memory.
     std::vector<int64_t> strides;
   };
 
@@ -34,14 +35,14 @@ struct Envelope {
   // Throws if `words` are not what `Encode` made.
   static Envelope Decode(std::span<const int64_t> words);
 
-  // The described values, from a tensor for each item.
+  // Rebuilds the described values from `tensors`, which has a tensor for each item.
   module::Values Assemble(std::vector<at::Tensor> tensors) const;
 
   Address address;
   std::vector<Item> items;
 };
 
-// A tensor for each item of the values' envelope.
+// Returns the tensors of `values` in the order of their envelope's items: positional, then named.
 std::vector<at::Tensor> Contents(const module::Values& values);
 
 }  // namespace baton::dist::internal

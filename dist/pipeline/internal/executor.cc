@@ -56,8 +56,8 @@ absl::Status Executor::Act(const Action& action) {
     // A later W would need each layer's whole parameters and gradients once more.
     if (action.pass == Pass::kInput) return Act({Pass::kBackward, action.stage, action.microbatch});
   }
-  // Replicas that shard leave their buckets until the step's end. One with fewer microbatches would
-  // start them at another place among the gathers, which can deadlock NCCL.
+  // Replicas that shard leave their buckets until the step's end. A replica with fewer microbatches
+  // would start them at another place among the gathers, which can deadlock NCCL.
   const bool is_last_of_stage = task_.sharded == nullptr &&
                                 (action.pass == Pass::kBackward || action.pass == Pass::kWeight) &&
                                 ++weight_passes_[action.stage] == task_.schedule.microbatches;
@@ -157,7 +157,8 @@ absl::Status Executor::Forward(int stage, int microbatch) {
   return absl::OkStatus();
 }
 
-// The loss counts as a part of the last layer.
+// Has `sharded` watch each autograd node as a part of the layer that made it, which the node's
+// sequence number tells. The loss counts as a part of the last layer.
 void Executor::WatchLayers(int stage, int microbatch) {
   const auto firsts = std::move(first_nodes_.extract({stage, microbatch}).mapped());
   graphs_.at({stage, microbatch}).ForEachNode([&](torch::autograd::Node& node) {

@@ -32,11 +32,11 @@ class Executor {
     int first_microbatch;  // The global index of the schedule's microbatch 0.
     uint64_t seed;
     const LossFunction* loss;  // Null to keep the outputs instead.
-    Totals* totals;            // Takes each `loss`.
+    Totals* totals;            // Accumulates each microbatch's loss.
     Gradients* gradients;      // Null for forward passes alone.
-    ShardedLayers* sharded;    // Null if no parameter is.
-    // The schedule's later microbatches are those that only other replicas have. For them this
-    // rank just joins the collectives of `sharded`.
+    ShardedLayers* sharded;    // Null without sharding.
+    // How many of the schedule's microbatches this replica has. Only other replicas have the later
+    // ones, for which this rank just joins the collectives of `sharded`.
     int own_microbatches = std::numeric_limits<int>::max();
   };
 
@@ -44,7 +44,7 @@ class Executor {
 
   absl::Status Run();
 
-  // Set on the rank of the last stage.
+  // The last layer's outputs, on the rank of the last stage, if the task has no `loss`.
   const module::Values& outputs() const { return outputs_; }
 
  private:
@@ -60,8 +60,8 @@ class Executor {
   bool IsLast(int stage) const { return stage + 1 == task_.schedule.stages(); }
 
   const Task task_;
-  std::map<int, module::Values> microbatches_;  // Those that a stage here has still to see.
-  std::map<int, int> weight_passes_;            // By stage.
+  std::map<int, module::Values> microbatches_;  // Loaded, and still needed by a stage on this rank.
+  std::map<int, int> weight_passes_;            // How many B or W passes each stage has run.
   std::map<std::pair<int, int>, StageGraph> graphs_;
   // With sharding: for each layer of a graph, the sequence number of its first autograd node.
   std::map<std::pair<int, int>, std::vector<uint64_t>> first_nodes_;

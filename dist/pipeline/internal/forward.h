@@ -23,10 +23,10 @@ class Autocast {
   at::ScalarType earlier_type_;
 };
 
-// `values` on `device`, with no history.
+// Returns `values` on `device`, detached from any autograd graph.
 module::Values AsInputs(module::Values values, c10::Device device);
 
-// The loss of `outputs`, with their auxiliary loss added. Throws if it is malformed.
+// Returns the loss of `outputs`, with their auxiliary loss added. Throws if the loss is malformed.
 Loss WholeLoss(const LossFunction& loss, const module::Values& outputs);
 
 }  // namespace baton::dist::internal

@@ -26,11 +26,12 @@ class Gradients {
   // Begins a step: clears the gradients, and takes in the parameters that have been unfrozen.
   void Begin();
 
-  // Around the last pass that adds to the stage's gradients.
+  // Call `Arm` before the step's last pass that adds to the stage's gradients, and `Close` after
+  // it, so that their sums start as early as they can. See buckets.h.
   void Arm(int stage);
   void Close(int stage);
 
-  // Ends the sums, and adds this rank's share of the sum of squares to `squares`.
+  // Completes the sums over ranks, and adds this rank's share of the sum of squares to `squares`.
   absl::Status Finish(module::internal::Sum& squares);
   void Scale(double factor) const;
 
@@ -45,7 +46,7 @@ class Gradients {
   const ShardedLayers* sharded_layers_;
   module::NamedTensors sharded_;
   std::vector<at::Tensor> partial_;
-  // The untied parameters, and then each tied one.
+  // The buckets of all untied parameters, and then those of each tied parameter.
   std::vector<std::unique_ptr<Buckets>> buckets_;
   std::map<int, std::vector<int>> untied_by_stage_;
   std::vector<module::GradientSink*> sinks_;

@@ -16,7 +16,7 @@
 namespace baton::dist::internal {
 namespace {
 
-// An envelope travels in blocks of this many words, after one that holds its length.
+// An envelope travels in blocks of this many words. The first word holds its length.
 constexpr int64_t kBlockWords = 64;
 // Gloo cannot say whether a send has ended without waiting for it, so only old ones are released.
 constexpr size_t kSendsKept = 8;
@@ -30,7 +30,7 @@ bool TakesLane(const Envelope::Item& item, bool ordered, c10::Device device) {
   return ordered && item.defined && item.on_cpu == device.is_cpu();
 }
 
-// The elements of a tensor without gaps, in their order in memory.
+// Views a tensor that has no gaps as one dimension, with its elements in their order in memory.
 at::Tensor Flat(const at::Tensor& tensor) { return tensor.as_strided({tensor.numel()}, {1}); }
 
 absl::StatusOr<Letter> ReceiveLetter(const Group& host, int peer, bool ordered,
@@ -84,7 +84,7 @@ absl::StatusOr<std::unique_ptr<Mailbox>> Mailbox::Create(const Group& group, c10
 }
 
 Mailbox::~Mailbox() {
-  // Only a failed step leaves any, and they end with the connection or at the deadline.
+  // Only a failed step leaves threads running. They end with the connection or at the deadline.
   for (std::thread& receiver : receivers_) receiver.detach();
 }
 

@@ -18,7 +18,8 @@
 namespace baton::dist::internal {
 
 struct Placement {
-  // Whether this rank is the one that writes these elements, if the holders do not divide that.
+  // Whether this rank writes these elements to a checkpoint, where the holders do not divide the
+  // writing among them.
   bool writes() const { return counted && holders->rank() == 0; }
 
   // The whole parameter's shape, and this rank's boxes of it.
@@ -26,15 +27,15 @@ struct Placement {
   // The ranks with these elements and this rank's place in the tensor group. They sum the gradient,
   // and may divide the optimizer's work. Parameters with the same pointer are summed together.
   const Group* holders = nullptr;
-  // Whether the holders count the elements in the norm and write them. Of a parameter that is whole
-  // on every tensor rank, only the first one's do.
+  // Whether the holders count the elements in the gradient norm, and write them. For a parameter
+  // that is whole on every tensor rank, only the holders at tensor rank 0 do.
   bool counted = true;
   // Whether the tensor ranks must also sum the gradient.
   bool partial = false;
-  // Whether each replica has other rows, so that the gradient comes from a reduce-scatter.
+  // Whether each replica has different rows, so that the gradient comes from a reduce-scatter.
   bool sharded = false;
   bool tied = false;
-  // That of the layer which the parameter is named after.
+  // The stage of the layer that the parameter is named after.
   int stage = 0;
 };
 
@@ -49,7 +50,8 @@ class Placements {
   Placements(Placements&&) noexcept = default;
   Placements& operator=(Placements&&) = default;
 
-  // Any name that is no parameter's is taken for a buffer's, which has no `extent` and is whole.
+  // Returns the placement of the parameter `name`. Any other name is taken for a buffer, which is
+  // whole and has no `extent`.
   const Placement& Of(const std::string& name) const;
 
  private:

@@ -39,7 +39,7 @@ std::string Signature(const module::Stack& stack, int layer, const module::Value
   return out.str();
 }
 
-// Free of any graph, and a copy, since a layer may change its inputs in place.
+// Returns a copy of `values` that is free of any graph. A layer may change its inputs in place.
 module::Values Fresh(const module::Values& values) {
   std::vector<at::Tensor> copies = Contents(values);
   for (at::Tensor& copy : copies) {

@@ -19,10 +19,10 @@
 
 namespace baton::dist::internal {
 
-// Seconds since some moment, once `device` is idle. A lone CPU thread counts its own time only,
-// which other processes do not disturb.
+// Waits until `device` is idle, and returns the seconds since an arbitrary moment. On a CPU with
+// one thread it counts only that thread's time, which other processes do not disturb.
 double DeviceClock(c10::Device device);
-// What that clock adds on the calling thread.
+// The seconds that `DeviceClock` adds on the calling thread.
 double& ClockOffset();
 
 class Probe {
@@ -34,7 +34,7 @@ class Probe {
     double input = 0;  // All of backward, unless it is split.
     double weight = 0;
     int64_t saved_bytes = 0;
-    // With a gauge: how far memory has risen at most, and between I and W.
+    // With a gauge: how far memory rose at its peak, and how far it stood raised between I and W.
     int64_t peak_bytes = 0;
     int64_t bytes_after_input = 0;
   };
@@ -47,14 +47,14 @@ class Probe {
                               absl::FunctionRef<void(int layer, Probe&)> measure,
                               absl::FunctionRef<void(int layer, int like)> copy);
 
-  // The least of a few trials: fewer for an expensive layer.
+  // Runs a few trials, fewer for an expensive layer, and returns the shortest time of each pass.
   Trial Measure(checkpoint::Mode mode, bool split, const Gauge& gauge = {});
 
   // The seconds of one streaming pass over a parameter and its gradient.
   double TimeStreaming(const at::Tensor& parameter) const;
 
   const module::Stack& stack() const { return stack_; }
-  // Of the last trial.
+  // The bytes of the layer's outputs in the last trial.
   int64_t output_bytes() const { return output_bytes_; }
 
  private:

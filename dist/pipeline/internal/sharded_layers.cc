@@ -144,7 +144,7 @@ absl::Status ShardedLayers::Arrive() {
   const Visit& visit = visits_[next_++];
   visiting_ = true;
   for (ShardedParameter* parameter : by_layer_.at(visit.layer)) {
-    // The action before may have left this very gradient on its way.
+    // The previous action may still be reducing this same gradient.
     if (visit.backward && absl::c_linear_search(reducing_, parameter)) {
       ABSL_RETURN_IF_ERROR(FinishReductions());
     }

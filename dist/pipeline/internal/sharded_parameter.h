@@ -1,9 +1,11 @@
 // A parameter whose rows the replicas divide, and which is whole only while a layer needs it.
+// sharded_layers.h gives the overview.
 //
-// Its handles show this rank's rows between runs. Within a run they show the whole parameter while
-// it is in use, and otherwise an empty tensor. The whole parameter keeps one storage, whose memory
-// is freed and allocated again, so the views of it that autograd saved come back to life with each
-// gather. The whole gradient's storage does the same, behind a gradient sink.
+// The parameter's handles, the tensors through which modules refer to it, show this rank's rows
+// between runs. Within a run they show the whole parameter while it is in use, and otherwise an
+// empty tensor. The whole parameter keeps one storage, whose memory is freed and allocated again,
+// so the views of it that autograd saved become valid again with each gather. The whole gradient's
+// storage does the same, behind a gradient sink.
 #ifndef BATON_DIST_PIPELINE_INTERNAL_SHARDED_PARAMETER_H_
 #define BATON_DIST_PIPELINE_INTERNAL_SHARDED_PARAMETER_H_
 
@@ -34,7 +36,7 @@ class ShardedParameter {
   const std::string& name() const { return name_; }
   const at::Tensor& tensor() const { return handles_.front(); }
 
-  // Around a run. One that trains clears the gradient.
+  // Call these before and after a run. Beginning a training run clears the gradient.
   void Begin(bool training);
   void End() const { Show(rows_); }
 
@@ -43,10 +45,11 @@ class ShardedParameter {
   // Waits for the gather, and shows the whole parameter. In `backward` it can take a gradient.
   absl::Status Use(bool backward);
   void Hide() const { Show(nothing_); }
-  // After `Hide`: gives up the whole parameter's memory.
+  // Frees the whole parameter's memory, unless it stays whole. Call `Hide` first.
   void Release();
 
-  // Adds the replicas' whole gradients to this rank's rows of the gradient, and frees them.
+  // Start and finish the reduce-scatter that adds the replicas' whole gradients to this rank's rows
+  // of the gradient. The whole gradient is then freed.
   void StartReduction();
   absl::Status FinishReduction();
 
@@ -69,7 +72,7 @@ class ShardedParameter {
   Work gather_;
   Work reduction_;
   bool gathered_ = false;
-  bool reduced_ = false;  // In this step.
+  bool reduced_ = false;  // Whether a reduction has finished in this step.
   bool used_ = false;
 };
 

@@ -24,7 +24,7 @@ using ::torch::autograd::Node;
 using ::torch::autograd::variable_list;
 using NodePointer = decltype(Edge::function);
 
-// Where a stage's graph begins. It keeps the gradients that reach it.
+// The node at which a stage's graph begins. It keeps the gradients that reach it.
 struct StageEntry : Node {
   variable_list apply(variable_list&& arrived) override {
     gradients = std::move(arrived);
@@ -114,7 +114,7 @@ std::vector<NodePointer> NodesUnder(const std::vector<Edge>& roots) {
 void CopyGradientsIn(const std::vector<NodePointer>& graph,
                      const std::unordered_map<Node*, Fork*>& forks) {
   for (const NodePointer& node : graph) {
-    // The stage's entry, and the parameters' accumulators, which outlive this graph.
+    // Skip the stage's entry, and the parameters' accumulators, which outlive this graph.
     if (node->next_edges().empty()) continue;
     auto& tensor_hooks = node->tensor_pre_hooks();
     if (!tensor_hooks.empty() || !node->pre_hooks().empty()) {
@@ -151,7 +151,7 @@ std::vector<NodePointer> LeadingTo(const NodePointer& entry,
   return leading;
 }
 
-// A node computes no gradient for an edge that leads nowhere.
+// Disconnects one of the node's edges, so that the node computes no gradient for it.
 void Cut(Node& node, size_t edge) {
   node.next_edges()[edge] = {};
   // An in-place op on a view wraps the op's own node, and insists that their edges match.
@@ -275,7 +275,7 @@ StageGraph::Tensors StageGraph::BackwardInputs(const Tensors& output_gradients,
       if (wanted) weight_roots_.Add(node.next_edge(i), fork.produced[i]);
       Cut(node, i);
     }
-    // Its hooks have already had their effect on what it received.
+    // The fork's hooks ran during I, and must not change the recorded gradients again in W.
     node.post_hooks().clear();
     node.pre_hooks().clear();
     node.tensor_pre_hooks().clear();

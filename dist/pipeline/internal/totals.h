@@ -24,19 +24,20 @@ namespace baton::dist::internal {
 
 class Totals {
  public:
-  // Tensor ranks all compute the same losses, so only one of them counts those.
+  // Tensor ranks all compute the same losses, so `counts_losses` is true on only one of them.
   Totals(bool keep_predictions, bool counts_losses)
       : keep_predictions_(keep_predictions), counts_losses_(counts_losses) {}
 
-  // Takes one microbatch's loss. Waits for no device, unless it keeps predictions.
+  // Adds one microbatch's loss. Does not wait for the device, unless predictions are kept.
   void Add(const Loss& loss);
 
   // This rank's share of the gradients' sum of squares.
   module::internal::Sum& squares() { return squares_; }
 
-  // Every rank calls this, and reads its device once. `names` is the list described above, and
-  // `last_position` is where in the pipeline the loss ran. The result's norm is that of the summed
-  // loss's gradients. `tally` may be null.
+  // Sums the totals over all ranks. Every rank must call this, and each reads its device once.
+  // `names` is the list described above, and `last_position` is the pipeline position at which the
+  // loss ran. The result's `grad_norm` is for the gradients of the summed loss. `tally` may be
+  // null.
   absl::StatusOr<StepResult> Reduce(const Mesh& mesh, int last_position,
                                     const std::function<double()>& tally,
                                     std::set<std::string>& names);

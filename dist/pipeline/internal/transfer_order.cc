@@ -27,12 +27,12 @@ std::optional<Transfer> SentBy(const partition::Action& action,
 
 absl::StatusOr<std::vector<ScheduleStep>> OrderTransfers(const partition::Schedule& schedule,
                                                          int rank) {
-  // Whole numbers, so that every rank computes the same times.
+  // The costs are whole numbers, so that every rank computes exactly the same times.
   const std::vector<partition::StageCost> costs(schedule.stages(),
                                                 {.forward = 1, .input = 1, .weight = 1});
   ABSL_ASSIGN_OR_RETURN(const partition::Simulation run, partition::Simulate(schedule, costs));
 
-  // At one time, transfers go before the actions that may need them, and in order of their senders.
+  // At equal times, transfers go before the actions that may need them, and in order of sender.
   const int after_all_senders = schedule.ranks();
   std::map<std::pair<double, int>, ScheduleStep> by_time;
   for (int other = 0; other < schedule.ranks(); ++other) {

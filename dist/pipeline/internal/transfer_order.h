@@ -31,8 +31,8 @@ struct Transfer {
 
 using ScheduleStep = std::variant<partition::Action, Transfer>;
 
-// The actions of `rank` and the transfers that it sends or receives, in the order to post them. An
-// error if `schedule` is not valid.
+// Returns the actions of `rank` and the transfers that it sends or receives, in the order in which
+// to post them. Fails if `schedule` is not valid.
 absl::StatusOr<std::vector<ScheduleStep>> OrderTransfers(const partition::Schedule& schedule,
                                                          int rank);
 
