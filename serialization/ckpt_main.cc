@@ -60,7 +60,8 @@ torch.distributed.checkpoint (DCP) checkpoints, and runs nothing that they name.
   ckpt diff A B         Prints the differences, and exits with 1 if there are any.
   ckpt convert FROM TO  Streams into a .pt or .safetensors file, or a folder with --to=dcp.)";
 
-// A key may itself contain dots, so every way of splitting `name` is tried.
+// Finds the entry with the dotted `name`. A key may itself contain dots, so every way of splitting
+// `name` is tried.
 std::optional<Value> FindDotted(const Value& value, std::string_view name) {
   for (const auto& [key, child] : value.Children()) {
     const std::string step = KeyName(key);
@@ -71,7 +72,7 @@ std::optional<Value> FindDotted(const Value& value, std::string_view name) {
   return std::nullopt;
 }
 
-// Leaves `bytes` as it is if the flag is not given.
+// Parses a size flag into `bytes`, which is left as it is if the flag is not given.
 absl::Status ReadSize(std::string_view flag, const std::string& text, int64_t& bytes) {
   if (text.empty()) return absl::OkStatus();
   const absl::StatusOr<int64_t> size = base::ParseBytes(text);
@@ -84,7 +85,7 @@ absl::StatusOr<OpenOptions> ReadOpenOptions() {
   OpenOptions options = {.check_crc = absl::GetFlag(FLAGS_check_crc),
                          .max_depth = absl::GetFlag(FLAGS_max_depth),
                          .max_objects = absl::GetFlag(FLAGS_max_objects)};
-  // Each level takes room on the stack.
+  // Each level of nesting takes room on the stack.
   if (options.max_depth < 1 || options.max_depth > 1000) {
     return base::UsageError("--max_depth must be from 1 to 1000");
   }

@@ -1,4 +1,4 @@
-// How a program's tensors relate to a file's, for files that name or lay them out differently.
+// Maps a program's tensors to a file's, for files that name them or lay them out differently.
 //
 //   const auto transpose = [](const std::string& name, const at::Tensor& tensor) {
 //     return name.ends_with("proj.weight") ? tensor.t() : tensor;
@@ -6,6 +6,7 @@
 //   const KeyMap keys = {.key = [](const std::string& name) { return "transformer." + name; },
 //                        .on_load = transpose,
 //                        .on_save = transpose};
+//   absl::StatusOr<LoadReport> report = Load(checkpoint, *model, {.keys = keys});
 #ifndef BATON_SERIALIZATION_KEY_MAP_H_
 #define BATON_SERIALIZATION_KEY_MAP_H_
 
@@ -19,27 +20,34 @@
 
 namespace baton::serialization {
 
-// A "name" is the program's and a "key" the file's. Every member is optional.
+// A "name" is what the program calls a tensor, and a "key" is what the file calls it. Every member
+// is optional.
 struct KeyMap {
-  // Called first with a meta tensor, to learn the result's shape and dtype without reading, and
-  // then, unless it returned that tensor unchanged, with a copy of the data on the CPU. It may
-  // throw, and may run on several threads at once.
+  // Converts one tensor. It is called first with a meta tensor, to learn the result's shape and
+  // dtype without reading. Unless it returns that tensor unchanged, it is called again with a copy
+  // of the data on the CPU. If it fails on the meta tensor, or the tensor is not dense, the first
+  // call gets real data too. It may throw, and may run on several threads at once.
   using Transform = std::function<at::Tensor(const std::string& name, const at::Tensor& tensor)>;
 
-  // Default: the name itself. An empty key leaves the tensor out of both loading and saving.
-  // Names with one key are tied: each loads from it, and the first is saved.
+  // Returns the key for a name. Default: the name itself. An empty key leaves the tensor out of
+  // both loading and saving. Names with the same key are tied: each loads from that key, and the
+  // first is saved under it.
   std::function<std::string(const std::string& name)> key;
-  // From the file's tensor to the program's.
+  // Converts the file's tensor to the program's.
   Transform on_load;
-  // From the program's tensor to the file's.
+  // Converts the program's tensor to the file's.
   Transform on_save;
-  // Keys that are never reported as unexpected.
+  // Returns true for keys that must never be reported as unexpected.
   std::function<bool(const std::string& key)> ignore;
 };
 
-// The tensors of `Flatten(state)` as one flat dict, renamed by `keys.key` and transformed by
-// `keys.on_save`. Each transform runs only when its tensor is read, so `Save` streams the result
-// with one tensor in memory at a time. The result keeps a copy of `keys.on_save`.
+// Returns the tensors of `Flatten(state)` as one flat dict, renamed by `keys.key` and transformed
+// by `keys.on_save`. Each transform runs on the data only when its tensor is read, so `Save`
+// streams the result with one tensor in memory at a time. The result keeps a copy of
+// `keys.on_save`.
+//
+// Returns InvalidArgument if tensors of different shapes get the same key or a transform returns an
+// undefined tensor, and Internal if a function in `keys` throws.
 absl::StatusOr<Value> MapKeys(const Value& state, const KeyMap& keys);
 
 }  // namespace baton::serialization

@@ -37,14 +37,15 @@ struct Copy {
 absl::Status Read(const Copy& copy) {
   if (copy.extent.is_whole()) return copy.from.ReadInto(copy.to);
   if (!copy.transformed) return internal::ReadBoxes(copy.from, copy.extent, copy.to);
-  // Each read would run the transform again.
+  // Read the tensor once, since reading each box would run the transform again.
   ABSL_ASSIGN_OR_RETURN(const at::Tensor whole, copy.from.Materialize());
   return internal::ReadBoxes(LazyTensor(whole), copy.extent, copy.to);
 }
 
 struct Plan {
   LoadReport report;
-  // By the storage that they write to, so that no two threads write to the same memory.
+  // The copies, grouped by the storage that they write to, so that no two threads write to the same
+  // memory.
   std::vector<std::vector<Copy>> groups;
 };
 

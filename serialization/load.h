@@ -1,8 +1,9 @@
-// Loads a checkpoint's tensors into a module or named tensors, and collects theirs for saving.
+// Loads a checkpoint's tensors into a module or into named tensors, and collects a model's tensors
+// for saving.
 //
-//   absl::StatusOr<Value> checkpoint = Open("model.safetensors");
-//   absl::StatusOr<LoadReport> report = Load(*checkpoint, *model);
-//   absl::Status saved = Save(StateOf(*model), "model.pt");
+//   ABSL_ASSIGN_OR_RETURN(const Value checkpoint, Open("model.safetensors"));
+//   ABSL_ASSIGN_OR_RETURN(const LoadReport report, Load(checkpoint, *model));
+//   ABSL_RETURN_IF_ERROR(Save(StateOf(*model), "model.pt"));
 #ifndef BATON_SERIALIZATION_LOAD_H_
 #define BATON_SERIALIZATION_LOAD_H_
 
@@ -25,52 +26,68 @@ namespace baton::serialization {
 struct LoadOptions {
   // Whether missing and unexpected keys are errors.
   bool strict = true;
-  // Lets a strict load take part of a file, as a rank that holds only some layers does.
+  // Allows unexpected keys even with `strict`, so that a load can take part of a file, as a rank
+  // that holds only some layers does.
   bool allow_unexpected = false;
+  // How the file's keys and tensors map to the program's.
   KeyMap keys;
-  // Skips mis-shaped tensors, such as a head for other classes. As in PyTorch, they are otherwise
-  // an error even without `strict`.
+  // Skips tensors of the wrong shape, such as a head for another set of classes. As in PyTorch,
+  // they are otherwise an error even without `strict`.
   bool allow_misshapen = false;
 };
 
-// Lists keys as the file has them.
+// What a load matched and what it did not. Keys are spelled as in the file.
 struct LoadReport {
   struct Misshapen {
     std::string key;
-    std::vector<int64_t> found;  // After `KeyMap::on_load`.
+    std::vector<int64_t> found;  // The file's shape, after `KeyMap::on_load`.
     std::vector<int64_t> wanted;
   };
 
   std::vector<std::string> loaded;
-  std::vector<std::string> missing;  // Not a tied tensor that loads under another of its names.
+  // The keys that the program wants and the file lacks. A tied tensor that loads under another of
+  // its names is not missing.
+  std::vector<std::string> missing;
+  // The keys that the file has and the program does not want.
   std::vector<std::string> unexpected;
   std::vector<Misshapen> misshapen;
 
-  // A line for each kind of fault, with at most `max_keys` keys each.
+  // Returns a line for each kind of fault, with at most `max_keys` keys each, or "" if there are no
+  // faults.
   std::string ToString(size_t max_keys = SIZE_MAX) const;
 };
 
-// Copies the tensors of `Flatten(source)` into those of the same name, in parallel, converting
-// dtype and device. If `options` forbid a fault, nothing is changed, and a failed-precondition
-// error lists every fault. Only damage to the data itself can stop a load halfway.
+// Copies the tensors of `Flatten(source)` into the tensors of the same name in `into`, converting
+// dtype and device. If all of `into` is on the CPU, they are read in parallel.
+//
+// These errors are found before anything is changed:
+// - FailedPrecondition, listing every fault, if there are missing, unexpected or misshapen keys
+//   that `options` do not allow.
+// - FailedPrecondition if a wanted key names two tensors of `source`, or a meta tensor.
+// - InvalidArgument if a tensor of `into` is meta, sparse or quantized.
+//
+// Only a failure to read or transform the data itself, such as DataLoss, can stop a load halfway.
 absl::StatusOr<LoadReport> Load(const Value& source, const module::NamedTensors& into,
                                 const LoadOptions& options = {});
-// Into the parameters and buffers of a `torch::nn::Module` or a `module::Stack`.
+// Loads into the parameters and buffers of a `torch::nn::Module` or a `module::Stack`.
 absl::StatusOr<LoadReport> Load(const Value& source, const module::ModelView& into,
                                 const LoadOptions& options = {});
 
-// The report that `Load` would make, whatever its faults, without loading.
+// Returns the report that `Load` would make, without loading. Missing, unexpected and misshapen
+// keys are only reported. The other errors that `Load` finds beforehand are errors here too.
 absl::StatusOr<LoadReport> CheckLoad(const Value& source, const module::NamedTensors& into,
                                      const KeyMap& keys = {});
 absl::StatusOr<LoadReport> CheckLoad(const Value& source, const module::ModelView& into,
                                      const KeyMap& keys = {});
 
-// Python's `state_dict()`: a flat dict that refers to the tensors, without copying them. Throws
-// std::invalid_argument where `MapKeys` would fail.
+// Like Python's `state_dict()`: returns a flat dict that refers to the tensors, without copying
+// them. Throws std::invalid_argument where `MapKeys` would fail, or if this rank holds only a part
+// of a tensor.
 Value StateOf(const module::NamedTensors& tensors, const KeyMap& keys = {});
 Value StateOf(const module::ModelView& model, const KeyMap& keys = {});
 
-// A module as an entry of a `StateMap`. The module must outlive it.
+// Adapts a module to be an entry of a `StateMap`, through `StateOf` and `Load`. `options.keys`
+// applies to both. The module must outlive this object.
 class StatefulModule final : public Stateful {
  public:
   explicit StatefulModule(torch::nn::Module& module, LoadOptions options = {})

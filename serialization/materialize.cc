@@ -1,4 +1,4 @@
-// Reads a whole tree.
+// Reads every tensor of a tree: `Materialize` and `MaterializeTensors` of open.h.
 #include <ATen/Parallel.h>
 #include <ATen/ops/empty.h>
 
@@ -17,7 +17,7 @@
 namespace baton::serialization {
 namespace {
 
-// Past this size a tensor is worth all the threads by itself.
+// A storage of at least this size is read alone, on all the threads.
 constexpr int64_t kLargeBytes = int64_t{32} << 20;
 
 // Positions of the tensors that one read serves.

@@ -14,11 +14,16 @@
 
 namespace baton::serialization {
 
-// Streams each dense tensor in blocks, from memory, any device or another file, so `value` may be
-// larger than memory. Creates the folders above `path`. A checkpoint already at `path` stays whole
-// until the new one is complete and synced to disk, and may be the one that `value` came from.
+// Writes `value` to `path`, and creates the folders above it. Streams each dense tensor in blocks,
+// from memory, any device or another file, so `value` may be larger than memory. A checkpoint
+// already at `path` stays whole until the new one is complete and synced to disk, and may be the
+// one that `value` came from.
 //
-// Errors: invalid argument, listing what the format cannot hold; those of reading and writing.
+// Errors, besides those of reading the tensors, of writing and of `options.on_progress`:
+// - InvalidArgument: the format cannot hold some values, which are listed; `path` is empty; or
+//   `options.metadata` is set for a format other than safetensors.
+// - FailedPrecondition: the file would replace something that is not an ordinary file, or the DCP
+//   folder already has a `meta.pt`, which readers would merge into the new checkpoint.
 absl::Status Save(const Value& value, const std::filesystem::path& path,
                   const SaveOptions& options = {});
 

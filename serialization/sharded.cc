@@ -59,7 +59,8 @@ absl::StatusOr<std::string> Write(const std::filesystem::path& folder, int rank,
   return internal::EncodeReceipt(receipt);
 }
 
-// The checkpoint is complete by now, so a file that cannot be removed only wastes space.
+// Removes the data files that are not in `current`. The checkpoint is complete by now, so a file
+// that cannot be removed only wastes space.
 void RemoveEarlierFiles(const std::filesystem::path& folder,
                         const absl::flat_hash_set<std::string>& current) {
   std::error_code error;

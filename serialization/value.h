@@ -31,6 +31,7 @@ namespace baton::serialization {
 
 struct InertObject;
 
+// One node of the tree, which holds a Python value of any `Kind`.
 class Value {
  public:
   enum class Kind : uint8_t {
@@ -71,15 +72,15 @@ class Value {
 
   static Value Bytes(std::string bytes) { return {Kind::kBytes, std::move(bytes)}; }
   static Value Global(std::string name) { return {Kind::kGlobal, std::move(name)}; }
-  // From little-endian two's complement. A kInt if it fits.
+  // Makes an integer from little-endian two's complement. The result is a kInt if it fits.
   static Value BigInt(std::string bytes);
   static Value List(std::vector<Value> items = {});
   static Value Tuple(std::vector<Value> items = {});
   static Value SetOf(std::vector<Value> items = {});
-  // The keys must differ.
+  // Makes a dict. Its keys must differ, which is not checked.
   static Value Dict(std::vector<Entry> entries = {});
   static Value Object(InertObject object);
-  // A dict of the entries of `object`, whose type and state become its `instance`.
+  // Makes a dict of the entries of `object`, whose type and state become the dict's `instance`.
   static Value DictSubclass(InertObject object);
 
   Kind kind() const { return kind_; }
@@ -93,51 +94,59 @@ class Value {
   bool is_tensor() const { return kind_ == Kind::kTensor; }
   bool is_object() const { return kind_ == Kind::kObject; }
 
-  // Each of these throws std::invalid_argument for another kind, so check what a file gave you.
+  // These accessors throw std::invalid_argument for a value of another kind, so check the kind of
+  // anything that came from a file.
   bool as_bool() const;
   int64_t as_int() const;
-  double as_float() const;               // Also of a kInt.
+  double as_float() const;               // Also accepts a kInt.
   const std::string& as_string() const;  // Also the bytes of a kBytes, kGlobal or kBigInt.
   const LazyTensor& tensor() const;
   const InertObject& object() const;
 
-  // Where Python has more than a plain dict or tensor, an object with that class and the
-  // attributes; otherwise None. Such are a Counter, a state_dict with its `_metadata`, and a
-  // parameter `p` with a `p.scale`. The attributes are no `Children`, and `==` ignores them.
+  // For a dict or tensor that has a class or attributes of its own in Python, returns an object
+  // with that class and those attributes. Otherwise returns None. Examples are a Counter, a
+  // state_dict with its `_metadata`, and a parameter `p` with a `p.scale`. The attributes are not
+  // among the `Children`, and `==` ignores them.
   const Value& instance() const;
 
-  // Those of a list, tuple or set; otherwise empty.
+  // The items of a list, tuple or set. Empty for any other kind.
   std::span<const Value> items() const;
-  // Those of a dict; otherwise empty.
+  // The entries of a dict. Empty for any other kind.
   std::span<const Entry> entries() const;
   // The number of items or entries.
   size_t size() const { return items().size() + entries().size(); }
 
-  // What is directly inside, under the keys that `Find` takes: a dict's entries, items by their
-  // index, or an object's attributes, entries, items and then arguments. A pickled nn.Module shows
-  // its parameters, buffers and submodules as attributes, as it does in Python.
+  // Returns the values directly inside this one, under the keys that `Find` takes: a dict's
+  // entries, items by their index, or an object's attributes, entries, items and then arguments. A
+  // pickled nn.Module shows its parameters, buffers and submodules as attributes, as it does in
+  // Python.
   std::vector<Entry> Children() const;
 
-  // The child under `key`, or null. It lives until this value is changed or destroyed. A dict
-  // takes constant time. A dot in a key is never a separator.
+  // Returns the child under `key`, or null. The pointer is valid until this value is changed or
+  // destroyed. A lookup in a dict takes constant time. A dot in a key is never a separator.
   const Value* Find(const Value& key) const;
-  // Follows several keys: `FindPath({"optimizer", "state", 0})`.
+  // Calls `Find` with each key in turn, as in `FindPath({"optimizer", "state", 0})`. Returns null
+  // if any is missing.
   const Value* FindPath(const std::vector<Value>& path) const;
 
-  // These throw std::invalid_argument unless this is a dict (for `Append`, a list).
+  // The four methods below throw std::invalid_argument unless this is a dict (for `Append`, a
+  // list). `Set` replaces the value under `key`, or else adds an entry at the end.
   void Set(Value key, Value value);
   void Append(Value item);
-  // Returns what was under `key`. Takes linear time, so remove many keys with `RemoveIf`.
+  // Removes the entry of `key`, and returns its value if there was one. Takes linear time, so
+  // remove many keys with `RemoveIf`.
   std::optional<Value> Remove(const Value& key);
   void RemoveIf(absl::FunctionRef<bool(const Value& key, const Value& value)> unwanted);
 
-  // The same tree with each tensor replaced, visited in the order of the tree.
+  // Returns a copy of the tree with each tensor replaced by the result of `replace`, which is
+  // called in the order of the tree.
   Value MapTensors(absl::FunctionRef<Value(const LazyTensor&)> replace) const;
 
-  // Much as Python's repr, cut off with "..." near `max_length`. Control characters are escaped.
+  // Returns text much like Python's repr, cut off with "..." near `max_length`. Control characters
+  // are escaped.
   std::string ToString(size_t max_length = 1000) const;
 
-  // By kind and content. Tensors are equal only if they are copies of one LazyTensor.
+  // Compares by kind and content. Tensors are equal only if they are copies of one LazyTensor.
   friend bool operator==(const Value& a, const Value& b);
 
  private:
@@ -163,18 +172,19 @@ struct InertObject {
   std::string type;
   std::vector<Value> arguments;
   Value state;                        // Usually a dict of attributes.
-  std::vector<Value> items;           // Of a subclass of list.
-  std::vector<Value::Entry> entries;  // Of a subclass of dict.
+  std::vector<Value> items;           // The items, for a subclass of list.
+  std::vector<Value::Entry> entries;  // The entries, for a subclass of dict.
 };
 
 inline std::ostream& operator<<(std::ostream& out, const Value& value) {
   return out << value.ToString();
 }
 
-// "dict", "tensor".
+// Returns the name of a kind, such as "dict" or "tensor".
 std::string_view ToString(Value::Kind kind);
 
-// A key as part of a dotted name: a string as it is, and anything else as Python prints it.
+// Returns `key` as a part of a dotted name: a string as it is, and anything else as Python prints
+// it.
 std::string KeyName(const Value& key);
 
 struct FlatTensor {
@@ -183,8 +193,8 @@ struct FlatTensor {
   LazyTensor tensor;
 };
 
-// Every tensor and numeric NumPy array under `root`, in order, those inside objects too. A tensor
-// that stands in two places is listed twice.
+// Returns every tensor and numeric NumPy array under `root`, in order, including those inside
+// objects. A tensor that appears in two places is listed twice.
 std::vector<FlatTensor> Flatten(const Value& root);
 
 }  // namespace baton::serialization

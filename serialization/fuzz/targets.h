@@ -7,11 +7,11 @@
 
 namespace baton::serialization::fuzz {
 
-// A data.pkl, whose storages are all zeros, or a whole legacy file.
+// The input is a data.pkl, whose storages are all zeros, or a whole legacy file.
 bool Pickle(std::string_view input);
 bool Zip(std::string_view input);
 bool Safetensors(std::string_view input);
-// A .metadata, then "<shard>", then the bytes that stand for every shard.
+// The input is a .metadata, then "<shard>", then the bytes that stand for every shard.
 bool Dcp(std::string_view input);
 
 }  // namespace baton::serialization::fuzz

@@ -9,10 +9,11 @@
 
 namespace baton::serialization::internal {
 
-// Raw deflate that is said to give `size` bytes.
+// Decompresses raw deflate data that is said to give `size` bytes.
 SourcePtr InflatedSource(SourcePtr compressed, int64_t size);
 
-// Zstandard frames. Decompresses them once to learn their size, and gives up past `max_size`.
+// Decompresses Zstandard frames. It does so once here to learn their size, and returns
+// ResourceExhausted if that passes `max_size`.
 absl::StatusOr<SourcePtr> ZstdSource(SourcePtr compressed, int64_t max_size);
 
 }  // namespace baton::serialization::internal

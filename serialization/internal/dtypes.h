@@ -21,7 +21,7 @@ struct DtypeNames {
 
 std::span<const DtypeNames> AllDtypes();
 
-// The dtype that has `name` in the column `format`.
+// Returns the dtype that has `name` in the column `format`, if any.
 std::optional<c10::ScalarType> FindDtype(std::string_view DtypeNames::* format,
                                          std::string_view name);
 

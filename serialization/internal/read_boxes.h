@@ -8,7 +8,8 @@
 
 namespace baton::serialization::internal {
 
-// `whole` has the extent's whole shape, and `part` its shape.
+// Reads the boxes of `whole` that `extent` lists into `part`. `whole` must have the extent's whole
+// shape, and `part` the shape of the rank's part.
 absl::Status ReadBoxes(const LazyTensor& whole, const module::internal::Extent& extent,
                        const at::Tensor& part);
 

@@ -33,7 +33,7 @@ class Source {
 
   int64_t size() const { return size_; }
 
-  // What errors call it, starting with the file's path.
+  // The source's name in errors, which starts with the file's path.
   virtual std::string name() const = 0;
 
   // Whether going back costs as much as reading from the start.
@@ -46,7 +46,8 @@ class Source {
   // Reads everything in bounded memory, telling `advance` the size of each piece.
   absl::Status Scan(absl::FunctionRef<void(int64_t)> advance) const;
 
-  // Reads whatever a checksum still needs, if there is one to check.
+  // Completes and checks the source's checksum, if it has one, by reading whatever that still
+  // needs.
   virtual absl::Status FinishCheck() const { return absl::OkStatus(); }
 
   // A private, writable mapping of a range inside the source, or null if there can be none.
@@ -58,7 +59,7 @@ class Source {
   absl::Status Damaged(std::string_view cause) const;
 
  private:
-  // The range is inside the source, and not empty.
+  // Implements `Read` for a range that is inside the source, and not empty.
   virtual absl::Status ReadInside(int64_t offset, std::span<char> out, int threads) const = 0;
 
   int64_t size_;
@@ -66,13 +67,14 @@ class Source {
 
 using SourcePtr = std::shared_ptr<const Source>;
 
-// Without `keep_open`, each read opens the file anew, so that thousands need no descriptors.
+// Opens a file. Without `keep_open`, each read opens it anew, so that thousands of sources need no
+// descriptors.
 absl::StatusOr<SourcePtr> FileSource(const std::filesystem::path& path, bool keep_open = true);
 
-// `owner` keeps `bytes` alive.
+// Views `bytes`, which `owner` keeps alive.
 SourcePtr MemorySource(std::string name, std::string_view bytes, std::shared_ptr<const void> owner);
 
-// Part of `whole`, which must contain it.
+// Views a range of `whole`, which must contain it.
 SourcePtr RangeSource(SourcePtr whole, int64_t offset, int64_t length);
 
 inline bool Contains(int64_t size, int64_t offset, int64_t length) {

@@ -274,14 +274,14 @@ absl::StatusOr<at::Tensor> ReadSpecial(const TensorSpec& spec, int threads) {
   return ReadQuantized(spec, *std::get<QuantizedPtr>(spec.data), threads);
 }
 
-// The span of a `Stored` tensor, as one dimension.
+// Describes the span of a `Stored` tensor, gaps included, as a tensor of one dimension.
 TensorSpec SpanOf(TensorSpec spec) {
   spec.shape = {spec.span()};
   spec.strides = {1};
   return spec;
 }
 
-// Undefined if the data cannot be used where it lies.
+// Maps the tensor from its file. Returns an undefined tensor if the data cannot be used in place.
 at::Tensor Mapped(const TensorSpec& spec, const Stored& stored) {
   if (stored.big_endian || stored.conjugate || stored.negative || spec.numel() == 0) return {};
   const std::shared_ptr<char> mapping =

@@ -21,13 +21,13 @@ struct Request {
   int threads = 1;
 };
 
-// A new tensor that requires no gradient.
+// Reads the data into a new tensor that requires no gradient.
 absl::StatusOr<at::Tensor> ReadTensor(const TensorSpec& spec, const Request& request);
 
-// `destination` has the spec's shape.
+// Reads the data into `destination`, which must have the spec's shape.
 absl::Status ReadTensorInto(const TensorSpec& spec, const at::Tensor& destination, int threads);
 
-// As LazyTensor::ForEachBlock.
+// Implements LazyTensor::ForEachBlock.
 absl::Status StreamTensor(const TensorSpec& spec, int64_t max_bytes, int threads,
                           absl::FunctionRef<absl::Status(const at::Tensor&)> consume);
 

@@ -10,7 +10,7 @@
 namespace baton::serialization::internal {
 namespace {
 
-// Leaves room to multiply by the largest element, and to add two.
+// Leaves room in an int64 to multiply by the largest element size, and to add two such products.
 constexpr int64_t kMaxElements = INT64_MAX / 64;
 
 }  // namespace

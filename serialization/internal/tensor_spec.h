@@ -38,12 +38,14 @@ struct Stored {
 
 // One box of a tensor that was saved in pieces.
 struct Chunk {
-  // `open`, called once and remembered, so that a CRC can follow a chunk from slice to slice.
+  // Calls `open` once and remembers the result, so that a CRC can follow a chunk from slice to
+  // slice.
   absl::StatusOr<SpecPtr> Get() const;
 
   at::DimVector offsets;
   at::DimVector sizes;
-  // Gives a `Stored` tensor of `sizes`, and adds what there is to verify to the list, if any.
+  // Returns a `Stored` tensor of `sizes`. If given a list, adds to it the sources that a
+  // verification must read.
   std::function<absl::StatusOr<SpecPtr>(std::vector<SourcePtr>*)> open;
   int64_t stored_bytes = 0;
   mutable std::mutex mutex;
@@ -63,7 +65,7 @@ struct Sparse {
 };
 
 struct Quantized {
-  SpecPtr integers;  // Four-bit and two-bit ones as their packed bytes.
+  SpecPtr integers;  // For four-bit and two-bit dtypes, the packed bytes.
   double scale = 1;
   int64_t zero_point = 0;
   SpecPtr scales;  // With `zero_points` and `axis`, if quantized per channel.
@@ -95,7 +97,7 @@ struct TensorSpec {
 
   int64_t itemsize() const { return static_cast<int64_t>(c10::elementSize(dtype)); }
   int64_t numel() const;
-  // From the first element to the last, gaps included.
+  // The number of elements from the first to the last in storage, gaps included.
   int64_t span() const;
   // The file that holds the data, for errors.
   std::string file() const;
@@ -106,11 +108,12 @@ at::DimVector RowMajorStrides(at::IntArrayRef shape);
 // Rejects negative sizes, and a count of bytes that int64 cannot hold.
 absl::Status CheckShape(at::IntArrayRef shape);
 
-// `CheckShape`, and that every element of a `Stored` tensor lies inside its source. All later
-// arithmetic relies on it.
+// Calls `CheckShape`, and checks that every element of a `Stored` tensor lies inside its source.
+// All later arithmetic relies on this.
 absl::Status CheckView(const TensorSpec& spec);
 
-// Requires a range inside a tensor that is neither `Sparse` nor `Quantized`.
+// Returns the spec of a slice. The range must lie inside the tensor, which must be neither `Sparse`
+// nor `Quantized`.
 TensorSpec Narrowed(TensorSpec spec, int64_t dim, int64_t start, int64_t length);
 
 }  // namespace baton::serialization::internal

@@ -43,7 +43,7 @@ class Array {
   // Requires `size <= this->size()`.
   void Truncate(size_t size) { size_ = size; }
 
-  // Requires `capacity >= size()`. What stays unused is not written to.
+  // Requires `capacity >= size()`. The unused capacity is left uninitialized.
   [[gnu::cold, gnu::noinline]] void Reserve(size_t capacity) {
     auto larger = std::make_unique_for_overwrite<T[]>(capacity);
     std::ranges::copy(span(), larger.get());

@@ -9,13 +9,13 @@
 
 namespace baton::serialization::pickle {
 
-// "-12" or "12L", as little-endian two's complement. Like Python, refuses over 4,300 digits.
+// Decodes "-12" or "12L" to little-endian two's complement. Like Python, refuses over 4,300 digits.
 std::optional<std::string> DecodeDecimal(std::string_view text);
 
-// Python 2's repr of a str, with its quotes.
+// Decodes Python 2's repr of a str, which includes its quotes.
 std::optional<std::string> DecodeQuoted(std::string_view text);
 
-// Python's raw-unicode-escape, as UTF-8.
+// Decodes Python's raw-unicode-escape to UTF-8.
 std::optional<std::string> DecodeRawUnicode(std::string_view text);
 
 }  // namespace baton::serialization::pickle

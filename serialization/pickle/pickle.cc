@@ -40,8 +40,20 @@ constexpr Ref kUnsetRef = UINT32_MAX;
 
 }  // namespace
 
+// The pickle machine. A pickle is a program for a stack machine. Each opcode pushes a value, or
+// pops values to build a container or a call. MARK notes the stack's height, so that a later opcode
+// can take everything above it. The memo is a table in which PUT stores an object and from which
+// GET pushes it again, which is how sharing and cycles arise. STOP ends the program, with the root
+// on top of the stack.
+//
+// Where Python would import a name (GLOBAL), call it (REDUCE) or set an object's state (BUILD),
+// this machine only records that in a node of the graph. read/tree.h later decides what the nodes
+// mean. The stack and the memo hold node indices, and strings point into the input unless they need
+// decoding. Each opcode spends at least one unit of a budget of `max_objects`, and more if it takes
+// much time or memory, which bounds what a hostile pickle can cost.
+//
 // After a failure every helper still returns something harmless, so that an opcode reads straight
-// through and only the loop checks.
+// through and only the loop checks the status.
 class Machine {
  public:
   Machine(std::string_view bytes, int64_t max_objects)
@@ -122,7 +134,8 @@ class Machine {
     return graph_.nodes_.size() - 1;
   }
 
-  // Offsets, sizes and strides are mostly the same few numbers.
+  // Shares one node for each small integer, since offsets, sizes and strides are mostly the same
+  // few numbers.
   Ref SmallInteger(uint8_t value) {
     Ref& ref = small_integers_[value];
     if (ref == kNoneRef) ref = Add(Type::kInt, value);
@@ -175,7 +188,7 @@ class Machine {
     if (type == Type::kCall && graph_.type(arguments) != Type::kTuple) {
       Fail("a call whose arguments are no tuple");
     }
-    budget_ -= 4;  // For its size.
+    budget_ -= 4;  // A mutable object takes more memory than others.
     const Ref ref = Add(type, 0);
     graph_.nodes_[ref].call = {callable, arguments};
     return ref;
@@ -200,7 +213,7 @@ class Machine {
 
   size_t Floor() const { return marks_.size() == 0 ? 0 : marks_.span().back(); }
 
-  // Where the top `count` objects start.
+  // Returns the stack index at which the top `count` objects start.
   size_t Last(size_t count) {
     if (stack_.size() - Floor() < count) FailAndPad(count);
     return stack_.size() - count;

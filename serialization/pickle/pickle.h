@@ -1,10 +1,11 @@
-// Runs a pickle of protocol 0 to 5 into an inert graph. A class is only a name and a call is only
-// a record of its arguments: nothing is imported or run. Needs no LibTorch.
+// Runs a pickle of protocol 0 to 5 into an inert graph. A class is only a name and a call is only a
+// record of its arguments: nothing is imported or run. Needs no LibTorch.
 //
 //   ABSL_ASSIGN_OR_RETURN(const pickle::Graph graph, pickle::Parse(bytes, /*max_objects=*/1000));
 //   for (pickle::Ref item : graph.items(graph.root())) std::cout << graph.text(item);
 //
-// The graph may be cyclic and of any depth, so whoever walks it sets limits.
+// The graph may be cyclic and of any depth, so whoever walks it sets limits. `Machine` in pickle.cc
+// describes how it is built.
 #ifndef BATON_SERIALIZATION_PICKLE_PICKLE_H_
 #define BATON_SERIALIZATION_PICKLE_PICKLE_H_
 
@@ -21,7 +22,7 @@
 
 namespace baton::serialization::pickle {
 
-// An object of a graph.
+// The index of an object in a graph.
 using Ref = uint32_t;
 inline constexpr Ref kNoneRef = 0;
 
@@ -71,10 +72,11 @@ class Graph {
     if (!Is(ref, Type::kTuple, Type::kPersistent)) return contents(ref).items;
     return links_.span().subspan(nodes_[ref].number, nodes_[ref].size);
   }
-  // Key, value, key, value.
+  // The entries of a dict or an object, as keys and values in alternation.
   std::span<const Ref> entries(Ref ref) const { return contents(ref).entries; }
 
-  // Of a call. Its arguments are a tuple, in which keyword arguments are a last dict.
+  // The parts of a `kCall`. Its arguments are a tuple, which ends with a dict if there are keyword
+  // arguments. Its state is what BUILD gave it.
   Ref callable(Ref ref) const {
     return type(ref) == Type::kCall ? nodes_[ref].call.callable : kNoneRef;
   }
@@ -98,9 +100,9 @@ class Graph {
   struct Node {
     Type type;
     bool shared;
-    uint32_t size;  // Or, from `kList` on, the place in `contents_`.
+    uint32_t size;  // The length of a text or tuple. From `kList` on, an index into `contents_`.
     union {
-      int64_t number;  // Or where the items are in `links_`.
+      int64_t number;  // A number's value, or where a tuple's items start in `links_`.
       const char* text;
       Call call;
     };
@@ -127,8 +129,8 @@ class Graph {
   size_t length_ = 0;
 };
 
-// Parses the pickle that `bytes` start with. They must outlive the graph. The error is out of
-// range if they end too early, resource exhausted past `max_objects`, and otherwise data loss.
+// Parses the pickle at the start of `bytes`, which must outlive the graph. Returns OutOfRange if
+// they end too early, ResourceExhausted past `max_objects`, and DataLoss for any other fault.
 absl::StatusOr<Graph> Parse(std::string_view bytes, int64_t max_objects);
 
 }  // namespace baton::serialization::pickle

@@ -15,7 +15,8 @@
 namespace baton::serialization::internal {
 
 struct Context {
-  // Counts `bytes` that `source` makes the reader hold in memory.
+  // Counts `bytes` that `source` makes the reader hold in memory, and returns ResourceExhausted if
+  // the total would pass `max_metadata_bytes`.
   absl::Status Hold(const Source& source, int64_t bytes) {
     if (bytes > options.max_metadata_bytes - held_bytes) {
       return absl::ResourceExhaustedError(

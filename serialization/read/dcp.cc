@@ -32,7 +32,7 @@ class DcpShard {
 
   const Source& file() const { return *file_; }
 
-  // A piece that is a `torch.save` file of its own.
+  // Opens a piece that is a `torch.save` file of its own.
   absl::StatusOr<Value> OpenSaved(const DcpPiece& piece, Context& context) const {
     SourcePtr source = RangeSource(file_, piece.start, piece.length);
     if (piece.zstd) {
@@ -177,7 +177,7 @@ class DcpReader {
 };
 
 absl::StatusOr<std::vector<DcpItem>> ReadItems(const Folder& folder, Context& context) {
-  // By rank, so that "__2.metadata" comes before "__10.metadata".
+  // Sort by rank, so that "__2.metadata" comes before "__10.metadata".
   std::vector<std::string> names(folder.files.begin(), folder.files.end());
   std::ranges::sort(names, {}, [](std::string_view name) { return std::pair(name.size(), name); });
   std::vector<SourcePtr> files;

@@ -1,4 +1,4 @@
-// torch.distributed.checkpoint folders.
+// Reads `torch.distributed.checkpoint` (DCP) folders.
 #ifndef BATON_SERIALIZATION_READ_DCP_H_
 #define BATON_SERIALIZATION_READ_DCP_H_
 
@@ -9,10 +9,11 @@
 
 namespace baton::serialization::internal {
 
-// Whether `folder` is one, or the remains of one.
+// Whether `folder` is a DCP folder, even an incomplete one.
 bool IsDcp(const Folder& folder);
 
-// Reads the metadata and whatever is no tensor. A chunk is opened when it is first read.
+// Reads the metadata, and every value that is not a tensor. A tensor's chunk is opened when it is
+// first read.
 absl::StatusOr<Value> OpenDcp(const Folder& folder, Context& context);
 
 }  // namespace baton::serialization::internal

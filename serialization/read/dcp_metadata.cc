@@ -23,16 +23,16 @@ namespace {
 constexpr int64_t kObjectsPerByte = 2;
 constexpr int64_t kMaxCountedBytes = int64_t{1} << 32;
 
-// From a key and a chunk's offsets to its _StorageInfo.
+// Maps a key and a chunk's offsets to the chunk's _StorageInfo.
 using Locations = absl::flat_hash_map<std::pair<std::string, std::vector<int64_t>>, Value>;
 
-// None if there is no such attribute.
+// Returns the attribute `name` of `object`, or None if it has none.
 Value Attribute(const Value& object, const Value& name) {
   const Value* found = object.Find(name);
   return found != nullptr ? *found : Value();
 }
 
-// Anything that is no integer becomes -1, which the checks refuse.
+// An item that is not an integer becomes -1, which the checks refuse.
 at::DimVector Integers(const Value& tuple) {
   at::DimVector numbers;
   for (const Value& item : tuple.items()) numbers.push_back(item.is_int() ? item.as_int() : -1);

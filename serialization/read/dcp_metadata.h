@@ -15,7 +15,7 @@
 
 namespace baton::serialization::internal {
 
-// A chunk of a tensor, or the whole of anything else, and where it is.
+// A chunk of a tensor, or the whole of any other value, and its place in a file.
 struct DcpPiece {
   at::DimVector offsets;
   at::DimVector sizes;
@@ -30,9 +30,9 @@ struct DcpItem {
   std::vector<Value> path;  // Strings, and indices of lists.
   bool is_tensor = false;
   TensorSpec spec;  // Without data.
-  // A tensor's tile it exactly, and none is empty. Anything else has one.
+  // A tensor's pieces tile it exactly, and none is empty. Any other value has one piece.
   std::vector<DcpPiece> pieces;
-  // What later ranks saved in the place of one of `pieces`. Only verification reads these.
+  // Duplicates of `pieces` that later ranks saved. Only verification reads these.
   std::vector<DcpPiece> copies;
 };
 

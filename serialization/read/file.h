@@ -9,7 +9,8 @@
 
 namespace baton::serialization::internal {
 
-// For what is no checkpoint, the error says what it is instead, as far as that can be told.
+// If `file` is not a checkpoint, returns InvalidArgument saying what it is instead, as far as that
+// can be told.
 absl::StatusOr<Value> OpenFile(const SourcePtr& file, Context& context);
 
 }  // namespace baton::serialization::internal

@@ -1,4 +1,4 @@
-// Hugging Face's model folders.
+// Reads Hugging Face's model folders.
 #ifndef BATON_SERIALIZATION_READ_HUGGING_FACE_H_
 #define BATON_SERIALIZATION_READ_HUGGING_FACE_H_
 
@@ -14,7 +14,7 @@ namespace baton::serialization::internal {
 // Opens the weights that `transformers` would choose, or else the only ones that there are.
 absl::StatusOr<Value> OpenModelFolder(const Folder& folder, Context& context);
 
-// One dict of what the `weight_map` in the file `index` lists.
+// Opens the shards that the `weight_map` in the file `index` lists, as one dict.
 absl::StatusOr<Value> OpenShardIndex(const Folder& folder, const std::string& index,
                                      Context& context);
 

@@ -178,7 +178,7 @@ absl::StatusOr<std::optional<Value>> AsNumpy(std::string_view function, const In
 
 absl::StatusOr<Value> Interpret(InertObject object, std::string_view file) {
   std::vector<Value>& arguments = object.arguments;
-  // These are how protocols below 2 make an instance of a class.
+  // These two functions are how protocols below 2 make an instance of a class.
   const bool reconstructor = object.type == "copyreg._reconstructor" && arguments.size() == 3;
   if ((reconstructor || object.type == "copyreg.__newobj__") && !arguments.empty() &&
       arguments[0].kind() == Kind::kGlobal) {

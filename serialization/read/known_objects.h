@@ -9,8 +9,8 @@
 
 namespace baton::serialization::internal {
 
-// An OrderedDict as a dict, an ndarray as a tensor, and so on. Any other object stays inert.
-// `file` is what an array's errors will name.
+// Returns an OrderedDict as a dict, an ndarray as a tensor, and so on. Any other object stays
+// inert. `file` is the name to use in an array's errors.
 absl::StatusOr<Value> Interpret(InertObject object, std::string_view file);
 
 }  // namespace baton::serialization::internal

@@ -20,13 +20,13 @@ struct Pt2 {
   SourcePtr graph;  // JSON.
 };
 
-// Also of a release of PyTorch that `ReadPt2` refuses.
+// Whether `torch.export.save` wrote `archive`, even in an old format that `ReadPt2` refuses.
 bool IsPt2(const zip::Archive& archive);
 
 // Errors name the file, and say what to do in Python where that would help.
 absl::StatusOr<Pt2> ReadPt2(const zip::Archive& archive, Context& context);
 
-// The export schema numbers dtypes in its own way.
+// Returns the dtype with this number in the export schema, which numbers dtypes in its own way.
 std::optional<c10::ScalarType> ExportedDtype(int64_t number);
 
 }  // namespace baton::serialization::internal

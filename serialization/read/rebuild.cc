@@ -33,7 +33,7 @@ std::string_view NameOf(const Graph& graph, Ref ref) {
   return graph.text(arguments.empty() ? ref : arguments.back());
 }
 
-// Appends to `out`.
+// Appends the integers of a shape or of strides to `out`.
 absl::Status ReadDimensions(const Graph& graph, Ref ref, at::DimVector& out) {
   if (const Arguments size = ArgumentsOf(graph, ref); size.size() == 1) ref = size[0];
   const bool sequence = graph.type(ref) == Type::kTuple || graph.type(ref) == Type::kList;
@@ -94,7 +94,7 @@ absl::StatusOr<int64_t> ReadStorage(const Rebuilder& from, Ref persistent, Tenso
   return id.view_size;
 }
 
-// From (storage, offset, size, stride) into a new `spec`, which is not yet checked.
+// Reads the arguments (storage, offset, size, stride) into a new `spec`, which is not yet checked.
 absl::Status ReadView(const Rebuilder& from, Arguments arguments, TensorSpec& spec) {
   const Graph& graph = from.graph;
   if (arguments.size() < 4 || graph.type(arguments[1]) != Type::kInt) return Malformed("tensor");
@@ -107,7 +107,7 @@ absl::Status ReadView(const Rebuilder& from, Arguments arguments, TensorSpec& sp
   return ReadDimensions(graph, arguments[3], spec.strides);
 }
 
-// Most of a checkpoint's tensors take this path, so the spec is made where it stays.
+// Most of a checkpoint's tensors take this path, so the spec is built in place and never copied.
 absl::StatusOr<Value> Dense(const Rebuilder& from, const Call& call) {
   const Graph& graph = from.graph;
   const Arguments arguments = call.arguments;
@@ -134,7 +134,7 @@ absl::StatusOr<Value> Dense(const Rebuilder& from, const Call& call) {
   return LazyTensor(std::move(spec));
 }
 
-// Scales or zero points: a tensor, or in old files a list.
+// Reads scales or zero points, which are a tensor, or in old files a list.
 absl::StatusOr<SpecPtr> ReadChannels(const Rebuilder& from, Ref ref) {
   if (from.graph.type(ref) != Type::kList) return ReadPart(from, ref);
   ABSL_ASSIGN_OR_RETURN(const Value list, from.convert(ref));
@@ -193,7 +193,7 @@ absl::StatusOr<Value> QuantizedTensor(const Rebuilder& from, const Call& call) {
   return MakeLazy(std::move(spec));
 }
 
-// One or two tensors of indices, and the values.
+// A sparse tensor's parts are one or two tensors of indices, and the values.
 size_t CountParts(at::Layout layout) { return layout == at::kSparse ? 2 : 3; }
 
 absl::StatusOr<TensorSpec> ReadSparse(const Rebuilder& from, at::Layout layout, Arguments parts,
@@ -213,7 +213,8 @@ absl::StatusOr<TensorSpec> ReadSparse(const Rebuilder& from, at::Layout layout, 
   return spec;
 }
 
-// From (layout as a number, size, requires_grad, *parts, hooks), as LibTorch's pickler writes it.
+// The arguments are (layout as a number, size, requires_grad, *parts, hooks), as LibTorch's pickler
+// writes them.
 absl::StatusOr<Value> FlatSparseTensor(const Rebuilder& from, const Call& call) {
   const int64_t number = from.graph.integer(call.arguments[0]);
   const at::Layout layout = number == static_cast<int>(at::kSparse) ? at::kSparse : at::kSparseCsr;
@@ -227,7 +228,7 @@ absl::StatusOr<Value> FlatSparseTensor(const Rebuilder& from, const Call& call) 
   return MakeLazy(std::move(spec));
 }
 
-// From (layout, (*parts, size[, coalesced])).
+// The arguments are (layout, (*parts, size[, coalesced])).
 absl::StatusOr<Value> SparseTensor(const Rebuilder& from, const Call& call) {
   static constexpr std::pair<std::string_view, at::Layout> kLayouts[] = {
       {"torch.sparse_coo", at::kSparse},
@@ -265,7 +266,8 @@ absl::StatusOr<Value> MetaTensor(const Rebuilder& from, const Call& call) {
   return MakeLazy(std::move(spec));
 }
 
-// From (data, dtype, device, requires_grad). The data keeps the dtype in which it was stored.
+// The arguments are (data, dtype, device, requires_grad). The data keeps the dtype in which it was
+// stored.
 absl::StatusOr<Value> DeviceTensor(const Rebuilder& from, const Call& call) {
   const Arguments arguments = call.arguments;
   if (arguments.size() < 4) return Malformed("tensor");
@@ -281,8 +283,8 @@ void SetInstance(TensorSpec& spec, std::string_view type, Value state) {
       Value::Object({.type = std::string(type), .state = std::move(state)}));
 }
 
-// From (data, requires_grad[, hooks, state]). The data may be a wrapper such as a DTensor, which
-// stays an object.
+// The arguments are (data, requires_grad[, hooks, state]). The data may be a wrapper such as a
+// DTensor, which stays an object.
 absl::StatusOr<Value> Parameter(const Rebuilder& from, const Call& call) {
   if (call.arguments.size() < 2) return Malformed("parameter");
   ABSL_ASSIGN_OR_RETURN(Value data, from.convert(call.arguments[0]));
@@ -297,7 +299,7 @@ absl::StatusOr<Value> Parameter(const Rebuilder& from, const Call& call) {
   return MakeLazy(std::move(spec));
 }
 
-// From the state (data, grad, hooks, requires_grad, volatile), as before PyTorch 0.4.
+// The state is (data, grad, hooks, requires_grad, volatile), as before PyTorch 0.4.
 absl::StatusOr<Value> OldVariable(const Rebuilder& from, const Call& call) {
   const Arguments state = from.graph.items(call.state);
   ABSL_ASSIGN_OR_RETURN(TensorSpec spec, ReadSpec(from, state[0]));
@@ -306,7 +308,8 @@ absl::StatusOr<Value> OldVariable(const Rebuilder& from, const Call& call) {
   return MakeLazy(std::move(spec));
 }
 
-// From (function, type, arguments, state). A subclass with data of its own is read as that data.
+// The arguments are (function, type, arguments, state). A subclass with data of its own is read as
+// that data.
 absl::StatusOr<Value> Subclass(const Rebuilder& from, const Call& call) {
   const Graph& graph = from.graph;
   const Arguments arguments = call.arguments;

@@ -27,7 +27,7 @@ struct StorageId {
   int64_t view_size = 0;
 };
 
-// Nothing if `persistent` is an id of something else.
+// Returns nothing if `persistent` is not the id of a storage.
 absl::StatusOr<std::optional<StorageId>> ParseStorageId(const pickle::Graph& graph,
                                                         pickle::Ref persistent);
 
@@ -52,7 +52,7 @@ struct Call {
 
 using TensorMaker = absl::StatusOr<Value> (*)(const Rebuilder&, const Call&);
 
-// What gives the value of `call`, or null if that is no call that makes a tensor.
+// Returns the function that makes the tensor of `call`, or null if `call` does not make a tensor.
 TensorMaker FindTensorMaker(const pickle::Graph& graph, const Call& call);
 
 inline LazyTensor MakeLazy(TensorSpec spec) {

@@ -9,7 +9,8 @@
 
 namespace baton::serialization::internal {
 
-// A dict of the tensors, in the header's order. `__metadata__` goes to `metadata`, if given.
+// Returns a dict of the tensors, in the header's order. `__metadata__` goes to `metadata`, if that
+// is not null.
 absl::StatusOr<Value> OpenSafetensors(const SourcePtr& file, Context& context,
                                       Value* metadata = nullptr);
 

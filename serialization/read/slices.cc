@@ -71,7 +71,8 @@ absl::StatusOr<SliceFile> OpenSliceFile(const SourcePtr& file, Context& context)
   return opened;
 }
 
-// Empty if the metadata has none, or any that is out of range.
+// Returns where the slice of `key` begins. Empty if the metadata has no offsets for it, or one that
+// is out of range.
 at::DimVector OffsetsOf(const SliceFile& file, const Value& key) {
   const Value* saved = file.sharding.FindPath({key, "saved_offsets"});
   if (saved == nullptr) return {};

@@ -10,10 +10,11 @@
 
 namespace baton::serialization::internal {
 
-// One dict of whole tensors. No file records their shapes, so each ends where its last slice does.
+// Returns one dict of whole tensors. No file records their shapes, so each tensor ends where its
+// last slice does.
 absl::StatusOr<Value> OpenSlices(const Folder& folder, Context& context);
 
-// Opens a safetensors file by itself, unless it is one of such a folder's.
+// Opens a safetensors file by itself. Returns InvalidArgument if it holds one rank's slices.
 absl::StatusOr<Value> OpenUnsliced(const SourcePtr& file, Context& context);
 
 // Whether the folder has a file such as shard-00002-model-00001-of-00001.safetensors.

@@ -89,7 +89,7 @@ class TorchZip {
   // One source for each record, which is what makes tensors share a storage.
   SourcePtr Record(const zip::Entry& entry) const { return archive_->Record(entry); }
 
-  // NAME.pkl, with the storages under NAME/.
+  // Loads NAME.pkl, whose storages are under NAME/.
   absl::StatusOr<Value> Load(std::string_view name) {
     ABSL_ASSIGN_OR_RETURN(const std::string bytes,
                           context_.ReadAll(*Record(*Find(absl::StrCat(name, ".pkl")))));
@@ -183,7 +183,8 @@ absl::StatusOr<Value> OpenTorchZip(const SourcePtr& file, Context& context) {
 
 absl::StatusOr<Value> OpenTorchLegacy(const SourcePtr& file, Context& context) {
   PickleStream stream(*file, context);
-  // The magic number, the version and the saver's system. The data is little-endian on any system.
+  // Skip the magic number, the version and the saver's system. The data is little-endian on any
+  // system.
   for (int i = 0; i < 3; ++i) ABSL_RETURN_IF_ERROR(stream.Next().status());
   ABSL_ASSIGN_OR_RETURN(const pickle::Graph graph, stream.Next());
   ABSL_ASSIGN_OR_RETURN(const pickle::Graph keys, stream.Next());

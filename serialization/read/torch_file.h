@@ -9,10 +9,11 @@
 
 namespace baton::serialization::internal {
 
-// Since PyTorch 1.6. Also TorchScript, whose constants become the attribute "CONSTANTS".
+// Opens the zip format, used since PyTorch 1.6. Also opens TorchScript, whose constants become the
+// attribute "CONSTANTS", and the weights of a `.pt2`.
 absl::StatusOr<Value> OpenTorchZip(const SourcePtr& file, Context& context);
 
-// Before it: five pickles, and then the storages.
+// Opens the format used before PyTorch 1.6: five pickles, and then the storages.
 absl::StatusOr<Value> OpenTorchLegacy(const SourcePtr& file, Context& context);
 
 }  // namespace baton::serialization::internal

@@ -15,8 +15,8 @@
 namespace baton::serialization::internal {
 namespace {
 
-// What things cost in objects, besides one each. A tensor costs again at each level above it,
-// because `Flatten` gives it a name and a path.
+// What tensors and text count for against `max_objects`, besides one each. A tensor counts again at
+// each level above it, because `Flatten` gives it a name and a path.
 constexpr int64_t kTensorCost = 32;
 constexpr int64_t kBytesPerObject = 32;
 

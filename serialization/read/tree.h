@@ -13,8 +13,8 @@
 
 namespace baton::serialization::internal {
 
-// A shared object is converted once but counted wherever it stands, so walking the result takes
-// no longer than the limits allow. Errors name `file`.
+// Converts `graph` from its root. A shared object is converted once but counted at each place where
+// it appears, so walking the result takes no longer than the limits allow. Errors name `file`.
 absl::StatusOr<Value> BuildTree(const pickle::Graph& graph, const Source& file, Context& context,
                                 StorageLoader load);
 

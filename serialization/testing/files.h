@@ -10,7 +10,7 @@
 
 namespace baton::serialization {
 
-// The first call runs PyTorch, once for the process.
+// Returns the folder of the checkpoints. The first call in a process runs PyTorch to make them.
 inline const std::filesystem::path& GeneratedFiles() {
   static const std::filesystem::path folder = [] {
     std::filesystem::path made = baton::testing::NewFolder();

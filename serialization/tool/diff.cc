@@ -84,7 +84,7 @@ class Comparer {
   Comparer(const Tolerance& tolerance, int64_t total_bytes)
       : tolerance_(tolerance), progress_("Comparing", total_bytes) {}
 
-  // Empty if the two are the same.
+  // Describes how the two leaves differ, or returns "" if they are the same.
   absl::StatusOr<std::string> Compare(const Value& a, const Value& b) {
     const auto both = [&] { return absl::StrCat(a.ToString(80), " against ", b.ToString(80)); };
     if (!a.is_tensor() || !b.is_tensor()) return SameLeaf(a, b) ? "" : both();

@@ -21,8 +21,8 @@ struct Difference {
   std::string what;
 };
 
-// Matches leaves by their dotted names, so the two may be of different formats, and reads dense
-// tensors in blocks.
+// Returns the differences between two trees. Matches leaves by their dotted names, so the two may
+// be of different formats, and reads dense tensors in blocks.
 absl::StatusOr<std::vector<Difference>> Diff(const Value& a, const Value& b,
                                              const Tolerance& tolerance);
 

@@ -161,7 +161,7 @@ absl::Status PrintTree(const Value& root, bool with_crc32, std::ostream& out) {
 absl::Status PrintJson(const Value& root, bool with_crc32, std::ostream& out) {
   std::optional<Checksums> checksums;
   if (with_crc32) checksums.emplace(root);
-  // Gathered first, so that the lines neither mix with the progress nor stop halfway.
+  // The lines are gathered first, so that they neither mix with the progress bar nor stop halfway.
   std::string lines;
   for (const auto& [name, path, tensor] : Flatten(root)) {
     const std::string quoted = nlohmann::json(name).dump(-1, ' ', /*ensure_ascii=*/true,

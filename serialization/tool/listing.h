@@ -11,16 +11,17 @@
 
 namespace baton::serialization::internal {
 
-// An indented tree with each branch's size, and then the totals.
+// Prints an indented tree with each branch's size, and then the totals.
 absl::Status PrintTree(const Value& root, bool with_crc32, std::ostream& out);
 
-// A line of JSON for each tensor. The `crc32` of a tensor without data is null.
+// Prints a line of JSON for each tensor. The `crc32` of a tensor without data is null.
 absl::Status PrintJson(const Value& root, bool with_crc32, std::ostream& out);
 
 // The bytes of all tensors with data, as if dense and unshared. Stops growing at the largest int64.
 int64_t DataBytes(const Value& root);
 
-// Those attributes of a tensor that hold tensors, such as `scale` after `p.scale = torch.ones(8)`.
+// Returns the attributes of a tensor that hold tensors, such as `scale` after `p.scale =
+// torch.ones(8)`.
 std::vector<Value::Entry> TensorAttributes(const Value& value);
 
 }  // namespace baton::serialization::internal

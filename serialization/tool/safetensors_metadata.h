@@ -8,7 +8,8 @@
 
 namespace baton::serialization::internal {
 
-// Empty for any other kind of checkpoint. Call it only for a path that `Open` has accepted.
+// Returns an empty map for any other kind of checkpoint. Call it only for a path that `Open` has
+// accepted.
 std::map<std::string, std::string> SafetensorsMetadata(const std::filesystem::path& path);
 
 }  // namespace baton::serialization::internal

@@ -16,8 +16,8 @@ namespace baton::serialization::internal {
 LazyTensor ComputedTensor(at::ScalarType dtype, at::IntArrayRef shape,
                           std::function<absl::StatusOr<at::Tensor>()> compute);
 
-// The same in blocks of `block_rows` rows, of which only one exists at a time. The shape must have
-// a first dimension.
+// Like `ComputedTensor`, but computes blocks of `block_rows` rows, of which only one exists at a
+// time. The shape must have a first dimension.
 using ComputeRows = std::function<absl::StatusOr<at::Tensor>(int64_t first, int64_t count)>;
 LazyTensor ComputedRows(at::ScalarType dtype, at::IntArrayRef shape, int64_t block_rows,
                         const ComputeRows& compute);

@@ -20,7 +20,7 @@ struct DcpLeaf {
 // The leaves of `dict`, which has been through `Fit`, as whole tensors and other values.
 std::vector<DcpLeaf> DcpLeaves(const Value& dict);
 
-// Takes a file name that no earlier save into `folder` has.
+// Writes `leaves` to a file whose name no earlier save into `folder` has, and returns its receipt.
 absl::StatusOr<DcpReceipt> WriteDcpFile(const std::filesystem::path& folder, int rank,
                                         std::vector<DcpLeaf> leaves, Tally& tally);
 

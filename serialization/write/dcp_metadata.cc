@@ -44,7 +44,7 @@ absl::Status Conflict(const Chunk& a, const Chunk& b, std::string_view what) {
       absl::StrCat("ranks ", a.writer->rank, " and ", b.writer->rank, " wrote ", what));
 }
 
-// -1 if it does not fit in 64 bits.
+// Returns the product of `sizes`, or -1 if it does not fit in 64 bits.
 int64_t Volume(absl::Span<const int64_t> sizes) {
   if (std::ranges::count(sizes, 0) > 0) return 0;
   int64_t volume = 1;
@@ -81,7 +81,7 @@ absl::Status CheckAgreement(const Entry& entry) {
 }
 
 // Drops replicas and empty chunks, and checks that the rest cover every element once. A leaf that
-// is no tensor passes as one of no dimensions.
+// is not a tensor is treated as a tensor of no dimensions.
 absl::Status Tile(Entry& entry) {
   const int64_t total = Volume(entry.first().global_shape);
   if (total == 0) {
@@ -92,7 +92,7 @@ absl::Status Tile(Entry& entry) {
   const auto place = [](const Chunk& c) { return std::tie(c.item->offsets, c.item->sizes); };
   std::ranges::stable_sort(entry.chunks, {}, place);
   std::vector<Chunk> kept;
-  std::vector<Chunk> open;  // Those that reach past the present offset in the first dimension.
+  std::vector<Chunk> open;  // The chunks that reach past the present offset in the first dimension.
   int64_t covered = 0;
   for (const Chunk& chunk : entry.chunks) {
     const WrittenItem& item = *chunk.item;
@@ -204,7 +204,7 @@ void PushPath(Pickler& p, const DcpPath& path) {
   p.Tuple();
 }
 
-// A key and a value for each chunk.
+// Pushes a key and a value of `storage_data` for each chunk.
 void PushLocations(Pickler& p, const Entry& entry) {
   int64_t index = 0;
   for (const auto& [writer, item] : entry.chunks) {

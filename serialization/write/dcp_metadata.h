@@ -11,11 +11,13 @@
 
 namespace baton::serialization::internal {
 
-// Whether the chunk has its tensor's number of dimensions, and lies inside it.
+// Returns InvalidArgument unless the chunk has its tensor's number of dimensions, and lies inside
+// it.
 absl::Status CheckBounds(const WrittenItem& chunk);
 
-// The pickle. Replicas of an item count once. An invalid-argument error names the key and ranks
-// if chunks overlap, leave a gap or disagree about their tensor, or if two paths collide.
+// Returns the contents of `.metadata`: the pickle and its checksum. Replicas of an item count once.
+// Returns InvalidArgument, naming the key and ranks, if chunks overlap, leave a gap or disagree
+// about their tensor, or if two paths collide.
 absl::StatusOr<std::string> PickleMetadata(absl::Span<const DcpReceipt> receipts);
 
 }  // namespace baton::serialization::internal

@@ -41,7 +41,7 @@ struct DcpReceipt {
   std::string FileName() const;
 };
 
-// Keys must be UTF-8.
+// Converts a receipt to JSON text and back. Its keys must be UTF-8.
 std::string EncodeReceipt(const DcpReceipt& receipt);
 absl::StatusOr<DcpReceipt> DecodeReceipt(std::string_view text);
 

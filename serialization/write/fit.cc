@@ -33,8 +33,8 @@ using Kind = Value::Kind;
 
 constexpr std::string_view kOrderedDict = "collections.OrderedDict";
 
-// UTF-8, but for the lone surrogates that Python lets pass. Those start with the byte ED, and any
-// tail that is valid after EE makes one or an ordinary character.
+// Whether `text` is UTF-8, allowing the lone surrogates that Python lets pass. Those start with the
+// byte ED, and any tail that is valid after EE makes a surrogate or an ordinary character.
 bool IsPythonText(const std::string& text) {
   return IsUtf8(text) || IsUtf8(absl::StrReplaceAll(text, {{"\xED", "\xEE"}}));
 }
@@ -48,7 +48,8 @@ bool IsAllowedGlobal(std::string_view name) {
          std::ranges::count(kOthers, name) > 0;
 }
 
-// Any other object could be rebuilt only by a call that the file names.
+// Whether `weights_only` can rebuild `object`. Any other object could be rebuilt only by a call
+// that the file names.
 bool IsAllowedObject(const InertObject& object) {
   constexpr auto kTypes = std::to_array<std::string_view>({"torch.device", "builtins.complex"});
   return std::ranges::count(kTypes, object.type) > 0 && object.state.is_none() &&
@@ -219,7 +220,8 @@ Value Fitter::FitDict(const Value& dict, bool flattened) {
                               .entries = {fitted.entries().begin(), fitted.entries().end()}});
 }
 
-// Python's own writers of DCP and safetensors drop the same, so this is no error.
+// Reports that a dict loses its class and attributes. Python's own writers of DCP and safetensors
+// drop them too, so this is not an error.
 void Fitter::NotePlainDict(const Value& dict) {
   if (dict.instance().is_none()) return;
   const std::string& type = dict.instance().object().type;

@@ -14,7 +14,8 @@
 
 namespace baton::serialization::internal {
 
-// Destroying it before `Commit` removes what was written and leaves any earlier file.
+// Destroying an Output before `Commit` removes what was written, and leaves any earlier file in
+// place.
 class Output {
  public:
   // Creates the folders above `path`, if need be.

@@ -13,10 +13,10 @@
 
 namespace baton::serialization::internal {
 
-// Such as "BF16". Empty if the format has no such dtype.
+// Returns the format's name for the tensor's dtype, such as "BF16", or "" if it has none.
 std::string_view SafetensorsDtype(const LazyTensor& tensor);
 
-// `tensors` has been through `Fit`.
+// Appends a whole safetensors file to `output`. `tensors` must have been through `Fit`.
 absl::Status WriteSafetensors(const Value& tensors, std::map<std::string, std::string> metadata,
                               Output& output, Tally& tally);
 

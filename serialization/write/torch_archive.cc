@@ -25,7 +25,8 @@ namespace {
 
 constexpr std::string_view kUtils = "torch._utils";
 
-// Empty for the newer dtypes, which PyTorch saves in untyped storages.
+// Returns the dtype's storage class, or "" for the newer dtypes, which PyTorch saves in untyped
+// storages.
 std::string_view StorageClass(at::ScalarType dtype) {
   const auto row = std::ranges::find(AllDtypes(), dtype, &DtypeNames::dtype);
   return row == AllDtypes().end() ? "" : row->storage;
@@ -73,7 +74,7 @@ class Archive {
   absl::StatusOr<uint32_t> Finish();
 
  private:
-  // PyTorch cannot load views of one storage with different dtypes, so those are parted.
+  // PyTorch cannot load views of one storage with different dtypes, so each dtype gets its own.
   using StorageKey = std::pair<const void*, at::ScalarType>;
 
   absl::Status PushAll(std::span<const Value> values);
@@ -95,7 +96,7 @@ class Archive {
   Pickler pickler_;
   int64_t records_ = 0;
   absl::flat_hash_map<StorageKey, Extent> extents_;
-  // Tensors and long texts by address, which the root keeps alive.
+  // The pickle's memo indices of tensors and long texts, by address. The root keeps them alive.
   absl::flat_hash_map<const void*, uint32_t> memos_;
 };
 
@@ -256,7 +257,7 @@ absl::Status Archive::PushData(const LazyTensor& tensor, bool requires_grad) {
   if (found == extents_.end() || tensor.numel() == 0) return PushRowMajor(tensor, requires_grad);
   Extent& extent = found->second;
   const int64_t length = extent.end - extent.begin;
-  // A lone view with gaps, such as one column of a matrix, leaves the rest behind.
+  // For a lone view with gaps, such as one column of a matrix, write only its own elements.
   if (!extent.several_views && length > tensor.numel()) return PushRowMajor(tensor, requires_grad);
   if (!extent.record) {
     ABSL_ASSIGN_OR_RETURN(const LazyTensor run, tensor.Storage().Narrow(0, extent.begin, length));
@@ -294,7 +295,7 @@ absl::Status Archive::PushSparse(const at::Tensor& tensor) {
 }
 
 absl::Status Archive::PushQuantized(const at::Tensor& tensor) {
-  // As raw bytes, because some dtypes pack several elements into one.
+  // Write the storage as raw bytes, because some dtypes pack several elements into one byte.
   const at::Tensor bytes =
       at::empty({0}, at::device(tensor.device()).dtype(at::kByte)).set_(tensor.storage());
   ABSL_ASSIGN_OR_RETURN(const Record record, WriteRecord(LazyTensor(bytes)));
@@ -329,7 +330,7 @@ void Archive::PushView(const LazyTensor& tensor, const Record& record, int64_t o
   pickler_.Tuple().Reduce();
 }
 
-// Always on the CPU, so that the file opens on any machine.
+// Records the storage's device as the CPU, so that the file opens on any machine.
 void Archive::PushStorage(const Record& record, at::ScalarType dtype) {
   const std::string_view type = StorageClass(dtype);
   const auto unit = static_cast<int64_t>(type.empty() ? 1 : c10::elementSize(dtype));

@@ -19,7 +19,7 @@ bool IsLayoutName(std::string_view name);
 // `Fit`. Tensors keep their strides and go on sharing storages.
 absl::StatusOr<uint32_t> WriteTorchArchive(const Value& root, Output& output, Tally& tally);
 
-// The same for a dense tensor's elements alone, in row-major order.
+// Like `WriteTorchArchive`, but writes only a dense tensor's elements, in row-major order.
 absl::StatusOr<uint32_t> WriteChunkArchive(const LazyTensor& chunk, Output& output, Tally& tally);
 
 }  // namespace baton::serialization::internal

@@ -15,8 +15,9 @@ namespace baton::serialization::internal {
 
 using Transform = std::function<at::Tensor(const std::string& name, const at::Tensor& tensor)>;
 
-// Returns `tensor` itself if `transform` is empty or leaves it alone. It reads only for a transform
-// that cannot run on a meta tensor, or a tensor that is not dense.
+// Returns a lazy tensor that applies `transform` when it is read, or `tensor` itself if `transform`
+// is empty or leaves it alone. This call reads the data only for a transform that cannot run on a
+// meta tensor, or a tensor that is not dense.
 absl::StatusOr<LazyTensor> Transformed(const LazyTensor& tensor, const std::string& name,
                                        const std::shared_ptr<const Transform>& transform);
 

@@ -180,7 +180,8 @@ bool ApplyZip64(std::string_view extra, Entry& entry) {
 
 }  // namespace
 
-// A few words until its first read, so that opening costs little for each record.
+// A record that takes only a few words of memory until its first read, so that opening an archive
+// costs little for each record.
 class Archive::RecordSource final : public Source {
  public:
   RecordSource(const Archive& archive, const Entry& entry)

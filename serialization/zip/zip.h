@@ -43,8 +43,8 @@ class Archive : public std::enable_shared_from_this<Archive> {
   std::span<const Entry> entries() const { return entries_; }
   const Entry* Find(std::string_view name) const;
 
-  // The contents of one of `entries`, the same source each time. With `check_crc`, the read that
-  // completes the record, at once or front to back, fails if the CRC differs.
+  // Returns the contents of one of `entries`, as the same source each time. With `check_crc`, the
+  // read that completes the record, at once or front to back, fails if the CRC differs.
   internal::SourcePtr Record(const Entry& entry) const;
 
   const internal::SourcePtr& file() const { return file_; }
