@@ -32,7 +32,8 @@ absl::Status UsageError(std::string_view message);
 absl::Status StoppedBySignal(int signal, std::string_view message);
 
 // Returns the program's exit code: 0 for OK, 2 for a `UsageError`, 128 plus the signal for
-// `StoppedBySignal`, and otherwise 1.
+// `StoppedBySignal`, and otherwise 1. The exit code is a payload of the status, so a status that is
+// rebuilt from its code and message gives 1.
 int ExitCode(const absl::Status& status);
 
 // Prints "`program`: message" to stderr unless `status` is OK, and returns its `ExitCode`. Control

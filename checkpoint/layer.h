@@ -16,7 +16,7 @@ namespace baton::checkpoint {
 
 // Returns `forward(values)`, recomputed in `mode` under the contract of `RecomputeWith`. It keeps a
 // copy of `forward`, so what that refers to must last until backward. If the recomputation fails,
-// backward throws a `std::runtime_error` that calls the layer `name`.
+// backward throws a `std::runtime_error` whose message has `name`.
 module::Values RunLayer(Mode mode, const std::function<module::Values(module::Values)>& forward,
                         module::Values values, std::string_view name = "");
 

@@ -21,7 +21,8 @@ struct RecomputeOptions {
   // The layer's name in error messages.
   std::string name;
   // Under `kSelective`, chooses the ops whose outputs are kept. It sees ops as autograd does, so
-  // `linear` arrives as "aten::addmm" or "aten::mm". Views and in-place ops are never kept.
+  // `linear` arrives as "aten::addmm" or "aten::mm". Views and in-place ops are never kept. Null
+  // keeps nothing.
   std::function<bool(std::string_view op)> keep = IsDearOp;
   // Whether the recomputation ends with the last tensor that backward needs. Running to the end
   // also catches a function that saves more tensors the second time.

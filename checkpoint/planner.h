@@ -33,10 +33,11 @@ struct LayerCosts {
   Cost none;
   Cost selective;
   Cost full;
-  // The most microbatches whose forward pass has run and whose backward pass, W included, has not.
+  // The most microbatches whose forward pass has run and whose backward pass has not finished.
   int in_flight = 1;
-  // Under split backward, the most of those microbatches that have run I and not W. They hold all
-  // that was recomputed. At most `in_flight`. Default: 0, for a backward pass in one piece.
+  // Under split backward, the most of those microbatches that have their input gradient (I) but not
+  // yet their weight gradient (W). They hold all that was recomputed. At most `in_flight`. Default:
+  // 0, for a backward pass in one piece.
   int awaiting_weights = 0;
 
   const Cost& operator[](Mode mode) const {
@@ -62,8 +63,8 @@ struct Plan {
 // undominated partial plans; past that it thins them, and still finds a plan whenever one fits.
 //
 // ResourceExhausted: nothing fits. The message gives the least budget that does.
-// InvalidArgument: a figure is negative or not finite, `awaiting_weights` exceeds `in_flight`, or
-// the bytes or seconds overflow.
+// InvalidArgument: a figure in `layers` is negative or not finite, `awaiting_weights` exceeds
+// `in_flight`, or the bytes or seconds overflow.
 absl::StatusOr<Plan> PlanRecomputation(const std::vector<LayerCosts>& layers,
                                        int64_t memory_budget);
 

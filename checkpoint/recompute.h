@@ -23,13 +23,14 @@
 namespace baton::checkpoint {
 
 // Returns `fn(args...)`, but drops the tensors that it saves for backward, and recomputes them on
-// demand. The graph is the same, so every kind of backward pass works on it. internal/region.h has
-// the algorithm.
+// demand. The graph is the same, so every kind of backward pass works on it. Under `Mode::kNone`,
+// or with gradients off, `fn` just runs once. internal/region.h has the algorithm.
 //
 // `fn` and `args` are copied, as `std::thread` copies them, and so is what a string view or a span
 // refers to. What they hold by pointer or reference must last until backward. `fn` runs again at
-// most once, with the first pass's generator states, autocast and buffers, all of which it leaves
-// as it found them. That run ends early, by an exception that is no `std::exception`.
+// most once (more if it takes a gradient itself), with the first pass's generator states, autocast
+// and buffers, all of which it leaves as it found them. That run may be ended early by an exception
+// that is not a `std::exception`, so a `catch (...)` in `fn` must rethrow.
 //
 // Backward throws `std::runtime_error` if the second run fails or saves other tensors than the
 // first, or if a tensor that `fn` reads was changed in place, frozen or unfrozen in between. The

@@ -10,11 +10,12 @@
 // Every member must make the same collective calls in the same order. CPU tensors go over Gloo.
 // CUDA tensors go over NCCL, or through host memory where ranks share a GPU.
 //
-// A call returns InvalidArgument, and sends nothing, for a tensor that is undefined or not dense,
-// or a peer or root outside the group. Each call ends within `WorldOptions::timeout`. A timeout or
-// a broken connection ends the job: that call and all later ones return why the job failed, as
-// Aborted, or as InvalidArgument if the cause was bad usage. An asynchronous call reports its
-// errors through `Work::Wait`.
+// A call returns InvalidArgument, and sends nothing, for a tensor that is undefined or sparse, or a
+// peer or root outside the group. A tensor need not be contiguous unless the call says so. Each
+// call ends within `WorldOptions::timeout`. A timeout, a broken connection or any other error of
+// the backend ends the job: that call and all later ones return why the job failed, as Aborted, or
+// as InvalidArgument if the cause was bad usage. An asynchronous call reports its errors through
+// `Work::Wait`.
 #ifndef BATON_DIST_GROUP_H_
 #define BATON_DIST_GROUP_H_
 
@@ -43,7 +44,8 @@ struct Session;
 
 enum class Reduction { kSum, kMin, kMax };
 
-// An operation in flight. Leave its tensor alone until `Wait` has returned.
+// An operation in flight. Always call `Wait`, which may be what writes the result, and leave the
+// tensor alone until it has returned.
 class [[nodiscard]] Work {
  public:
   // Makes an operation that has already ended with `status`.
@@ -110,7 +112,8 @@ class Group {
   Work ReduceScatterRowsAsync(const at::Tensor& tensor) const;
 
   // Returns the rows of `tensor` that belong to `member`, as a detached view. Of n rows, those of
-  // member r begin at n * r / size(), rounded down. Does not communicate.
+  // member r begin at n * r / size(), rounded down. Does not communicate, or check that `member` is
+  // in the group.
   at::Tensor RowsOf(const at::Tensor& tensor, int member) const;
 
   // The blocking forms of the calls above.

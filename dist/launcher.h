@@ -3,7 +3,8 @@
 //   ABSL_ASSIGN_OR_RETURN(int exit_code, dist::Launch({"./train", "--steps=9"}, {.processes = 4}));
 //
 // If a rank fails, the others get 4 s to end by themselves and are then killed. Signals to the
-// launcher are forwarded. If the launcher dies, even by SIGKILL, so do its ranks.
+// launcher are forwarded. If the launcher dies, even by SIGKILL, so do its ranks. Their standard
+// input is /dev/null.
 #ifndef BATON_DIST_LAUNCHER_H_
 #define BATON_DIST_LAUNCHER_H_
 
@@ -26,8 +27,8 @@ struct LaunchOptions {
   int master_port = 0;
   // Whether to put "[rank N] " before each line of output, and to say which rank exited badly.
   bool label = true;
-  // How many times to restart a failed job. Bad usage, a command that cannot be started and a stop
-  // on a signal cause no restart.
+  // How many times to restart a failed job. Bad usage (exit status 2), a command that cannot be
+  // started and a stop on a signal cause no restart.
   int restarts = 0;
 };
 

@@ -20,9 +20,9 @@ namespace baton::dist {
 // `processes` is 1, this process is itself the only rank. Call this before the process starts any
 // thread.
 //
-// Returns the exit status for `main`. An error or an exception on any rank ends the job, and is
-// printed once on each machine. When a job of several ranks fails after they have joined, each rank
-// exits here instead of returning.
+// Returns the exit status for `main`, as `base::ExitCode` gives it. An error or an exception on any
+// rank ends the job, and is printed once on each machine. When a job of several ranks fails after
+// they have joined, each rank exits here instead of returning.
 int Main(int argc, char** argv, int processes, const WorldOptions& options,
          const std::function<absl::Status(const World&)>& rank_main);
 

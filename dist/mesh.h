@@ -18,9 +18,9 @@ namespace baton::dist {
 // Tensor ranks are consecutive, then come the replicas of one position, and then the positions.
 class Mesh {
  public:
-  // Makes a mesh with `pipeline` positions, and `tensor` ranks (or else one) for each layer. The
-  // number of replicas is the world's size divided by both. Every rank must call one of these with
-  // the same numbers, or all get FailedPrecondition. Returns InvalidArgument unless both are
+  // Makes a mesh with `pipeline` positions, and `tensor` ranks for each layer (one, for `Create`).
+  // The number of replicas is the world's size divided by both. Every rank must call one of these
+  // with the same numbers, or all get FailedPrecondition. Returns InvalidArgument unless both are
   // positive and their product divides the world's size.
   static absl::StatusOr<Mesh> Create(const World& world, int pipeline) {
     return CreateWithTensorRanks(world, pipeline, 1);

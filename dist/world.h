@@ -38,7 +38,7 @@ class World {
   //
   // Errors include:
   // - InvalidArgument: an option is bad, or a variable is missing or malformed.
-  // - Unavailable: rank 0 cannot listen on MASTER_PORT.
+  // - Unavailable: rank 0 cannot listen on MASTER_PORT, or refuses connections until the timeout.
   // - Aborted: a rank did not join in time, or the ranks' variables contradict each other.
   // - FailedPrecondition: CUDA was asked for, and some rank has no GPU.
   static absl::StatusOr<World> FromEnvironment(const WorldOptions& options = {});
@@ -61,7 +61,7 @@ class World {
   // Ends this rank's part in the job with `status`. Every rank calls this last. An error ends the
   // whole job, but Cancelled counts as a clean stop. Waits, up to the timeout, for the other ranks
   // to finish. If the job has failed, returns an error that says which rank failed first and why
-  // (see group.h for its code). Otherwise returns `status` as it is.
+  // (see group.h for its code). Otherwise returns `status` as it is, even if the wait timed out.
   absl::Status Finish(const absl::Status& status) const;
 
  private:

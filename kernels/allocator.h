@@ -18,8 +18,8 @@ namespace baton::kernels {
 struct AllocatorOptions {
   // The most memory to keep while no tensor uses it. Default: 8 GiB.
   int64_t max_cached_bytes = int64_t{8} << 30;
-  // Cached memory is given up rather than let the resident total pass the peak of live bytes by
-  // more than this fraction, plus 32 MiB, or 8 MiB if it is 0. Default: 0.25.
+  // Cached memory is given up to keep resident bytes within `1 + max_overhead` times the peak of
+  // live bytes, plus 32 MiB. At 0 the margin is only 8 MiB. Default: 0.25.
   double max_overhead = 0.25;
 };
 

@@ -26,11 +26,12 @@ struct CrossEntropyOptions {
   at::Tensor bias;
   // Tokens with this target add nothing. Default: -100.
   int64_t ignore_index = -100;
-  // Divides the sum by the number of tokens that are not ignored. Default: true.
+  // Divides the sum by the number of tokens that are not ignored, which gives NaN if there are
+  // none. Default: true.
   bool mean = true;
   // The tokens in a chunk. Chunks are used once they take less memory than whole logits, which is
-  // from `width + chunk` tokens in fp32. Default: 0, for 32 MiB of logits, or on a GPU
-  // 512 MiB, but at least 256 tokens.
+  // above `width + chunk` tokens in fp32. Default: 0, for 32 MiB of logits, or on a GPU 512 MiB,
+  // but at least 256 tokens.
   int64_t chunk = 0;
 };
 

@@ -14,8 +14,8 @@
 
 namespace baton::kernels {
 
-// Takes weight[rows, width] and integer indices of any shape, and returns [..., width]. Throws
-// `c10::Error` if an index is out of range.
+// Takes weight[rows, width] and integer indices of any shape, and returns [..., width]. An index
+// out of range throws `c10::Error` on a CPU, and fails a device-side assertion on a GPU.
 at::Tensor Embedding(const at::Tensor& weight, const at::Tensor& indices);
 
 namespace internal {

@@ -57,7 +57,8 @@ class GradientSink {
  public:
   // Attaches a sink to `parameter`, which must be a leaf that requires a gradient and has no sink
   // yet. `buffer` must have the parameter's shape, type and device; without one, the sink allocates
-  // its own. Throws `c10::Error` if either is unfit.
+  // its own. Throws `c10::Error` if either is unfit. An existing gradient is copied into the
+  // buffer.
   explicit GradientSink(at::Tensor parameter, at::Tensor buffer = {});
   GradientSink(const GradientSink&) = delete;
   GradientSink& operator=(const GradientSink&) = delete;

@@ -51,7 +51,9 @@ class Layers {
   }
 
   // Appends a plain function, which sees every positional value and the named ones that it reads.
-  // It is not counted as a layer: it stays with the layer before it, or else with the first.
+  // The forward pass throws if it sets a name that is not in its `writes`, or leaves one of those
+  // unset. A function is not counted as a layer: it stays with the layer before it, or else with
+  // the first.
   Layers& AddFunction(std::string name, std::function<void(Values&)> function,
                       LayerOptions options = {});
 
@@ -60,6 +62,7 @@ class Layers {
   Layers& Split();
 
   // Ties two parameters, given by full name, into one, with the name and initial value of `first`.
+  // Ties chain: after `Tie(a, b)`, `Tie(b, c)` makes all three one parameter, named `a`.
   Layers& Tie(std::string first, std::string second);
 
   // Keeps the named value for the loss. Otherwise a written value is dropped after its last reader,

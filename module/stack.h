@@ -51,6 +51,7 @@ absl::Status CheckTensorSplit(const Layers& layers, int peers);
 
 }  // namespace internal
 
+// Keeps its own copy of the layer list. Copies of a stack share its modules and hooks.
 class Stack {
  public:
   // Calls the layers' factories, moves the modules to the device, and ties their parameters.
@@ -64,9 +65,9 @@ class Stack {
   static absl::StatusOr<Stack> Create(const Layers& layers, const StackOptions& options = {});
 
   // Runs every built layer in order. With a `seed`, a layer's random draws depend only on it and on
-  // the layer's name. Throws a `std::runtime_error` that names the layer if a value is missing or
-  // the layer fails, and `c10::Error` if a tie was broken by converting, freezing or hooking just
-  // one of its names.
+  // the layer's name: LibTorch's default generators are reseeded, and not restored. Throws a
+  // `std::runtime_error` that names the layer if a value is missing or the layer fails, and
+  // `c10::Error` if a tie was broken by converting, freezing or hooking just one of its names.
   Values Forward(Values values, std::optional<uint64_t> seed = std::nullopt) const;
 
   // Runs one layer, and the functions that stay with it, as `Forward` does. Also throws

@@ -25,7 +25,8 @@ struct Values {
   std::map<std::string, at::Tensor> named;
 };
 
-// A layer that writes this name adds a scalar to the loss: writes are summed, not replaced.
+// A layer that writes this name adds a scalar to the loss: writes are summed, not replaced. A layer
+// that also reads it gets the sum so far, and must write the new sum.
 inline constexpr char kAuxiliaryLoss[] = "auxiliary_loss";
 
 }  // namespace baton::module

@@ -29,7 +29,8 @@ class WrapperBase : public torch::nn::Module {
  public:
   const std::shared_ptr<torch::nn::Module>& inner_module() const { return inner_; }
 
-  // Takes over what the inner module has registered, replaced or removed since it was wrapped.
+  // Takes over what the inner module has registered, replaced or removed since it was wrapped. Call
+  // it after such a change; only `to` and `load` do so themselves.
   void Refresh();
 
   void train(bool on = true) override;

@@ -51,8 +51,8 @@ absl::StatusOr<std::vector<std::vector<Range>>> ByRank(
     const Partition& partition, int ranks, Placement placement = Placement::kRoundRobin);
 
 // Returns `ranks * chunks` stages whose sizes differ by one layer at most. The rounds share the
-// layers evenly, and within each round the later ranks take the remainder. Also fails as
-// `StageRanks` does.
+// layers evenly, and so do the ranks within a round. Later rounds and higher ranks take the
+// remainders. Also fails as `StageRanks` does.
 absl::StatusOr<Partition> Uniform(int layers, int ranks, int chunks,
                                   Placement placement = Placement::kRoundRobin);
 

@@ -20,7 +20,7 @@ namespace baton::partition {
 // `parameter_bytes` and `state_bytes`: its `Tie` counts it.
 struct LayerProfile {
   std::string name;
-  // Seconds for one microbatch: F, I and W.
+  // Seconds for one microbatch: the forward pass (F), input gradient (I) and weight gradient (W).
   double forward = 0;
   double input = 0;
   double weight = 0;

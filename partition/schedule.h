@@ -54,6 +54,7 @@ struct Schedule {
 };
 
 // The built-in schedules. A chunk is one of a rank's stages, and "zb" stands for zero bubble.
+// `kZbH1` and `kZbH2` have one chunk, like 1F1B.
 enum class ScheduleKind {
   kGPipe,        // "gpipe": every forward pass, then every backward pass. Any chunks.
   kOneFOneB,     // "1f1b": one chunk; rank r holds at most `ranks - r` microbatches at once.

@@ -20,7 +20,8 @@
 namespace baton::dist {
 
 // Makes the schedule for a number of pipeline ranks and of microbatches. It must place the stages
-// on the same ranks for every number of microbatches.
+// on the same ranks for every number of microbatches. `Pipeline::Create` asks it for `2 * ranks` of
+// them, and a step asks for one replica's share of its `count`.
 using Scheduler = std::function<absl::StatusOr<partition::Schedule>(int ranks, int microbatches)>;
 
 // Runs one layer in training, and returns `forward(values)`. It may add recomputation.
@@ -38,7 +39,8 @@ enum class Sharding : uint8_t {
 };
 
 struct PipelineOptions {
-  // The layers of each stage. Default: split at the layer list's split marks, or else evenly.
+  // The layers of each stage. Default: split at the layer list's split marks, which must then give
+  // the schedule's number of stages; or evenly, if there are no marks or only one stage.
   partition::Partition partition;
   // Makes the order in which each rank runs its passes. Default: 1F1B.
   Scheduler schedule;
@@ -71,8 +73,8 @@ struct StepOptions {
 struct StepResult {
   double loss = 0;       // The sum over the whole batch, divided by `weight`.
   double weight = 0;     // The sum of the losses' weights.
-  double grad_norm = 0;  // The global norm of the gradients, before clipping.
-  double scale = 1;      // What the gradients of the summed loss are multiplied by.
+  double grad_norm = 0;  // The global norm of the mean loss's gradients, before clipping.
+  double scale = 1;      // Multiplies the summed gradients: 1 / `weight`, times any clipping.
   // The sum of `StepOptions::tally` over all ranks.
   double tally = 0;
   // The means of the loss's metrics over the whole batch. A metric whose total weight is 0 is left
@@ -84,7 +86,7 @@ struct StepResult {
 
 // Returns the microbatch with this index in the global batch. Its positional values enter the first
 // layer, and its named values are available to every layer and the loss. Every rank of a replica
-// loads that replica's microbatches. May throw.
+// loads that replica's microbatches, and must get the same values for an index. May throw.
 using Microbatches = std::function<module::Values(int index)>;
 
 }  // namespace baton::dist

@@ -7,7 +7,9 @@
 //
 // Every rank of the mesh must make the same calls. `Step`, `Evaluate` and `Predict` can fail as any
 // collective does (see group.h), and return an exception from a layer, the loss or the loader as
-// Internal. After an error a pipeline cannot be used again: those three keep returning the error.
+// Internal. Only the rank that threw returns that error, and the others wait until it is passed to
+// `World::Finish`. After any error a pipeline cannot be used again: those three keep returning the
+// error.
 #ifndef BATON_DIST_PIPELINE_PIPELINE_H_
 #define BATON_DIST_PIPELINE_PIPELINE_H_
 
@@ -32,7 +34,8 @@ class Placements;
 // One rank's part of the model. Only Baton derives from this class, so it may gain methods.
 class Pipeline {
  public:
-  // Builds this rank's layers on the world's device. Every rank must call this.
+  // Builds this rank's layers on the world's device. Every rank must call this. The pipeline keeps
+  // copies of `mesh` and `layers`.
   //
   // Returns InvalidArgument if `loss` is null, the schedule is for another number of ranks, or the
   // partition does not match the layers and the schedule's stages. Returns FailedPrecondition if
@@ -46,13 +49,15 @@ class Pipeline {
 
   // Runs forward and backward on `count` microbatches, which the replicas share as evenly as they
   // can, and replaces the gradients with those of the mean loss. It does not update the parameters.
-  // Afterwards every replica has the first replica's buffers. Parameters may be frozen or unfrozen
-  // between steps, on every rank that holds them.
+  // If the total weight is 0, so are the loss and the gradients. Afterwards every replica has the
+  // first replica's buffers. Parameters may be frozen or unfrozen between steps, on every rank that
+  // holds them.
   //
   // Returns InvalidArgument if `count` is below 1, the schedule for it places the stages
-  // differently, or the total weight is negative. Returns FailedPrecondition if the ranks disagree
-  // on which parameters are frozen or on the `count` of their first call, or if the first step
-  // replaces a parameter or a buffer.
+  // differently, or `Loss::weight_tensor` makes the total weight negative. (A negative
+  // `Loss::weight` is Internal.) Returns FailedPrecondition if the ranks disagree on which
+  // parameters are frozen or on the `count` of their first call, or if the first step replaces a
+  // parameter or a buffer.
   virtual absl::StatusOr<StepResult> Step(int count, const Microbatches& load,
                                           const StepOptions& options) = 0;
   absl::StatusOr<StepResult> Step(int count, const Microbatches& load) {
@@ -60,11 +65,13 @@ class Pipeline {
   }
 
   // Runs `count` microbatches forward in evaluation mode, without gradients, and returns the loss,
-  // weight, metrics and predictions. `count` is shared and checked as in `Step`.
+  // weight, metrics and predictions. `count` is shared and checked as in `Step`. After this or
+  // `Predict`, the modules stay in evaluation mode until the next `Step`.
   virtual absl::StatusOr<StepResult> Evaluate(int count, const Microbatches& load) = 0;
 
   // Runs `inputs` forward in evaluation mode, and returns the last layer's outputs on every rank of
-  // this replica. Replicas need not call this together, unless there is `sharding`.
+  // this replica, all of which must pass the same `inputs`. Replicas need not call this together,
+  // unless there is `sharding`.
   virtual absl::StatusOr<module::Values> Predict(const module::Values& inputs) = 0;
 
   // This rank's layers. With tensor ranks or `sharding`, a parameter may be a part of the whole.

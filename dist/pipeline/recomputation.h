@@ -21,9 +21,9 @@ namespace baton::dist {
 // `memory_budget` bytes. The plan's time and peak are the largest of any rank. `costs` come from
 // `ProfileRecomputation`.
 //
-// Returns InvalidArgument if `partition` does not match `schedule` or `costs`, and
-// ResourceExhausted, naming the rank, if a rank cannot meet the budget. An invalid schedule or cost
-// is an error too.
+// `partition` must cover every layer once, which is not checked. Returns InvalidArgument if it has
+// another number of stages than `schedule` or a layer outside `costs`, and ResourceExhausted,
+// naming the rank, if a rank cannot meet the budget. An invalid schedule or cost is an error too.
 absl::StatusOr<checkpoint::Plan> PlanRecomputation(const std::vector<checkpoint::LayerCosts>& costs,
                                                    const partition::Schedule& schedule,
                                                    const partition::Partition& partition,
