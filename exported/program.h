@@ -3,7 +3,7 @@
 //
 //   ABSL_ASSIGN_OR_RETURN(const auto opened, exported::Program::Open("model.pt2"));
 //   ABSL_ASSIGN_OR_RETURN(const auto program, opened.WithLoss());
-//   const loop::JobOptions options = {.pipeline = 2, .inputs = {}};
+//   const loop::JobOptions options = {.pipeline = 2, .inputs = {}};  // Inputs are read by name.
 //   ABSL_ASSIGN_OR_RETURN(auto job, loop::Job::Create(world, program.layers(), exported::Loss,
 //                                                     make_optimizer, options));
 //
@@ -60,18 +60,18 @@ class Program {
  public:
   // Reads a file that `torch.export.save` wrote. Errors name the file, and say what to do in
   // Python:
-  // - invalid argument if the file is not an exported program;
-  // - failed precondition if its schema has another major version;
+  // - invalid argument if the file is not an exported program, or is in an old archive format;
+  // - failed precondition if its schema has another major version, or its weights have no data;
   // - unimplemented if it has operators that cannot be run, all of which are listed, or an input
-  //   that is not a tensor, an unsupported kind of output, or a forward pass that changes a
-  //   parameter;
+  //   that is not a tensor, a weight that is not a plain dense tensor, an unsupported kind of
+  //   output, or a forward pass that changes a parameter;
   // - data loss if its graph is malformed;
   // - those of reading the file.
   static absl::StatusOr<Program> Open(const std::filesystem::path& path);
 
   // Returns this program with the outputs that `Loss` takes: a sum and a weight, which add up over
   // microbatches to give the whole batch's loss. Where that is only approximate, `warnings` says
-  // so.
+  // so. A second call replaces the loss of the first.
   //
   // Errors: invalid argument if `kind` and `target` do not go together, or if the first output
   // should be the loss but is not one number; internal if it should be a prediction but has no

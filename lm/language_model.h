@@ -74,8 +74,9 @@ class LanguageModel {
   int64_t positions() const;
 
   // Continues `prompt`, and returns the new tokens, including the end token if one came. Generation
-  // stops as `options` say, or at the model's last position. The key/value cache is kept between
-  // calls, so the next turn of a conversation costs only its own tokens.
+  // stops as `options` say (see generate_options.h), or at the model's last position. The key/value
+  // cache is kept between calls, so the next turn of a conversation costs only its own tokens. The
+  // prompt must still be the whole conversation.
   //
   // Errors:
   // - `InvalidArgument` if the prompt is empty, leaves no position for a new token, or has an id

@@ -21,7 +21,8 @@ namespace baton::loop {
 struct LoopOptions {
   // The number of iterations. Must not be negative.
   int64_t count = 0;
-  // Added to the tracker's step before each iteration. With 0, the body calls `Tracker::Advance`.
+  // Added to the tracker's step before each iteration. Must not be negative. With 0, the body
+  // calls `Tracker::Advance`.
   int64_t stride = 1;
   // Intervals in global steps. After an iteration that reaches or passes a multiple of
   // `write_every`, metrics are written. At a multiple of `line_every`, they are left standing on a

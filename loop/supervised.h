@@ -91,7 +91,8 @@ class Supervised {
   // Moves `model` to the device, makes the optimizer, and records the options in the tracker.
   // `model` is a module holder or a shared pointer, whose `forward` takes a tensor and returns a
   // tensor, or a tuple or range of them. `loss(output, target)` returns the mean over the batch,
-  // and is the place to feed metrics. `tracker` must outlive the result.
+  // and is the place to feed metrics. The result shares ownership of `model`, and `tracker` must
+  // outlive it.
   //
   // Errors: invalid argument if `accumulate` is below 1, `clip` is negative, or the optimizer is
   // null or has no parameter groups; internal if moving the model or making the optimizer throws;
@@ -115,8 +116,9 @@ class Supervised {
   // Runs one batch, whose samples lie along the first dimension. With the mode `train`, it runs the
   // backward pass and advances the global step by the number of samples. With `optimize` too, it
   // updates the parameters every `accumulate` batches and after the epoch's last. Without `train`,
-  // it only evaluates. With `reduce`, every rank must take part in each update, and the global step
-  // advances only at updates, by all ranks' samples.
+  // it only evaluates. It puts the model into training or evaluation mode to match. With `reduce`,
+  // every rank must take part in each update, and the global step advances only at updates, by all
+  // ranks' samples.
   //
   // Errors: invalid argument if `input` has no samples; out of range, with no update made, if
   // `check_finite` finds a loss or gradient that is not finite; internal if the model or the loss

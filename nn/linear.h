@@ -63,8 +63,9 @@ class Linear : public torch::nn::Module {
                              const std::vector<std::shared_ptr<Linear>>& layers);
 
   // Adds scale · B(A(dropout(x))) to the output from now on. The parameter "lora_A" [rank, in] is
-  // uniform within ±1/sqrt(in), and "lora_B" [out, rank] is zero. Throws `c10::Error` on a second
-  // call, if the rank is not positive, or if tensor parallelism has already split the layer.
+  // uniform within ±1/sqrt(in), and "lora_B" [out, rank] is zero. Does not freeze "weight" or
+  // "bias". Throws `c10::Error` on a second call, if the rank is not positive, or if tensor
+  // parallelism has already split the layer.
   void AddLora(const LoraOptions& options);
 
  private:

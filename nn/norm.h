@@ -17,10 +17,10 @@ class Norm : public torch::nn::Module {
  public:
   virtual at::Tensor forward(const at::Tensor& x) const = 0;
 
-  // Starts a branch of a residual stream. Adds `previous`, the output of the branch before, to
-  // `stream`, unless it is undefined, and returns the norm of the new `stream`. Pass the result to
-  // a `Linear`, since under autocast it may already be in the autocast type. Do not change the new
-  // `stream` in place.
+  // Starts a branch of a residual stream. Replaces `stream` with `stream + previous`, and returns
+  // the norm of that sum. `previous` is the output of the branch before, or undefined if there is
+  // none. Pass the result to a `Linear`, since under autocast it may already be in the autocast
+  // type. Do not change the new `stream` in place.
   virtual at::Tensor Branch(at::Tensor& stream, const at::Tensor& previous) const;
 };
 

@@ -58,7 +58,8 @@ struct LoadReport {
 };
 
 // Copies the tensors of `Flatten(source)` into the tensors of the same name in `into`, converting
-// dtype and device. If all of `into` is on the CPU, they are read in parallel.
+// dtype and device. If all of `into` is on the CPU, they are read in parallel. Where this rank
+// holds only a part of a tensor, `source` must have the whole, and that part is copied.
 //
 // These errors are found before anything is changed:
 // - FailedPrecondition, listing every fault, if there are missing, unexpected or misshapen keys

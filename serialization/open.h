@@ -35,7 +35,8 @@ namespace baton::serialization {
 // - Unimplemented: it uses an unknown dtype or compression, or is encrypted.
 //
 // The tensors of a single file keep it open, so it may be replaced or removed meanwhile. The many
-// files of a DCP folder are opened as they are read, and it is an error if one has changed since.
+// files of a DCP folder are opened as they are read, and a read returns DataLoss if one has changed
+// since `Open`.
 absl::StatusOr<Value> Open(const std::filesystem::path& path, const OpenOptions& options = {});
 
 // Opens `path` and reads all of it in bounded memory, checking every CRC whatever `options` say.

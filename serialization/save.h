@@ -17,7 +17,8 @@ namespace baton::serialization {
 // Writes `value` to `path`, and creates the folders above it. Streams each dense tensor in blocks,
 // from memory, any device or another file, so `value` may be larger than memory. A checkpoint
 // already at `path` stays whole until the new one is complete and synced to disk, and may be the
-// one that `value` came from.
+// one that `value` came from. Unless `options.format` is set, a path that ends in ".safetensors"
+// gets that format, and any other gets that of `torch.save`.
 //
 // Errors, besides those of reading the tensors, of writing and of `options.on_progress`:
 // - InvalidArgument: the format cannot hold some values, which are listed; `path` is empty; or

@@ -47,8 +47,9 @@ class Config {
   // For any other value, records an error and returns false.
   bool Flag(std::string_view key, bool absent);
 
-  // Records an error if `key` is present with none of the `implemented` values. The list must not
-  // be empty, since the error names its first value.
+  // Records an error if `key` is present with none of the `implemented` values. Null counts as a
+  // value, so list `nullptr` to allow it. The list must not be empty, since the error names its
+  // first value.
   void Expect(std::string_view key, std::initializer_list<nlohmann::json> implemented);
 
   // Records the `InvalidArgument` error "KEY is VALUE, but WHY", unless there is an error already.

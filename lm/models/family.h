@@ -31,12 +31,14 @@ struct Architecture {
   // The most tokens in a row: the model's context length. Must be positive.
   int64_t positions = 0;
   // The number of transformer blocks, the width of the residual stream, and the number of attention
-  // heads.
+  // heads. The trainer estimates memory and chooses defaults from the first two, and checks
+  // `--layers`, `--width` and `--heads` against all three.
   int64_t depth = 0;
   int64_t width = 0;
   int64_t heads = 0;
 
-  // Maps a parameter's name in `layers` to its key in a weights file. Default: the name itself.
+  // Maps a parameter's name in `layers` to its key in a weights file, `key_prefix` included.
+  // Default: the name itself.
   std::function<std::string(const std::string& name)> key;
   // The prefix of every key but the head's, such as "model.". A file may leave it out.
   std::string key_prefix;

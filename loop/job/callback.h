@@ -28,7 +28,7 @@ class Job;
 class Callback : public serialization::Stateful {
  public:
   // Called once the model is built, and again after `Job::Restore`. On a resume `job.step()` is
-  // above 0, and `LoadState` has been called.
+  // above 0, and `LoadState` has been called if the checkpoint has state for this callback.
   virtual absl::Status OnStart(Job& /*job*/) { return absl::OkStatus(); }
 
   // Called before the optimizer's update, when the parameters have the whole batch's gradients,

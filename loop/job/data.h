@@ -26,8 +26,11 @@ namespace baton::loop {
 using Batch = std::map<std::string, at::Tensor>;
 
 // Returns one microbatch of `step`: the samples in [begin, end). Steps count from 1, and samples
-// from 0 over the whole run. Every rank of a pipeline calls the function, and must get the same
-// batch. LibTorch's generators are seeded for each call, so it may draw from them. It may throw.
+// from 0 over the whole run, so the function must wrap around at the end of an epoch. In an
+// evaluation, the samples start at 0 each time, and `step` is the last step done, which may be 0.
+//
+// Every rank of a pipeline calls the function, and must get the same batch. LibTorch's generators
+// are seeded for each call, so it may draw from them. It may throw.
 using Batches = std::function<Batch(int64_t step, int64_t begin, int64_t end)>;
 
 // Batches that repeat after `size` samples: one epoch of training, or a whole evaluation.

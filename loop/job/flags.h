@@ -4,12 +4,13 @@
 //   base::ParseCommandLine(argc, argv, "Trains my model.");
 //   const auto flags = loop::ReadJobFlags({.lr = 1e-3, .epoch_samples = 60'000});
 //   if (!flags.ok()) return base::Report("train", flags.status());
-//   return dist::Main(argc, argv, flags->processes(), flags->world, [&](const dist::World& world) {
+//   const auto rank_main = [&](const dist::World& world) -> absl::Status {
 //     ABSL_RETURN_IF_ERROR(flags->SetUpRank(world));
 //     ABSL_ASSIGN_OR_RETURN(auto job, loop::Job::Create(world, layers, loss, flags->make_optimizer,
 //                                                       flags->job));
 //     return job.Run(batches);
-//   });
+//   };
+//   return dist::Main(argc, argv, flags->processes(), flags->world, rank_main);
 #ifndef BATON_LOOP_JOB_FLAGS_H_
 #define BATON_LOOP_JOB_FLAGS_H_
 

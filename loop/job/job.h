@@ -78,7 +78,8 @@ class Job {
 
   // Plans the layout, builds the model, and loads the checkpoint or the initial weights. Call it
   // only once. `validation`, if given, replaces the options' `valid_batches` and `valid_samples`.
-  // From here until `Finish`, SIGINT and SIGTERM make the job `done`.
+  // From here until `Finish`, SIGINT and SIGTERM are recorded, and the `Step` that notices one
+  // makes the job `done`.
   //
   // Errors include:
   // - invalid argument if `training` is null, `epochs` is set and `training` has no size, or
@@ -92,7 +93,8 @@ class Job {
   // have the samples along their first dimension and are the same on every rank. It validates and
   // saves as the options ask. A loss or gradient that is not finite is an internal error, and that
   // step is neither applied nor saved. A `batch` that has no samples or lacks one of `inputs` is an
-  // internal error too, but leaves the job usable.
+  // internal error too, but leaves the job usable. `Step` trains on past the run's end, so check
+  // `done` first.
   absl::StatusOr<StepReport> Step();
   absl::StatusOr<StepReport> Step(const Batch& batch);
 

@@ -31,8 +31,9 @@ class Optimizer;
 namespace baton::loop {
 
 // Makes a rank's optimizer: LibTorch's SGD, Adam, AdamW, RMSprop or Adagrad, or a subclass of one.
-// With sharding or tensor ranks, a parameter may be a part of the whole. `parameters` is never
-// empty. When parameters are unfrozen during the run, the factory is called again with just those.
+// With sharding or tensor ranks, a parameter may be a part of the whole, so the update must be
+// elementwise. `parameters` is never empty. When parameters are unfrozen during the run, the
+// factory is called again with just those.
 using OptimizerFactory =
     std::function<std::unique_ptr<torch::optim::Optimizer>(const module::NamedTensors& parameters)>;
 
@@ -87,8 +88,9 @@ struct AutoLayoutOptions {
 struct JobOptions {
   // The number of ranks in a pipeline. One copy of the model takes `pipeline * tensor_parallel`
   // ranks, and the world's other ranks become replicas. This option, those from `schedule` to
-  // `shard_optimizer`, `tensor_parallel` and `shard` make up the layout, which never changes the
-  // result.
+  // `shard_optimizer`, `tensor_parallel` and `shard` make up the layout. The layout changes the
+  // result only by rounding, except that running statistics, such as BatchNorm's, are those of the
+  // first replica.
   int pipeline = 1;
   // The pipeline schedule: "auto", "gpipe", "1f1b", "interleaved", "zb_h1", "zb_h2" or "zb_v".
   std::string schedule = "auto";
@@ -189,13 +191,14 @@ struct JobOptions {
   // lacks one still resumes, with a warning.
   std::set<std::string> newer_settings;
 
-  // Sets `samples` to this many times the size of the training data. Default: 0, for no such end.
+  // Sets `samples`, which must be left at 0, to this many times the size of the training data.
+  // Default: 0, for no such end.
   double epochs = 0;
   // The name of a metric, such as "valid_accuracy". The checkpoint of the validation with its best
   // value is never pruned, and is the one exported. Default: none.
   std::string keep_best = {};
   // Ends the run, as finished, after this many validations in a row with no better value.
-  // Default: 0, for never.
+  // Requires `keep_best`. Default: 0, for never.
   int64_t patience = 0;
   // Which value is best: "min", "max", or "auto" to tell from a word such as "loss" or "accuracy".
   std::string keep_best_mode = "auto";
@@ -206,7 +209,8 @@ struct JobOptions {
   // and export then use. Each update keeps this fraction of the average. Default: 0, for none.
   double ema_decay = 0;
 
-  // The ranks that share each layer. Above 1, the model must be one of `lm/models`.
+  // The ranks that share each layer. Only `lm::TrainerMain` prepares its layers for more than 1,
+  // which it does for any family that is made of `nn` modules.
   int tensor_parallel = 1;
   // What the replicas divide among them: "none", the "optimizer" state, also the "gradients", or
   // also the "parameters". `shard_optimizer` makes "none" mean "optimizer".
