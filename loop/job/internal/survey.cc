@@ -21,8 +21,8 @@ using dist::internal::Cluster;
 using dist::internal::Link;
 using dist::internal::RanksOnEachGpu;
 
-// What a process gains besides tensors once it trains: LibTorch's code as it is paged in, threads,
-// small allocations and the allocator's idle pages.
+// The memory that a process gains besides tensors once it trains: LibTorch's code as it is paged
+// in, threads, small allocations and the allocator's idle pages.
 constexpr int64_t kLaterBytes = 44 << 20;
 constexpr double kCpuFragmentation = 1.07;
 
@@ -50,7 +50,7 @@ int64_t ResidentBytes() {
   return pages * sysconf(_SC_PAGESIZE);
 }
 
-// Between rank 0 and `peer`, which alone take part.
+// Times the link between rank 0 and `peer`, which alone take part.
 absl::StatusOr<Link> TimeLink(const dist::World& world, int peer) {
   if (peer >= world.size() || (world.rank() != 0 && world.rank() != peer)) return Link();
   ABSL_ASSIGN_OR_RETURN(const dist::Group pair, world.group().Subgroup({0, peer}));
