@@ -251,6 +251,9 @@ Work Group::AllGatherAsync(const at::Tensor& all, const at::Tensor& tensor) cons
     return Work(absl::InvalidArgumentError(
         absl::StrCat("an all-gather needs ", size(), " rows of its input's shape and type")));
   }
+  if (all.layout() != at::kStrided || tensor.layout() != at::kStrided) {
+    return Work(absl::InvalidArgumentError("an all-gather needs dense tensors"));
+  }
   all.detach()[rank()].copy_(tensor.detach());
   return Start({.name = "an all-gather",
                 .peer = std::nullopt,

@@ -101,6 +101,7 @@ TEST(GroupTest, MessagesArriveInOrder) {
       EXPECT_TRUE(got.equal(at::full(i, i)));
     }
     for (Work& send : sends) EXPECT_OK(send.Wait());
+    EXPECT_THAT(group.AllGather(at::ones({2, 1}), at::ones(1).to_sparse()), Fails("dense"));
     EXPECT_THAT(group.Send(at::ones(1), 2), Fails("rank 2: the group has 2"));
     EXPECT_THAT(group.Send(at::ones(1), group.rank()), Fails("to itself"));
     EXPECT_THAT(group.Subgroup({1 - group.rank()}), Fails("include the caller's"));

@@ -19,13 +19,18 @@
 #include "baton/base/testing/testing.h"
 #include "baton/checkpoint/layer.h"
 #include "baton/dist/pipeline/internal/forward.h"
-#include "baton/lm/internal/decoder.h"
+#include "baton/lm/internal/token_generator.h"
 #include "baton/lm/language_model.h"
 #include "baton/lm/models/model.h"
 #include "baton/lm/trainer.h"
 #include "baton/module/gradient_sink.h"
 #include "baton/module/stack.h"
+#include "baton/nn/embedding.h"
+#include "baton/nn/head.h"
 #include "baton/nn/linear.h"
+#include "baton/nn/norm.h"
+#include "baton/serialization/load.h"
+#include "baton/serialization/save.h"
 
 namespace baton::lm {
 namespace {
@@ -264,6 +269,28 @@ TEST(GenerateTest, GivesTheTokensAndTheLossThatTheCpuDoes) {
   }
 }
 
+TEST(GenerateTest, RefusesPackedRowsForAFamilyWithoutAttention) {
+  Architecture bigram = {.vocabulary = 16, .positions = 64, .depth = 1, .width = 8, .heads = 1};
+  bigram.layers.Add("embedding", [] { return std::make_shared<nn::Embedding>(16, 8); });
+  const auto head = [] {
+    return std::make_shared<nn::Head>(8, 16, std::make_shared<nn::RmsNorm>(8, 1e-5));
+  };
+  bigram.layers.Add("head", head, {.reads = {"target"}});
+  const fs::path folder = ModelFolder(R"({"model_type": "bigram"})");
+  ASSERT_OK_AND_ASSIGN(const auto stack, module::Stack::Create(bigram.layers));
+  ASSERT_OK(serialization::Save(serialization::StateOf(stack.parameters()),
+                                folder / "model.safetensors"));
+  const Family family = {.model_type = "bigram", .describe = [&](Config&) { return bigram; }};
+  ASSERT_OK_AND_ASSIGN(auto model, LanguageModel::Open(folder, {.families = {family}}));
+  for (const bool pack : {false, true}) {
+    ASSERT_OK_AND_ASSIGN(const Dataset data, Dataset::Open(Chats(), &*model.tokenizer(),
+                                                           {.context = 48, .pack = pack}));
+    const absl::Status status = model.Evaluate(*data.training).status();
+    EXPECT_EQ(status.code(), pack ? absl::StatusCode::kInvalidArgument : absl::StatusCode::kOk)
+        << status;
+  }
+}
+
 module::Stack Build(const char* config) {
   const internal::Model model = internal::ReadModel(ModelFolder(config), BuiltInFamilies()).value();
   return module::Stack::Create(model.architecture.layers, {.device = Accelerator()}).value();
@@ -276,7 +303,7 @@ TEST(GenerateTest, KeepsCudnnFromPlanningForEachLength) {
     EXPECT_FALSE(at::globalContext().userEnabledCuDNNSDP());
     return stack.Forward(dist::internal::AsInputs(std::move(inputs), Accelerator()));
   };
-  EXPECT_OK(internal::Decoder(stack, forward, {}).Generate({3, 4}, {.max_tokens = 2}));
+  EXPECT_OK(internal::TokenGenerator(stack, forward, {}).Generate({3, 4}, {.max_tokens = 2}));
   EXPECT_TRUE(at::globalContext().userEnabledCuDNNSDP());
 }
 

@@ -12,9 +12,9 @@
 #include "baton/base/errors.h"
 #include "baton/dist/pipeline/internal/forward.h"
 #include "baton/lm/hub/hub.h"
-#include "baton/lm/internal/decoder.h"
 #include "baton/lm/internal/fit.h"
 #include "baton/lm/internal/generation_config.h"
+#include "baton/lm/internal/token_generator.h"
 #include "baton/lm/models/adapter.h"
 #include "baton/lm/models/model.h"
 #include "baton/lm/models/weights.h"
@@ -62,7 +62,7 @@ struct LanguageModel::Impl {
   GenerateOptions generate_options;
   std::optional<at::ScalarType> autocast;
   module::Stack stack;
-  std::unique_ptr<internal::Decoder> decoder = nullptr;
+  std::unique_ptr<internal::TokenGenerator> generator = nullptr;
 };
 
 absl::StatusOr<LanguageModel> LanguageModel::Open(const std::string& name,
@@ -116,19 +116,19 @@ absl::StatusOr<std::vector<int32_t>> LanguageModel::Generate(const std::vector<i
   GenerateOptions bounded = options;
   bounded.max_tokens = std::min(options.max_tokens, positions() - std::ssize(prompt));
   return base::Catching([&] {
-    if (impl_->decoder == nullptr) {
-      impl_->decoder = std::make_unique<internal::Decoder>(
+    if (impl_->generator == nullptr) {
+      impl_->generator = std::make_unique<internal::TokenGenerator>(
           impl_->stack,
           [impl = impl_.get()](module::Values in) { return impl->Forward(std::move(in)); },
-          internal::DecoderOptions{.cache = impl_->model.known_attention});
+          internal::TokenGeneratorOptions{.cache = impl_->model.known_attention});
     }
-    return impl_->decoder->Generate(prompt, bounded);
+    return impl_->generator->Generate(prompt, bounded);
   });
 }
 
 absl::StatusOr<Evaluation> LanguageModel::Evaluate(const Rows& rows,
                                                    const std::function<void(int64_t)>& progress) {
-  impl_->decoder.reset();
+  impl_->generator.reset();
   return base::Catching([&]() -> absl::StatusOr<Evaluation> {
     const loop::Batches batches = rows.Batches({});
     double sum = 0;
@@ -142,6 +142,10 @@ absl::StatusOr<Evaluation> LanguageModel::Evaluate(const Rows& rows,
         if (longest * (end + 1 - begin) > tokens) break;
       }
       module::Values inputs = {.positional = {}, .named = batches(1, begin, end)};
+      if (!impl_->model.known_attention && inputs.named.contains("positions")) {
+        return absl::InvalidArgumentError(
+            "the rows are packed, and the model has no nn::Attention to keep their records apart");
+      }
       inputs.positional = {inputs.named.at("input")};
       const dist::Loss loss = internal::TokenLoss(impl_->Forward(std::move(inputs)));
       sum += loss.sum.item<double>();

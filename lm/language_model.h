@@ -86,11 +86,12 @@ class LanguageModel {
                                                 const GenerateOptions& options);
 
   // Returns the mean loss over all of `rows`, and drops the key/value cache. The rows must fit
-  // `positions` and `vocabulary`, and may be packed only if the model uses `nn::Attention`.
+  // `positions` and `vocabulary`.
   // `progress`, if set, is called after each batch with the number of rows done.
   //
   // Errors:
-  // - `InvalidArgument` if the rows have no target that the loss covers.
+  // - `InvalidArgument` if the rows have no target that the loss covers, or are packed for a model
+  //   without `nn::Attention`.
   // - `Internal` if the loss is not finite, or making a batch or the forward pass throws.
   absl::StatusOr<Evaluation> Evaluate(const Rows& rows,
                                       const std::function<void(int64_t done)>& progress = nullptr);

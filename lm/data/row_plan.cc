@@ -24,11 +24,11 @@ constexpr size_t kWindow = 8192;
 // Packs `pieces` into rows by best-fit decreasing (see row_plan.h). The pieces of a row, and the
 // rows by their first pieces, are then put back in the data's order, so that an unshuffled run does
 // not meet the long pieces first.
-std::vector<std::vector<Piece>> Pack(std::vector<Piece> pieces, int64_t context) {
-  std::ranges::stable_sort(pieces, std::ranges::greater(), &Piece::inputs);
-  std::vector<std::vector<Piece>> rows;
+std::vector<std::vector<RowPiece>> Pack(std::vector<RowPiece> pieces, int64_t context) {
+  std::ranges::stable_sort(pieces, std::ranges::greater(), &RowPiece::inputs);
+  std::vector<std::vector<RowPiece>> rows;
   std::multimap<int64_t, size_t> by_room;
-  for (const Piece& piece : pieces) {
+  for (const RowPiece& piece : pieces) {
     auto best = by_room.lower_bound(piece.inputs);
     if (best == by_room.end()) {
       best = by_room.emplace(context, rows.size());
@@ -39,12 +39,12 @@ std::vector<std::vector<Piece>> Pack(std::vector<Piece> pieces, int64_t context)
     by_room.emplace(room - piece.inputs, row);
     rows[row].push_back(piece);
   }
-  for (std::vector<Piece>& row : rows) std::ranges::sort(row, {}, &Piece::first);
-  std::ranges::sort(rows, {}, [](const std::vector<Piece>& row) { return row[0].first; });
+  for (std::vector<RowPiece>& row : rows) std::ranges::sort(row, {}, &RowPiece::first);
+  std::ranges::sort(rows, {}, [](const std::vector<RowPiece>& row) { return row[0].first; });
   return rows;
 }
 
-int64_t CountTargets(const RecordStore& store, const Piece& piece) {
+int64_t CountTargets(const RecordStore& store, const RowPiece& piece) {
   if (piece.inputs == 0) return 0;
   return std::ranges::count_if(store.tokens().subspan(piece.first + 1, piece.inputs),
                                [](StoredToken token) { return token.trained != 0; });
@@ -56,8 +56,8 @@ absl::Status Write(const RecordStore& store, const RowPlanOptions& options,
   ABSL_ASSIGN_OR_RETURN(ArrayFile pieces, ArrayFile::Create(folder / "pieces"));
   ABSL_ASSIGN_OR_RETURN(ArrayFile ends, ArrayFile::Create(folder / "ends"));
   RowPlan::Totals totals;
-  const auto add_row = [&](std::span<const Piece> row) {
-    for (const Piece& piece : row) {
+  const auto add_row = [&](std::span<const RowPiece> row) {
+    for (const RowPiece& piece : row) {
       pieces.Add(piece);
       totals.inputs += piece.inputs;
     }
@@ -65,12 +65,12 @@ absl::Status Write(const RecordStore& store, const RowPlanOptions& options,
     ends.Add(totals.pieces);
     ++totals.rows;
   };
-  std::vector<Piece> window;
+  std::vector<RowPiece> window;
   const auto pack_window = [&] {
-    for (const std::vector<Piece>& row : Pack(window, options.context)) add_row(row);
+    for (const std::vector<RowPiece>& row : Pack(window, options.context)) add_row(row);
     window.clear();
   };
-  const auto add_piece = [&](const Piece& piece, int64_t targets) {
+  const auto add_piece = [&](const RowPiece& piece, int64_t targets) {
     totals.targets += targets;
     if (!options.pack) return add_row({&piece, 1});
     if (targets > 0) window.push_back(piece);
@@ -84,7 +84,7 @@ absl::Status Write(const RecordStore& store, const RowPlanOptions& options,
     const int64_t first = store.begin(record);
     const int64_t inputs = std::max<int64_t>(store.length(record) - 1, 0);
     if (store.is_chat(record)) {
-      const Piece piece = {first, std::min(inputs, options.context)};
+      const RowPiece piece = {first, std::min(inputs, options.context)};
       const int64_t targets = CountTargets(store, piece);
       totals.longest_chat = std::max(totals.longest_chat, inputs);
       if (inputs > options.context) {
@@ -127,7 +127,7 @@ absl::StatusOr<RowPlan> RowPlan::Open(const RecordStore& store, const RowPlanOpt
   ABSL_ASSIGN_OR_RETURN(const auto totals, MappedFile::Open(folder / "totals"));
   if (totals->bytes().size() == sizeof(Totals)) {
     plan.totals_ = totals->as<Totals>()[0];
-    if (std::ssize(plan.pieces_->as<Piece>()) == plan.totals_.pieces &&
+    if (std::ssize(plan.pieces_->as<RowPiece>()) == plan.totals_.pieces &&
         std::ssize(plan.ends_->as<int64_t>()) == plan.totals_.rows) {
       return plan;
     }
@@ -135,10 +135,10 @@ absl::StatusOr<RowPlan> RowPlan::Open(const RecordStore& store, const RowPlanOpt
   return absl::DataLossError(absl::StrCat(folder.parent_path().string(), " is damaged. Delete it"));
 }
 
-std::span<const Piece> RowPlan::row(int64_t index) const {
+std::span<const RowPiece> RowPlan::row(int64_t index) const {
   const std::span<const int64_t> ends = ends_->as<int64_t>();
   const int64_t begin = index == 0 ? 0 : ends[index - 1];
-  return pieces_->as<Piece>().subspan(begin, ends[index] - begin);
+  return pieces_->as<RowPiece>().subspan(begin, ends[index] - begin);
 }
 
 }  // namespace baton::lm::internal

@@ -2,7 +2,7 @@
 // and then memory-mapped.
 //
 //   ABSL_ASSIGN_OR_RETURN(const RowPlan plan, RowPlan::Open(store, {.end = 1000, .context = 512}));
-//   for (const Piece& piece : plan.row(0)) ...
+//   for (const RowPiece& piece : plan.row(0)) ...
 //
 // Records are first cut into pieces of at most `context` inputs. A chat is one piece, truncated if
 // it is longer, and a text is as many pieces as it needs. Without packing, each piece is a row.
@@ -28,7 +28,7 @@ namespace baton::lm::internal {
 
 // One document of a row. Its inputs are the `inputs` tokens of the store that start at index
 // `first`, and its targets start one token later.
-struct Piece {
+struct RowPiece {
   int64_t first = 0;
   int64_t inputs = 0;
 };
@@ -56,7 +56,7 @@ class RowPlan {
   static absl::StatusOr<RowPlan> Open(const RecordStore& store, const RowPlanOptions& options);
 
   const Totals& totals() const { return totals_; }
-  std::span<const Piece> row(int64_t index) const;
+  std::span<const RowPiece> row(int64_t index) const;
 
  private:
   Totals totals_;

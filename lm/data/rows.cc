@@ -116,14 +116,14 @@ class Records final : public PaddedRows {
 
   int64_t Length(int64_t row) const override {
     int64_t length = 0;
-    for (const Piece& piece : plan_.row(row)) length += piece.inputs;
+    for (const RowPiece& piece : plan_.row(row)) length += piece.inputs;
     return length;
   }
 
   absl::Status Fill(int64_t row, const RowData& data) const override {
     ABSL_RETURN_IF_ERROR(store_.CheckIntact());
     int64_t at = 0;
-    for (const Piece& piece : plan_.row(row)) {
+    for (const RowPiece& piece : plan_.row(row)) {
       const StoredToken* tokens = store_.tokens().data() + piece.first;
       for (int64_t i = 0; i < piece.inputs; ++i, ++at) {
         data.input[at] = tokens[i].id;

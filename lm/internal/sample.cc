@@ -5,8 +5,8 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_join.h"
-#include "baton/lm/internal/decoder.h"
 #include "baton/lm/internal/generation_config.h"
+#include "baton/lm/internal/token_generator.h"
 #include "baton/lm/text/utf8.h"
 
 namespace baton::lm::internal {
@@ -35,11 +35,12 @@ absl::StatusOr<std::string> Sample(const Run& run, dist::Pipeline& pipeline, int
   // A new model knows nothing of the tokens that its data lacks.
   const int64_t choices =
       start.pretrained ? start.model.architecture.vocabulary : run.data.largest_token + 1;
-  Decoder decoder(pipeline.stack(), [&](const module::Values& in) { return pipeline.Predict(in); },
-                  {.context = start.pretrained ? start.model.architecture.positions : run.context,
-                   .choices = choices,
-                   .cache = start.model.known_attention});
-  ABSL_ASSIGN_OR_RETURN(const std::vector<int32_t> added, decoder.Generate(text, options));
+  TokenGenerator generator(
+      pipeline.stack(), [&](const module::Values& in) { return pipeline.Predict(in); },
+      {.context = start.pretrained ? start.model.architecture.positions : run.context,
+       .choices = choices,
+       .cache = start.model.known_attention});
+  ABSL_ASSIGN_OR_RETURN(const std::vector<int32_t> added, generator.Generate(text, options));
   constexpr int64_t kMostShown = 100;
   text.erase(text.begin(), text.end() - std::min(std::ssize(text), kMostShown));
   text.insert(text.end(), added.begin(), added.end());

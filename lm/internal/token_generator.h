@@ -1,9 +1,10 @@
 // Generation with a key/value cache, over one process's layers or a pipeline's.
 //
-//   Decoder decoder(stack, [&](module::Values in) { return stack.Forward(std::move(in)); }, {});
-//   ABSL_ASSIGN_OR_RETURN(const auto tokens, decoder.Generate(prompt, {.max_tokens = 20}));
-#ifndef BATON_LM_INTERNAL_DECODER_H_
-#define BATON_LM_INTERNAL_DECODER_H_
+//   TokenGenerator generator(stack, [&](module::Values in) { return stack.Forward(std::move(in));
+//   }, {}); ABSL_ASSIGN_OR_RETURN(const auto tokens, generator.Generate(prompt, {.max_tokens =
+//   20}));
+#ifndef BATON_LM_INTERNAL_TOKEN_GENERATOR_H_
+#define BATON_LM_INTERNAL_TOKEN_GENERATOR_H_
 
 #include <ATen/core/Tensor.h>
 
@@ -20,7 +21,7 @@
 
 namespace baton::lm::internal {
 
-struct DecoderOptions {
+struct TokenGeneratorOptions {
   // The model sees at most this many of the latest tokens.
   int64_t context = INT64_MAX;
   // Only ids below this are sampled.
@@ -30,18 +31,18 @@ struct DecoderOptions {
   bool cache = true;
 };
 
-// While a decoder lives, the stack's attention modules keep a key/value cache, and must be used for
-// nothing else. The cache outlasts a call, so a prompt that starts as the last text did costs only
-// its new tokens.
-class Decoder {
+// While a generator lives, the stack's attention modules keep a key/value cache, and must be used
+// for nothing else. The cache outlasts a call, so a prompt that starts as the last text did costs
+// only its new tokens.
+class TokenGenerator {
  public:
   // Runs the whole model in evaluation mode, without gradients.
   using Forward = std::function<absl::StatusOr<module::Values>(module::Values)>;
 
-  Decoder(const module::Stack& stack, Forward forward, const DecoderOptions& options);
-  Decoder(const Decoder&) = delete;
-  Decoder& operator=(const Decoder&) = delete;
-  ~Decoder();
+  TokenGenerator(const module::Stack& stack, Forward forward, const TokenGeneratorOptions& options);
+  TokenGenerator(const TokenGenerator&) = delete;
+  TokenGenerator& operator=(const TokenGenerator&) = delete;
+  ~TokenGenerator();
 
   // Returns the tokens that continue `prompt`, which must not be empty. Every rank of a pipeline
   // samples the same tokens.
@@ -52,11 +53,11 @@ class Decoder {
   absl::StatusOr<at::Tensor> NextLogits(std::span<const int32_t> tokens);
 
   Forward forward_;
-  DecoderOptions options_;
+  TokenGeneratorOptions options_;
   std::vector<std::shared_ptr<nn::Attention>> attentions_;
   std::vector<int32_t> cached_;
 };
 
 }  // namespace baton::lm::internal
 
-#endif  // BATON_LM_INTERNAL_DECODER_H_
+#endif  // BATON_LM_INTERNAL_TOKEN_GENERATOR_H_

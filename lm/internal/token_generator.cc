@@ -1,4 +1,4 @@
-#include "baton/lm/internal/decoder.h"
+#include "baton/lm/internal/token_generator.h"
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/Context.h>
@@ -40,7 +40,8 @@ absl::StatusOr<int32_t> Draw(const at::Tensor& logits, const GenerateOptions& op
 
 }  // namespace
 
-Decoder::Decoder(const module::Stack& stack, Forward forward, const DecoderOptions& options)
+TokenGenerator::TokenGenerator(const module::Stack& stack, Forward forward,
+                               const TokenGeneratorOptions& options)
     : forward_(std::move(forward)), options_(options) {
   for (int layer = 0; options.cache && layer < stack.layers().size(); ++layer) {
     if (stack.module(layer) == nullptr) continue;
@@ -52,11 +53,11 @@ Decoder::Decoder(const module::Stack& stack, Forward forward, const DecoderOptio
   }
 }
 
-Decoder::~Decoder() {
+TokenGenerator::~TokenGenerator() {
   for (const auto& attention : attentions_) attention->KeepCached(std::nullopt);
 }
 
-absl::StatusOr<at::Tensor> Decoder::NextLogits(std::span<const int32_t> tokens) {
+absl::StatusOr<at::Tensor> TokenGenerator::NextLogits(std::span<const int32_t> tokens) {
   // cuDNN's attention builds a plan for each new length, which costs far more than a token does.
   const absl::Cleanup restore = [enabled = at::globalContext().userEnabledCuDNNSDP()] {
     at::globalContext().setSDPUseCuDNN(enabled);
@@ -83,8 +84,8 @@ absl::StatusOr<at::Tensor> Decoder::NextLogits(std::span<const int32_t> tokens) 
   return logits.slice(0, 0, options_.choices).to(at::kCPU, at::kFloat);
 }
 
-absl::StatusOr<std::vector<int32_t>> Decoder::Generate(std::vector<int32_t> prompt,
-                                                       const GenerateOptions& options) {
+absl::StatusOr<std::vector<int32_t>> TokenGenerator::Generate(std::vector<int32_t> prompt,
+                                                              const GenerateOptions& options) {
   const at::Generator generator = at::detail::createCPUGenerator(options.seed);
   std::vector<int32_t> text = std::move(prompt);
   std::vector<int32_t> added;
