@@ -256,6 +256,10 @@ class MeshPipeline final : public Pipeline {
 
 }  // namespace
 
+const internal::Placements& Pipeline::placements() const {
+  TORCH_CHECK(false, "only a pipeline from Pipeline::Create has placements");
+}
+
 absl::StatusOr<std::unique_ptr<Pipeline>> Pipeline::Create(const Mesh& mesh,
                                                            const module::Layers& layers,
                                                            LossFunction loss,

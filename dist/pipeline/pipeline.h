@@ -87,8 +87,8 @@ class Pipeline {
   // For each stage, its position in the mesh's pipeline.
   virtual const std::vector<int>& stage_ranks() const = 0;
 
-  // For Baton's job, and no part of the API.
-  virtual const internal::Placements& placements() const = 0;
+  // For Baton's job, and no part of the API. Throws unless the pipeline came from `Create`.
+  virtual const internal::Placements& placements() const;
 };
 
 }  // namespace baton::dist

@@ -1,7 +1,7 @@
 # The programs of BUILD.bazel, built against a folder that tools/install made:
 #
 #   cmake -B build -DCMAKE_PREFIX_PATH=PREFIX && cmake --build build
-cmake_minimum_required(VERSION 3.18)
+cmake_minimum_required(VERSION 3.19)
 project(downstream CXX)
 
 find_package(Baton REQUIRED)

@@ -2,12 +2,12 @@
 # With COMPONENTS that need no LibTorch, such as `partition`, it defines only such packages.
 #
 # BatonBuild.cmake, which tools/install writes, says how this copy of Baton was built.
-if(CMAKE_VERSION VERSION_LESS 3.18)
+if(CMAKE_VERSION VERSION_LESS 3.19)
   set(Baton_FOUND FALSE)
-  set(Baton_NOT_FOUND_MESSAGE "Baton needs CMake 3.18 or later.")
+  set(Baton_NOT_FOUND_MESSAGE "Baton needs CMake 3.19 or later.")
   return()
 endif()
-cmake_policy(VERSION 3.18...3.25)
+cmake_policy(VERSION 3.19...3.25)
 include("${CMAKE_CURRENT_LIST_DIR}/BatonBuild.cmake")
 get_filename_component(_baton_prefix "${CMAKE_CURRENT_LIST_DIR}/../../.." ABSOLUTE)
 
@@ -16,6 +16,35 @@ macro(_baton_refuse)
   string(CONCAT Baton_NOT_FOUND_MESSAGE ${ARGV})
   return()
 endmacro()
+
+# Sets `result` to a message if the LibTorch in `folder` is not the one that Baton was built against.
+# Two builds of one version, such as pip's and conda's, need not have the same ABI.
+function(_baton_compare_torch folder result)
+  include("${CMAKE_CURRENT_FUNCTION_LIST_DIR}/BatonBuild.cmake")
+  get_filename_component(folder "${folder}" ABSOLUTE)
+  file(SHA256 "${folder}/lib/libc10.so" sha256)
+  set(text "")
+  if(NOT sha256 STREQUAL _baton_c10_sha256)
+    file(STRINGS "${folder}/share/cmake/Torch/TorchConfigVersion.cmake" version
+      REGEX "^set\\(PACKAGE_VERSION " LIMIT_COUNT 1)
+    string(REGEX MATCH "[0-9][0-9.]*" version "${version}")
+    string(CONCAT text
+      "Baton was built against LibTorch ${_baton_torch_version} in ${_baton_torch_folder}, but this "
+      "project uses another build, LibTorch ${version} in ${folder}. Use the first, in a new build "
+      "folder, or install Baton again with `tools/install --libtorch=${folder}`.")
+  endif()
+  set(${result} "${text}" PARENT_SCOPE)
+endfunction()
+
+# Runs at the end of the project's folder, which may have found another LibTorch after Baton.
+function(_baton_check_later_torch)
+  if(Torch_DIR)
+    _baton_compare_torch("${Torch_DIR}/../../.." mismatch)
+    if(mismatch)
+      message(FATAL_ERROR "${mismatch}")
+    endif()
+  endif()
+endfunction()
 
 if(NOT CMAKE_CXX_COMPILER_LOADED)
   _baton_refuse("Baton is a C++ library. Enable CXX in project() before find_package(Baton).")
@@ -65,20 +94,12 @@ if(_baton_with_torch)
       "was built. Add its folder to CMAKE_PREFIX_PATH.")
   endif()
 
-  # Two builds of one version, such as pip's and conda's, need not have the same ABI.
   get_target_property(_baton_c10 c10 LOCATION)
-  file(SHA256 "${_baton_c10}" _baton_found_sha256)
-  if(NOT _baton_found_sha256 STREQUAL _baton_c10_sha256)
-    get_filename_component(_baton_found "${_baton_c10}/../.." ABSOLUTE)
-    file(STRINGS "${_baton_found}/share/cmake/Torch/TorchConfigVersion.cmake" _baton_found_version
-      REGEX "^set\\(PACKAGE_VERSION " LIMIT_COUNT 1)
-    string(REGEX MATCH "[0-9][0-9.]*" _baton_found_version "${_baton_found_version}")
-    _baton_refuse(
-      "Baton was built against LibTorch ${_baton_torch_version} in ${_baton_torch_folder}, but this "
-      "project uses another build, LibTorch ${_baton_found_version} in ${_baton_found}. Use the "
-      "first, in a new build folder, or install Baton again with "
-      "`tools/install --libtorch=${_baton_found}`.")
+  _baton_compare_torch("${_baton_c10}/../.." _baton_mismatch)
+  if(_baton_mismatch)
+    _baton_refuse("${_baton_mismatch}")
   endif()
+  cmake_language(DEFER CALL _baton_check_later_torch)
 endif()
 
 foreach(_baton_package IN LISTS _baton_packages)
@@ -89,7 +110,13 @@ foreach(_baton_package IN LISTS _baton_packages)
   list(TRANSFORM _baton_links PREPEND "Baton::")
   list(TRANSFORM _baton_links REPLACE "^Baton::torch$" "torch")
   # An object that registers operators with LibTorch is linked by naming one of its symbols.
-  list(TRANSFORM _baton_${_baton_package}_always PREPEND "LINKER:--undefined=")
+  set(_baton_options ${_baton_${_baton_package}_always})
+  list(TRANSFORM _baton_options PREPEND "LINKER:--undefined=")
+  # The linker would check LibTorch against the toolkit's NCCL, which may be older than the one that
+  # LibTorch loads from beside itself.
+  if("torch" IN_LIST _baton_links AND TARGET torch_cuda)
+    list(APPEND _baton_options "LINKER:--allow-shlib-undefined")
+  endif()
   add_library(Baton::${_baton_package} STATIC IMPORTED)
   set_target_properties(Baton::${_baton_package} PROPERTIES
     IMPORTED_LOCATION "${_baton_prefix}/lib/baton/libbaton_${_baton_package}.a"
@@ -102,7 +129,7 @@ foreach(_baton_package IN LISTS _baton_packages)
       "${_baton_prefix}/include/baton/third_party;${_baton_prefix}/include"
     INTERFACE_LINK_LIBRARIES
       "${_baton_links};${_baton_prefix}/lib/baton/libbaton_dependencies.so;-pthread"
-    INTERFACE_LINK_OPTIONS "${_baton_${_baton_package}_always}")
+    INTERFACE_LINK_OPTIONS "${_baton_options}")
 endforeach()
 
 if(_baton_with_torch AND NOT TARGET Baton::baton)

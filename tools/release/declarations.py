@@ -2,7 +2,8 @@
 
 A function has a line for each number of arguments that it can be called with, so a new parameter
 with a default keeps the old lines. A field's line has its position, since a struct may be
-initialized in order. Whatever is private, or in a namespace named `internal`, has no line.
+initialized in order. A class's pure virtual functions share one line, since a new one breaks every
+subclass. Whatever is private, or in a namespace named `internal`, has no line.
 """
 
 import json
@@ -16,7 +17,8 @@ Node = dict[str, Any]
 
 _FUNCTIONS = ("FunctionDecl", "CXXMethodDecl", "CXXConstructorDecl", "CXXConversionDecl")
 _TEMPLATES = ("FunctionTemplateDecl", "ClassTemplateDecl", "TypeAliasTemplateDecl")
-_NAMES = ("TypeAliasDecl", "TypedefDecl", "VarDecl", "EnumConstantDecl", "ConceptDecl", "UsingDecl")
+_TYPED = ("TypeAliasDecl", "TypedefDecl", "VarDecl")
+_NAMES = ("EnumConstantDecl", "ConceptDecl", "UsingDecl")
 
 
 def _calls(function: Node, name: str) -> Iterator[str]:
@@ -24,14 +26,22 @@ def _calls(function: Node, name: str) -> Iterator[str]:
     types = [parameter["type"]["qualType"] for parameter in parameters]
     required = sum("init" not in parameter for parameter in parameters)
     result, _, qualifiers = function["type"]["qualType"].rpartition(f"({', '.join(types)})")
-    kind = "pure" if function.get("pure") else "function"
     const = " const" if qualifiers.startswith(" const") else ""
     for count in range(required, len(types) + 1):
-        yield f"{kind} {name}({', '.join(types[:count])}){const} -> {result.strip()}"
+        yield f"function {name}({', '.join(types[:count])}){const} -> {result.strip()}"
+    if function.get("virtual"):
+        yield f"virtual {name}({', '.join(types)}){const}"
+    if function["kind"] == "CXXMethodDecl" and function.get("storageClass") == "static":
+        yield f"static {name}"
 
 
 def _members(record: Node, name: str) -> Iterator[str]:
     access = "private" if record["tagUsed"] == "class" else "public"
+    for base in record.get("bases", []):
+        if base["access"] == "public" and "internal::" not in base["type"]["qualType"]:
+            yield f"base {name} {base['type']['qualType']}"
+    if pure := sorted(member["name"] for member in record.get("inner", []) if member.get("pure")):
+        yield f"pure {name} {' '.join(pure)}"
     position = 0
     for member in record.get("inner", []):
         if member["kind"] == "AccessSpecDecl":
@@ -64,6 +74,8 @@ def _lines(node: Node, scope: str) -> Iterator[str]:
             yield from _lines(child, f"{name}::")
     elif kind in _FUNCTIONS:
         yield from _calls(node, name)
+    elif kind in _TYPED:
+        yield f"name {name} {node['type']['qualType']}"
     elif kind in _NAMES:
         yield f"name {name}"
 

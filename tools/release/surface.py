@@ -25,7 +25,7 @@ _PROGRAMS = ("examples/downstream", "tools/release")
 Targets = dict[str, dict[str, Any]]
 
 
-def _environment(name: str) -> str:
+def environment(name: str) -> str:
     return subprocess.check_output([ROOT / "tools/install_env", name], text=True).rstrip("\n")
 
 
@@ -64,11 +64,11 @@ def _flags(label: str, targets: Targets, checkout: Path) -> Iterator[str]:
 
 
 def _declarations(headers: list[Path], checkout: Path) -> set[str]:
-    includes = Path(_environment("libraries"), "include")
+    includes = Path(environment("libraries"), "include")
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "baton").symlink_to(checkout)
         folders = [folder, includes, includes / "torch/csrc/api/include"]
-        clang = [f"{_environment('compiler')}/bin/clang", *(f"-isystem{f}" for f in folders)]
+        clang = [f"{environment('compiler')}/bin/clang", *(f"-isystem{f}" for f in folders)]
         return declared(headers, clang)
 
 

@@ -70,7 +70,8 @@ absl::StatusOr<jinja::Items> ReadMessages(const nlohmann::ordered_json& json) {
 
 // Returns the loss mask: 1 for each token that overlaps a span. The tokens and the spans must both
 // be in the order of the text.
-std::vector<uint8_t> MaskOf(const Encoding& encoding, const std::vector<internal::Span>& spans) {
+std::vector<uint8_t> MaskOf(const Encoding& encoding,
+                            const std::vector<internal::ReplySpan>& spans) {
   std::vector<uint8_t> mask(encoding.ids.size());
   auto span = spans.begin();
   for (size_t i = 0; i < mask.size(); ++i) {
@@ -132,7 +133,7 @@ absl::StatusOr<Example> ChatTemplate::Encode(const Chat& chat) const {
   ABSL_ASSIGN_OR_RETURN(const BoundChat render, parts_->Bind(chat));
   ABSL_ASSIGN_OR_RETURN(const std::string text, render(render.messages, false));
   ABSL_ASSIGN_OR_RETURN(
-      const std::vector<internal::Span> spans,
+      const std::vector<internal::ReplySpan> spans,
       internal::FindReplies(render, parts_->tokenizer, render.messages, text, chat.first_trained));
   ABSL_ASSIGN_OR_RETURN(
       Encoding encoding,

@@ -33,7 +33,7 @@ class ReplyFinder {
               std::string_view marker)
       : render_(render), tokenizer_(tokenizer), format_(format), marker_(marker) {}
 
-  std::optional<Span> Find(const Rendered& chat, size_t reply) const {
+  std::optional<ReplySpan> Find(const Rendered& chat, size_t reply) const {
     std::optional<size_t> begin = BeginByPrefix(chat, reply);
     std::optional<size_t> end = EndByPrefix(chat, reply);
     if (!begin || !end) {
@@ -48,12 +48,12 @@ class ReplyFinder {
       if (begin && !end) end = EndByOwnText(chat, reply, *begin);
     }
     if (!begin || !end || *begin > *end) return std::nullopt;
-    return Span{.begin = *begin, .end = *end};
+    return ReplySpan{.begin = *begin, .end = *end};
   }
 
   // Finds `reply` through an excerpt of the chat. The reply before it, `previous`, ends at `from`.
-  std::optional<Span> FindByExcerpt(const Rendered& chat, size_t previous, size_t reply,
-                                    size_t from) const {
+  std::optional<ReplySpan> FindByExcerpt(const Rendered& chat, size_t previous, size_t reply,
+                                         size_t from) const {
     const Messages all = chat.messages;
     jinja::Items excerpt(all.begin(), all.begin() + FindRole(all, "assistant"));
     const size_t previous_in_excerpt = excerpt.size();
@@ -74,8 +74,8 @@ class ReplyFinder {
     const absl::StatusOr<std::string> text = render_(excerpt, false);
     if (!text.ok()) return std::nullopt;
     const Rendered part = {.messages = excerpt, .text = *text};
-    const std::optional<Span> anchor = Find(part, previous_in_excerpt);
-    const std::optional<Span> span = Find(part, previous_in_excerpt + reply - previous);
+    const std::optional<ReplySpan> anchor = Find(part, previous_in_excerpt);
+    const std::optional<ReplySpan> span = Find(part, previous_in_excerpt + reply - previous);
     if (!anchor || !span || anchor->end > span->begin) return std::nullopt;
     // Without a closing, nothing would show that the reply ends at the same place in both texts.
     const size_t checked_end =
@@ -84,7 +84,8 @@ class ReplyFinder {
             part.text.substr(anchor->end, checked_end - anchor->end))) {
       return std::nullopt;
     }
-    return Span{.begin = from + span->begin - anchor->end, .end = from + span->end - anchor->end};
+    return ReplySpan{.begin = from + span->begin - anchor->end,
+                     .end = from + span->end - anchor->end};
   }
 
  private:
@@ -122,7 +123,7 @@ class ReplyFinder {
     const Messages through = chat.messages.first(reply + 1);
     const absl::StatusOr<std::string> text = render_(through, false);
     if (!text.ok()) return std::nullopt;
-    const std::optional<Span> span = Find({.messages = through, .text = *text}, reply);
+    const std::optional<ReplySpan> span = Find({.messages = through, .text = *text}, reply);
     if (!span) return std::nullopt;
     const std::string own = text->substr(span->begin, span->end - span->begin);
     if (!chat.text.substr(begin).starts_with(own)) return std::nullopt;
@@ -173,9 +174,9 @@ class ReplyFinder {
 
 }  // namespace
 
-absl::StatusOr<std::vector<Span>> FindReplies(Renderer render, const Tokenizer& tokenizer,
-                                              Messages messages, std::string_view text,
-                                              size_t first) {
+absl::StatusOr<std::vector<ReplySpan>> FindReplies(Renderer render, const Tokenizer& tokenizer,
+                                                   Messages messages, std::string_view text,
+                                                   size_t first) {
   size_t reply = FindRole(messages, "assistant", first);
   if (reply >= messages.size()) {
     return absl::InvalidArgumentError(
@@ -187,10 +188,10 @@ absl::StatusOr<std::vector<Span>> FindReplies(Renderer render, const Tokenizer& 
                         LearnTurnFormat(render, tokenizer, messages, marker));
   const ReplyFinder finder(render, tokenizer, format, marker);
   const Rendered chat = {.messages = messages, .text = text};
-  std::vector<Span> spans;
+  std::vector<ReplySpan> spans;
   for (size_t previous = 0; reply < messages.size();
        previous = reply, reply = FindRole(messages, "assistant", reply + 1)) {
-    std::optional<Span> span;
+    std::optional<ReplySpan> span;
     if (!spans.empty() && messages.size() > kShortChat) {
       span = finder.FindByExcerpt(chat, previous, reply, spans.back().end);
     }

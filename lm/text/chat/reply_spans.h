@@ -40,7 +40,7 @@
 namespace baton::lm::internal {
 
 // The bytes [begin, end) of a text.
-struct Span {
+struct ReplySpan {
   size_t begin = 0;
   size_t end = 0;
 };
@@ -48,9 +48,9 @@ struct Span {
 // Returns, in order, the span of each reply from message `first` on, including its end-of-turn
 // token. `text` is the rendering of `messages`. Returns `InvalidArgument` if there is no such
 // reply, or if a span is in doubt.
-absl::StatusOr<std::vector<Span>> FindReplies(Renderer render, const Tokenizer& tokenizer,
-                                              Messages messages, std::string_view text,
-                                              size_t first);
+absl::StatusOr<std::vector<ReplySpan>> FindReplies(Renderer render, const Tokenizer& tokenizer,
+                                                   Messages messages, std::string_view text,
+                                                   size_t first);
 
 }  // namespace baton::lm::internal
 
