@@ -142,7 +142,9 @@ absl::StatusOr<Evaluation> LanguageModel::Evaluate(const Rows& rows,
         if (longest * (end + 1 - begin) > tokens) break;
       }
       module::Values inputs = {.positional = {}, .named = batches(1, begin, end)};
-      if (!impl_->model.known_attention && inputs.named.contains("positions")) {
+      const bool packed =
+          inputs.named.contains("positions") && inputs.named.at("positions").numel() > 0;
+      if (packed && !impl_->model.known_attention) {
         return absl::InvalidArgumentError(
             "the rows are packed, and the model has no nn::Attention to keep their records apart");
       }
