@@ -1,13 +1,18 @@
 # shellcheck shell=bash
 # Copies programs into a folder with the shared libraries that they need. For sourcing, after conda.sh.
 #
-# The caller sets `stage`, the folder, and `patchelf`, and may add to `left_out`.
+# The caller sets `stage`, the folder, and `patchelf`, and may change the next three variables.
 # shellcheck disable=SC2154
 
 # These belong to the machine: the C library and the GPU's driver.
 left_out='^(ld-linux.*|lib(c|m|dl|rt|pthread|util|resolv|cuda|nvidia-ml))\.so'
 
-# The name in lib/ of each file that has been copied.
+# The libraries' folder within the stage.
+lib=lib
+# What follows that folder in a program's run path, with its leading colon.
+more_run_path=
+
+# The name in `lib` of each file that has been copied.
 declare -A copied_as
 
 # Prints patterns for the libraries that library $1 opens while it runs, which its header omits.
@@ -22,16 +27,16 @@ opened_by() {
 # Copies library $1, once whatever its names: two copies of OpenMP would both be loaded.
 add_library() {
   local name=${1##*/} file pattern patterns opened
-  [[ ! -e $stage/lib/$name ]] || return 0
+  [[ ! -e $stage/$lib/$name ]] || return 0
   file=$(realpath "$1")
   if [[ -n ${copied_as[$file]:-} ]]; then
-    ln -s "${copied_as[$file]}" "$stage/lib/$name"
+    ln -s "${copied_as[$file]}" "$stage/$lib/$name"
   else
     copied_as[$file]=$name
-    copy_binary "$file" "$stage/lib/$name"
+    copy_binary "$file" "$stage/$lib/$name"
     # shellcheck disable=SC2016  # $ORIGIN is for the loader.
     [[ $("$patchelf" --print-rpath "$file") =~ ^(\$ORIGIN/?\.?(:|$))+ ]] ||
-      "$patchelf" --force-rpath --set-rpath '$ORIGIN' "$stage/lib/$name"
+      "$patchelf" --force-rpath --set-rpath '$ORIGIN' "$stage/$lib/$name"
   fi
   add_needed "$file"
   read -r -a patterns <<<"$(opened_by "$name")"
@@ -50,7 +55,7 @@ copy_binary() {
 add_needed() {
   local name folder
   for name in $("$patchelf" --print-needed "$1"); do
-    [[ ! $name =~ $left_out && ! -e $stage/lib/$name ]] || continue
+    [[ ! $name =~ $left_out && ! -e $stage/$lib/$name ]] || continue
     for folder in "${folders[@]}" ""; do
       [[ -n $folder ]] || fail "cannot find $name, which $1 needs"
       [[ ! -e $folder/$name ]] || break
@@ -65,6 +70,5 @@ add_program() {
   mapfile -t folders < <(ldd "$1" | sed -n -E 's#.* => (/.*)/[^/]* \(0x.*#\1#p' | awk '!seen[$0]++')
   add_needed "$1"
   copy_binary "$1" "$stage/$2"
-  # shellcheck disable=SC2016  # $ORIGIN is for the loader.
-  "$patchelf" --force-rpath --set-rpath '$ORIGIN/../lib' "$stage/$2"
+  "$patchelf" --force-rpath --set-rpath "\$ORIGIN/../$lib$more_run_path" "$stage/$2"
 }

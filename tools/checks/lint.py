@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -16,9 +15,7 @@ def _mypy(files: Sequence[str], cache: Path) -> bool:
     files = [file for file in files if not file.endswith("_test.py")]
     if not files:
         return True
-    install = [str(sources.ROOT / "tools/install_env"), "libraries"]
-    libraries = subprocess.check_output(install, text=True).rstrip("\n")
-    python = f"--python-executable={libraries}/bin/python"
+    python = f"--python-executable={sources.environment('libraries')}/bin/python"
     return run(files, "mypy", "--no-error-summary", python, f"--cache-dir={cache}/mypy")
 
 

@@ -56,6 +56,11 @@ def find(paths: Sequence[str]) -> Sources:
     return sources
 
 
+def environment(name: str) -> str:
+    """Returns the prefix of the pinned environment `name`, installing it on first use."""
+    return subprocess.check_output([ROOT / "tools/install_env", name], text=True).rstrip("\n")
+
+
 def run(files: Sequence[str], tool: str, *flags: str) -> bool:
     """Returns whether `tool` succeeds on `files`, of which there may be none."""
     return not files or subprocess.run([LINTERS / tool, *flags, *files], cwd=ROOT).returncode == 0

@@ -4,8 +4,8 @@ import tempfile
 import unittest
 from pathlib import Path
 
+from tools.checks.sources import environment
 from tools.release.declarations import declared
-from tools.release.surface import environment
 
 CLANG = f"{environment('compiler')}/bin/clang"
 HEADER = """

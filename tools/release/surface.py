@@ -15,18 +15,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from tools.checks.sources import ROOT, environment
 from tools.release.declarations import declared
 
-ROOT = Path(__file__).resolve().parents[2]
 RELEASED = ROOT / "tools/release/released.txt"
 _PROGRAMS = ("examples/downstream", "tools/release")
 
 # Attributes by name, for each of the checkout's targets by label.
 Targets = dict[str, dict[str, Any]]
-
-
-def environment(name: str) -> str:
-    return subprocess.check_output([ROOT / "tools/install_env", name], text=True).rstrip("\n")
 
 
 def _query(checkout: Path) -> Targets:
