@@ -6,6 +6,7 @@ python classifier.py finish FOLDER MODEL.pt             writes FOLDER/trained, f
 Each line of TEXTS.jsonl is an object with a "text" and a "label".
 """
 
+import inspect
 import json
 import random
 import sys
@@ -36,6 +37,9 @@ def export(name: str, texts: Path, folder: Path) -> None:
     model = AutoModelForSequenceClassification.from_pretrained(
         name, id2label=dict(enumerate(labels)), dtype=torch.float32
     )
+    # A tokenizer may return tensors that the model does not take, such as token_type_ids.
+    arguments = inspect.signature(model.forward).parameters
+    data = {key: tensor for key, tensor in data.items() if key in arguments}
 
     example = {key: tensor[:2].clone() for key, tensor in data.items()}
     batch = {key: {0: torch.export.Dim.DYNAMIC} for key in data}
