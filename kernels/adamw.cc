@@ -91,7 +91,7 @@ struct Batch {
       float* parameter = parameters[i].mutable_data_ptr<float>();
       float* average = averages[i].mutable_data_ptr<float>();
       float* square = squares[i].mutable_data_ptr<float>();
-      internal::ParallelFor(parameters[i].numel(), 1, [&](int64_t begin, int64_t end) {
+      internal::BalancedFor(parameters[i].numel(), 1, [&](int64_t begin, int64_t end) {
         internal::AdamWRow(settings, gradient + begin, parameter + begin, average + begin,
                            square + begin, end - begin);
       });

@@ -99,7 +99,7 @@ at::Tensor Score(const at::Tensor& logits, const at::Tensor& target, at::Tensor 
   float* data = logits.mutable_data_ptr<float>();
   std::vector<double> losses(logits.size(0));
   const internal::FloatRows gradient(dlogits);
-  internal::ParallelFor(logits.size(0), classes, [&](int64_t begin, int64_t end) {
+  internal::BalancedFor(logits.size(0), classes, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
       float* row = data + i * logits.stride(0);
       const float chosen = row[targets[i]];

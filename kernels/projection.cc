@@ -1,11 +1,12 @@
-// With h the activation of x, and A the adapters' `lora_a` one above the other, t = h Aᵀ is one
-// product for all the projections. Then projection i, with its columns t_i of t and its scale s, is
+// With h the activation of x, and A the adapters' `lora_a` one above the other, t = c h Aᵀ is one
+// product for all the projections. c is the scale that adapters usually share. Then projection i,
+// with its columns t_i of t and its scale s, is
 //
-//   y_i = h W_iᵀ + t_i (s B_i)ᵀ + bias_i,
+//   y_i = h W_iᵀ + t_i (s/c B_i)ᵀ + bias_i,
 //
 // which is written straight into its columns of the result. Backward, with u_i = s dy_i B_i:
 //
-//   dh = Σ dy_i W_i + u A,   dW_i = dy_iᵀ h,   dA = uᵀ h,   dB_i = s (t_iᵀ dy_i)ᵀ.
+//   dh = Σ dy_i W_i + u A,   dW_i = dy_iᵀ h,   dA = uᵀ h,   dB_i = s/c (t_iᵀ dy_i)ᵀ.
 #include "baton/kernels/projection.h"
 
 #include <ATen/core/List.h>
@@ -114,6 +115,14 @@ at::Tensor StackLoraA(const Projections& projections) {
   return parts.size() == 1 ? parts[0] : at::cat(parts);
 }
 
+// The first scale of an adapter that is not 0, or else 1.
+double CommonScale(const Projections& projections) {
+  for (const Projection& p : projections) {
+    if (p.lora_a.defined() && p.lora_scale != 0) return p.lora_scale;
+  }
+  return 1;
+}
+
 // Returns y and t. The products are in the type of x.
 std::tuple<at::Tensor, at::Tensor> LinearOp(const at::Tensor& x,
                                             const c10::List<std::optional<at::Tensor>>& parameters,
@@ -129,7 +138,8 @@ std::tuple<at::Tensor, at::Tensor> LinearOp(const at::Tensor& x,
   const Columns columns(projections);
   const at::Tensor h = ActivateMatrix(AsMatrix(x), activation);
   const at::Tensor t = at::empty({h.size(0), columns.rank()}, x.options());
-  if (columns.rank() > 0) Multiply(h, StackLoraA(projections).t(), t);
+  const double common = CommonScale(projections);
+  if (columns.rank() > 0) Multiply(h, StackLoraA(projections).t(), t, {.scale = common});
 
   c10::DimVector sizes(x.sizes());
   sizes.back() = columns.width();
@@ -139,7 +149,8 @@ std::tuple<at::Tensor, at::Tensor> LinearOp(const at::Tensor& x,
     const Projection& p = projections[i];
     std::vector<Term> terms = {{h, p.weight.t()}};
     if (p.lora_a.defined()) {
-      terms.push_back({columns.OfLowRank(t, i), p.lora_b.mul(p.lora_scale).t()});
+      const at::Tensor b = p.lora_scale == common ? p.lora_b : p.lora_b.mul(p.lora_scale / common);
+      terms.push_back({columns.OfLowRank(t, i), b.t()});
     }
     MultiplyAndSum(terms, columns.OfOutput(y, i), {.bias = p.bias});
   }
@@ -265,19 +276,20 @@ class Backward {
   // These gradients are small, so they are computed at once: work that is put off then holds no
   // activation. Each has the rank as its rows, so that the large operand is not transposed.
   void DeliverToAdapters(const at::Tensor& u, const at::Tensor& h) {
-    const auto product = [](const at::Tensor& thin, const at::Tensor& wide) {
+    const auto product = [](const at::Tensor& thin, const at::Tensor& wide, double scale) {
       const at::Tensor sum = at::empty({thin.size(1), wide.size(1)},
                                        wide.options().dtype(SumType(wide.scalar_type())));
-      Multiply(thin.t(), wide, sum);
+      Multiply(thin.t(), wide, sum, {.scale = scale});
       return sum.t();
     };
     const at::Tensor t = saved_.back().detach();
-    const at::Tensor da = Trains(kLoraA) ? product(u, h) : at::Tensor();
+    const at::Tensor da = Trains(kLoraA) ? product(u, h, 1) : at::Tensor();
     for (size_t i = 0; i < projections_.size(); ++i) {
       if (Trains(i, kLoraA)) Deliver(i, kLoraA, AddScaled(columns_.OfLowRank(da, i).t()));
       if (!Trains(i, kLoraB)) continue;
-      const at::Tensor db = product(columns_.OfLowRank(t, i), columns_.OfOutput(dy_, i));
-      Deliver(i, kLoraB, AddScaled(db, projections_[i].lora_scale));
+      const at::Tensor db = product(columns_.OfLowRank(t, i), columns_.OfOutput(dy_, i),
+                                    projections_[i].lora_scale / CommonScale(projections_));
+      Deliver(i, kLoraB, AddScaled(db));
     }
   }
 

@@ -49,7 +49,7 @@ at::Tensor ActivateMatrix(const at::Tensor& x, Activation activation) {
   const at::Tensor dense = x.contiguous();
   at::Tensor y = at::empty({x.size(0), width}, x.options());
   const FloatRows in(dense), out(y);
-  ParallelFor(x.size(0), x.size(1), [&](int64_t begin, int64_t end) {
+  BalancedFor(x.size(0), x.size(1), [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) (gelu ? GeluRow : SwiGluRow)(in[i], out[i], width);
   });
   return y;
@@ -66,7 +66,7 @@ at::Tensor ActivateMatrixBackward(const at::Tensor& x, Activation activation, co
   at::Tensor dx = gelu ? dy : at::empty(x.sizes(), x.options());
   if (y != nullptr) *y = at::empty(dy.sizes(), x.options());
   const FloatRows in(dense), incoming(dy), outgoing(dx), out(y != nullptr ? *y : at::Tensor());
-  ParallelFor(x.size(0), x.size(1), [&](int64_t begin, int64_t end) {
+  BalancedFor(x.size(0), x.size(1), [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
       (gelu ? GeluRowBackward : SwiGluRowBackward)(in[i], incoming[i], outgoing[i], out[i], width);
     }

@@ -82,7 +82,7 @@ class Heads {
       if (place.last && shares_ == 1) StoreKeysAndValues(dk, place.task, gradient);
     });
     if (shares_ == 1) return gradient;
-    ParallelFor(rows_ * kv_heads_, shares_ * count, [&](int64_t begin, int64_t end) {
+    BalancedFor(rows_ * kv_heads_, shares_ * count, [&](int64_t begin, int64_t end) {
       for (int64_t group = begin; group < end; ++group) {
         float* sums = waiting + group * shares_ * 2 * count;
         for (int64_t i = 1; i < shares_; ++i) AddRows(sums + i * 2 * count, sums, sums, 2 * count);
@@ -142,7 +142,7 @@ class Heads {
 
   void ForEachHead(c10::function_ref<void(const AttentionHead&, const Place&)> work) const {
     const int64_t count = heads_ / kv_heads_ / shares_;
-    ParallelFor(Tasks(), count * length_ * length_, [&](int64_t begin, int64_t end) {
+    BalancedFor(Tasks(), count * length_ * length_, [&](int64_t begin, int64_t end) {
       for (int64_t task = begin; task < end; ++task) {
         const int64_t row = task / shares_ / kv_heads_;
         const int64_t key = heads_ + task / shares_ % kv_heads_;

@@ -1,4 +1,4 @@
-// A single-threaded matrix product that multiplies in bf16 and sums in fp32, for AVX512-BF16.
+// A matrix product that multiplies in bf16 and sums in fp32, for AVX512-BF16.
 //
 //   const Bf16Term term = {.a = {x, /*bf16=*/true, k}, .b = {weight, false, 1, k}, .depth = k};
 //   Bf16Gemm({.m = m, .n = n, .terms = {&term, 1}, .c = y, .c_stride = n});
@@ -53,8 +53,12 @@ using Bf16GemmFunction = void (*)(const Bf16GemmArguments&);
 // Whether the processor has the AVX-512 instructions that `Bf16Gemm` needs.
 bool CanRunBf16Gemm();
 
-// Computes c. Requires `CanRunBf16Gemm` and at least one term. A bf16 result is rounded once.
+// Computes c on the calling thread. Requires `CanRunBf16Gemm` and at least one term. A bf16 result
+// is rounded once.
 void Bf16Gemm(const Bf16GemmArguments& arguments);
+
+// Computes the same bits as `Bf16Gemm`, on LibTorch's intra-op threads.
+void ParallelBf16Gemm(const Bf16GemmArguments& arguments);
 
 }  // namespace baton::kernels::internal
 

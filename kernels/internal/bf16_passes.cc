@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "baton/kernels/internal/gemm_blocks.h"
+
 namespace baton::kernels::internal {
 
 void Passes::Plan(std::span<const Bf16Term> terms, int64_t most, int64_t unit) {
@@ -28,15 +30,16 @@ void Passes::Plan(std::span<const Bf16Term> terms, int64_t most, int64_t unit) {
 }
 
 std::span<const char* const> Passes::LinesAfter(size_t index, int64_t column, int64_t width,
-                                                int64_t n) {
+                                                int64_t n) const {
   column += width;
   if (column >= n) {
     if (++index == size()) return {};
     column = 0;
   }
   const int64_t columns = std::min(width, n - column);
+  thread_local Buffer<const char*> buffer;
   // No line holds fewer than one of the panel's elements.
-  const char** lines = lines_.Reserve(greatest_depth_ * width);
+  const char** lines = buffer.Reserve(greatest_depth_ * width);
   size_t count = 0;
   for (const Bf16Term& term : passes_[index]) {
     const MixedOperand b = term.b.From(0, column);

@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "baton/kernels/internal/bf16_gemm.h"
-#include "baton/kernels/internal/gemm_blocks.h"
 
 namespace baton::kernels::internal {
 
@@ -31,14 +30,14 @@ class Passes {
 
   // Returns the cache lines of b to prefetch during the panel of `width` columns at `column`: those
   // of the pass's next panel, or else of the next pass's first. b has n columns. The result is
-  // valid until the next call.
-  std::span<const char* const> LinesAfter(size_t index, int64_t column, int64_t width, int64_t n);
+  // valid until this thread's next call.
+  std::span<const char* const> LinesAfter(size_t index, int64_t column, int64_t width,
+                                          int64_t n) const;
 
  private:
   std::vector<Bf16Term> stretches_;
   std::vector<Pass> passes_;
   int64_t greatest_depth_ = 0;
-  Buffer<const char*> lines_;
 };
 
 }  // namespace baton::kernels::internal

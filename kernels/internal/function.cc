@@ -56,7 +56,9 @@ at::Tensor ParameterGradient(AutogradContext* context, size_t input, const at::T
 
 module::GradientWork AddScaled(at::Tensor value, double scale) {
   return [value = std::move(value), scale](at::Tensor& gradient, bool overwrite) {
-    if (overwrite) {
+    if (overwrite && scale == 1) {
+      gradient.copy_(value);
+    } else if (overwrite) {
       at::mul_out(gradient, value, scale);
     } else {
       gradient.add_(value, scale);

@@ -79,7 +79,7 @@ NormalizedSum Forward(const at::Tensor& input, const at::Tensor& branch, const N
   const FloatRows x(dense), added(dense_branch), sum(total), y(output);
   const float* scale = Floats(weight);
   const float* shift = Floats(bias);
-  ParallelFor(input.numel() / width, width, [&](int64_t begin, int64_t end) {
+  BalancedFor(input.numel() / width, width, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
       if (added[i]) AddRows(x[i], added[i], sum[i], width);
       NormalizeRow(ForRows(norm), sum[i], scale, shift, y[i], width);
@@ -146,7 +146,7 @@ struct NormFunction : torch::autograd::Function<NormFunction> {
         dbranch(narrowed);
     const float* scale = Floats(weight);
     float* all_sums = block_sums.mutable_data_ptr<float>();
-    ParallelFor(blocks, kBlockRows * width, [&](int64_t begin, int64_t end) {
+    BalancedFor(blocks, kBlockRows * width, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin * kBlockRows; i < std::min(rows, end * kBlockRows); ++i) {
         float* sums = all_sums + i / kBlockRows * 2 * width;
         NormalizeRowBackward(ForRows(norm), x[i], scale, dy[i], dsum[i], dx[i],
@@ -181,7 +181,7 @@ struct AddFunction : torch::autograd::Function<AddFunction> {
                             const at::Tensor& branch) {
     const at::Tensor left = Dense(x), right = Dense(branch);
     at::Tensor sum = at::empty(x.sizes(), x.options());
-    ParallelFor(x.numel(), 1, [&](int64_t begin, int64_t end) {
+    BalancedFor(x.numel(), 1, [&](int64_t begin, int64_t end) {
       AddRows(FloatRows(left)[0] + begin, FloatRows(right)[0] + begin, FloatRows(sum)[0] + begin,
               end - begin);
     });

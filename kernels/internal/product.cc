@@ -1,6 +1,5 @@
 #include "baton/kernels/internal/product.h"
 
-#include <ATen/Parallel.h>
 #include <ATen/ops/addmm.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
@@ -68,40 +67,45 @@ void MultiplyBySgemm(const Term& term, const at::Tensor& result, const ProductOp
   });
 }
 
+void MultiplyBandsByAmx(const Bf16GemmArguments& whole) {
+  int64_t depth = 0;
+  for (const Bf16Term& term : whole.terms) depth += term.depth;
+  // Packing b costs much more than reading the rows of a, so threads prefer to split the columns,
+  // and each read all of a.
+  const bool reads_rows = whole.terms[0].a.column_stride == 1;
+  const bool by_rows = whole.m > whole.n * (reads_rows && whole.n >= 128 * Threads() ? 4 : 1);
+  ForEachBand(whole.m, whole.n, depth, by_rows, [&](Band band) {
+    std::vector<Bf16Term> terms(whole.terms.begin(), whole.terms.end());
+    for (Bf16Term& term : terms) {
+      term = {term.a.From(band.row, 0), term.b.From(0, band.column), term.depth};
+    }
+    Bf16GemmArguments part = whole;
+    part.m = band.rows;
+    part.n = band.columns;
+    part.terms = terms;
+    part.c = static_cast<char*>(whole.c) +
+             (band.row * whole.c_stride + band.column) * (whole.c_bf16 ? 2 : 4);
+    if (part.bias != nullptr) part.bias += band.column;
+    AmxGemm(part);
+  });
+}
+
 void MultiplyByBf16Gemm(c10::ArrayRef<Term> terms, const at::Tensor& result,
                         const ProductOptions& options) {
-  const auto gemm = OwnBf16Gemm();
   std::vector<at::Tensor> operands;
   const auto operand = [&](const at::Tensor& matrix) -> MixedOperand {
     const at::Tensor& x = operands.emplace_back(WithUnitStride(matrix));
     return {x.const_data_ptr(), x.scalar_type() == at::kBFloat16, x.stride(0), x.stride(1)};
   };
-  std::vector<Bf16Term> whole;
-  int64_t depth = 0;
+  std::vector<Bf16Term> mixed;
   for (const Term& term : terms) {
-    whole.push_back({operand(term.a), operand(term.b), term.a.size(1)});
-    depth += term.a.size(1);
+    mixed.push_back({operand(term.a), operand(term.b), term.a.size(1)});
   }
   const at::Tensor bias = DenseBias(options);
-  const int64_t stride = result.stride(0);
-  // On AMX, packing b costs much more than reading the rows of a, so threads prefer to split the
-  // columns, and each read all of a.
-  const bool reads_rows = CpuBf16Route() == Bf16Route::kAmx && terms[0].a.stride(1) == 1;
-  const int64_t columns = result.size(1);
-  const bool by_rows =
-      result.size(0) > columns * (reads_rows && columns >= 128 * at::get_num_threads() ? 4 : 1);
-  char* c = static_cast<char*>(result.mutable_data_ptr());
-  ForEachBand(result.size(0), result.size(1), depth, by_rows, [&](Band band) {
-    std::vector<Bf16Term> parts = whole;
-    for (Bf16Term& part : parts) {
-      part = {part.a.From(band.row, 0), part.b.From(0, band.column), part.depth};
-    }
-    gemm({band.rows, band.columns, parts,
-          c + (band.row * stride + band.column) * result.element_size(), stride,
-          result.scalar_type() == at::kBFloat16, static_cast<float>(options.scale),
-          options.accumulate,
-          bias.defined() ? bias.const_data_ptr<float>() + band.column : nullptr});
-  });
+  const auto gemm = CpuBf16Route() == Bf16Route::kAmx ? MultiplyBandsByAmx : ParallelBf16Gemm;
+  gemm({result.size(0), result.size(1), mixed, result.mutable_data_ptr(), result.stride(0),
+        result.scalar_type() == at::kBFloat16, static_cast<float>(options.scale),
+        options.accumulate, bias.defined() ? bias.const_data_ptr<float>() : nullptr});
 }
 
 // Multiplies one row by matrices whose columns are contiguous, as in generation. The time goes into
@@ -232,11 +236,20 @@ at::Tensor SumRows(const at::Tensor& matrix) {
       (rows > kMostRows && matrix.scalar_type() == at::kFloat)) {
     return matrix.sum(0, /*keepdim=*/false, type);
   }
-  at::Tensor sum = at::zeros({columns}, matrix.options().dtype(type));
+  // Each block of rows has its own sums, whatever the number of threads.
+  constexpr int64_t kBlockRows = 128;
+  const int64_t blocks = std::max<int64_t>(1, (rows + kBlockRows - 1) / kBlockRows);
+  const at::Tensor sums = at::zeros({blocks, columns}, matrix.options().dtype(type));
   const FloatRows in(matrix);
-  float* out = sum.mutable_data_ptr<float>();
-  for (int64_t row = 0; row < rows; ++row) AddRows(in[row], out, out, columns);
-  return sum;
+  float* const first = sums.mutable_data_ptr<float>();
+  BalancedFor(blocks, kBlockRows * columns, [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin * kBlockRows; row < std::min(rows, end * kBlockRows); ++row) {
+      float* sum = first + row / kBlockRows * columns;
+      AddRows(in[row], sum, sum, columns);
+    }
+  });
+  for (int64_t i = 1; i < blocks; ++i) AddRows(first + i * columns, first, first, columns);
+  return blocks == 1 ? sums[0] : sums[0].clone();
 }
 
 at::Tensor AsMatrix(const at::Tensor& x) { return x.detach().reshape({-1, x.size(-1)}); }

@@ -1,5 +1,6 @@
 #include "baton/kernels/internal/product.h"
 
+#include <ATen/Parallel.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/randn.h>
 
@@ -68,6 +69,50 @@ TEST(Multiply, Bf16MatchesDoublesInEveryLayout) {
     // Large enough to be written past the cache.
     ExpectProduct(400, 1000, {32}, 0b100001);
   });
+}
+
+TEST(Multiply, Bf16MatchesDoublesOnSeveralThreads) {
+  at::set_num_threads(3);
+  ForEachBf16Route([] {
+    for (int variant = 0; variant < 32; ++variant) {
+      ExpectProduct(7, 333, {600}, variant);
+      // Several sweeps and passes, with a ragged last block and panel.
+      ExpectProduct(1733, 70, {1700, 8}, variant);
+    }
+  });
+  at::set_num_threads(1);
+}
+
+TEST(Multiply, StolenTilesGiveTheBitsOfOneThread) {
+  ForEachBf16Route([] {
+    if (CpuBf16Route() != Bf16Route::kAvx512) return;
+    const at::Tensor b = at::randn({1800, 200});
+    for (const at::Tensor& a :
+         {at::randn({700, 1800}, at::kBFloat16), at::randn({1800, 700}, at::kBFloat16).t()}) {
+      for (const at::ScalarType type : {at::kFloat, at::kBFloat16}) {
+        const at::Tensor alone = at::empty({700, 200}, type);
+        Multiply(a, b, alone);
+        for (const int threads : {2, 5, 16}) {
+          const at::Tensor shared = at::empty({700, 200}, type).fill_(NAN);
+          at::set_num_threads(threads);
+          Multiply(a, b, shared);
+          at::set_num_threads(1);
+          EXPECT_TRUE(shared.equal(alone)) << threads << " threads";
+        }
+      }
+    }
+  });
+}
+
+TEST(SumRows, MatchesDoublesWithTheSameBitsOnAnyThreads) {
+  for (const int64_t rows : {0, 1, 128, 129, 1000}) {
+    const at::Tensor matrix = at::randn({rows, 301}, at::kBFloat16);
+    const at::Tensor alone = SumRows(matrix);
+    ExpectClose(alone, matrix.to(at::kDouble).sum(0));
+    at::set_num_threads(3);
+    EXPECT_TRUE(SumRows(matrix).equal(alone));
+    at::set_num_threads(1);
+  }
 }
 
 TEST(Multiply, RoundsTheOtherOperandToNearest) {

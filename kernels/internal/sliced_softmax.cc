@@ -33,7 +33,7 @@ Denominators Exponentiate(const at::Tensor& logits) {
   const at::Tensor both = at::empty({2, tokens, 1}, at::kDouble);
   double* found = both.mutable_data_ptr<double>();
   float* data = logits.mutable_data_ptr<float>();
-  ParallelFor(tokens, classes, [&](int64_t begin, int64_t end) {
+  BalancedFor(tokens, classes, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
       const Denominator row = SoftmaxRow(data + i * logits.stride(0), 1, {}, classes);
       found[i] = row.shift;
