@@ -5,6 +5,7 @@
 #include <ATen/ops/randn.h>
 #include <torch/serialize.h>
 
+#include <cmath>
 #include <memory>
 #include <sstream>
 #include <vector>
@@ -65,6 +66,21 @@ void ExpectClose(const Tensors& actual, const Tensors& expected) {
   for (size_t i = 0; i < actual.size(); ++i) {
     EXPECT_TRUE(actual[i].allclose(expected[i], 1e-5, 1e-6)) << "parameter " << i;
   }
+}
+
+TEST(AdamW, MatchesLibTorchOnNonFiniteGradients) {
+  const at::Tensor ours = at::randn({100'003}).to(DeviceUnderTest()).requires_grad_();
+  const at::Tensor theirs = ours.detach().clone().requires_grad_();
+  const at::Tensor gradient = at::randn({100'003});
+  gradient[5].fill_(INFINITY);
+  gradient[50'000].fill_(-INFINITY);
+  gradient[100'002].fill_(NAN);
+  ours.mutable_grad() = gradient.to(DeviceUnderTest()).clone();
+  theirs.mutable_grad() = ours.grad().clone();
+  AdamW(Tensors{ours}, AdamWOptions(0.05)).step();
+  torch::optim::AdamW(Tensors{theirs}, AdamWOptions(0.05)).step();
+  EXPECT_EQ(ours.cpu().isnan().sum().item<int64_t>(), 3);
+  EXPECT_TRUE(ours.cpu().allclose(theirs.cpu(), 1e-5, 1e-6, /*equal_nan=*/true));
 }
 
 TEST(AdamW, MatchesLibTorch) {

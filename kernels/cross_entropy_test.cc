@@ -5,6 +5,7 @@
 #include <ATen/ops/linear.h>
 #include <ATen/ops/randint.h>
 #include <ATen/ops/randn.h>
+#include <ATen/ops/zeros.h>
 #include <torch/csrc/autograd/autograd.h>
 
 #include <cmath>
@@ -125,6 +126,22 @@ TEST(LinearCrossEntropy, SurvivesLargeLogits) {
                         at::cross_entropy_loss(at::linear(x, weight), target));
   weight[20][0].fill_(NAN);
   EXPECT_TRUE(std::isnan(LinearCrossEntropy(x, weight, target).item<float>()));
+}
+
+TEST(LinearCrossEntropy, MatchesATenOnInfiniteLogits) {
+  const at::Tensor x = at::randn({9, 8});
+  const at::Tensor weight = at::randn({21, 8});
+  const at::Tensor target = at::full({9}, 3, at::kLong);
+  for (const float value : {INFINITY, -INFINITY}) {
+    for (const int64_t index : {3, 20}) {
+      const at::Tensor bias = at::zeros({21});
+      bias[index].fill_(value);
+      EXPECT_TRUE(LinearCrossEntropy(x, weight, target, {.bias = bias})
+                      .allclose(at::cross_entropy_loss(at::linear(x, weight, bias), target), 1e-5,
+                                1e-6, /*equal_nan=*/true))
+          << value << " for class " << index;
+    }
+  }
 }
 
 TEST(LinearCrossEntropy, TheMeanOfNothingIsNanWithZeroGradients) {

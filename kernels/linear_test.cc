@@ -108,6 +108,19 @@ TEST(Project, MatchesTheDefinition) {
   }
 }
 
+TEST(Project, AnAdapterOfScaleZeroAddsNothing) {
+  const auto kernel = [](const Tensors& in) {
+    std::vector<Projection> projections = Three(in);
+    projections[0].lora_scale = 0;
+    return Project(in[0], projections);
+  };
+  const auto plain = [](Tensors in) {
+    in[4] = in[4].mul(0);
+    return PlainThree(in, Activation::kNone);
+  };
+  ExpectParity(kernel, plain, InputsOfThree(at::randn({13, 45}), 45));
+}
+
 TEST(Project, OneTokenWithoutGradientsMatchesTheDefinition) {
   const c10::NoGradGuard no_gradients;
   at::set_num_threads(3);

@@ -1,6 +1,7 @@
 // With h the activation of x, and A the adapters' `lora_a` one above the other, t = c h Aᵀ is one
-// product for all the projections. c is the scale that adapters usually share. Then projection i,
-// with its columns t_i of t and its scale s, is
+// product for all the projections. c is the first adapter's scale, so that B needs no scaled copy
+// in the usual case of equal scales. Then projection i, with its columns t_i of t and its scale s,
+// is
 //
 //   y_i = h W_iᵀ + t_i (s/c B_i)ᵀ + bias_i,
 //
@@ -115,7 +116,7 @@ at::Tensor StackLoraA(const Projections& projections) {
   return parts.size() == 1 ? parts[0] : at::cat(parts);
 }
 
-// The first scale of an adapter that is not 0, or else 1.
+// Returns c: the first nonzero scale among the adapters, or 1 if there is none.
 double CommonScale(const Projections& projections) {
   for (const Projection& p : projections) {
     if (p.lora_a.defined() && p.lora_scale != 0) return p.lora_scale;

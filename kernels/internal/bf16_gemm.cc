@@ -23,14 +23,14 @@
 namespace baton::kernels::internal {
 namespace {
 
-// The most pairs in a pass, and the most rows in a block.
+// The most pairs in a pass.
 constexpr int64_t kMaxPairs = 832;
+// The most rows in a block. Twice as many fit in the second-level cache up to the depth `kShallow`.
 constexpr int64_t kMaxRows = 528;
-// Up to this depth, twice as many rows fit in the second-level cache.
 constexpr int64_t kShallow = 384;
 // The most pairs of a block of a that has to be packed.
 constexpr int64_t kMaxPackedPairs = 288 << 10;
-// The most fp32 sums of a block that wait between passes for a bf16 result.
+// The most fp32 sums, for each thread, that wait between passes for a bf16 result.
 constexpr int64_t kMaxPartialSums = 1 << 20;
 // Packing a panel takes about as long as multiplying this many tiles by it.
 constexpr int64_t kTilesPerPacking = 6;
@@ -167,8 +167,9 @@ class Multiplier {
     }
     const bool staged = p.c_bf16 && passes_.size() > 1;
     const int64_t width = RoundUp(p.n, kBf16Panel);
-    if (staged) most_rows = std::min(most_rows, std::max<int64_t>(96, kMaxPartialSums / width));
-    const int64_t height = EvenBlock(p.m, most_rows * threads, 1);
+    const int64_t staged_rows = std::max<int64_t>(96, threads * kMaxPartialSums / width);
+    const int64_t height =
+        EvenBlock(p.m, std::min(threads * most_rows, staged ? staged_rows : p.m), 1);
     float* partial = staged ? partial_.Reserve(height * width) : nullptr;
     for (int64_t row = 0; row < p.m; row += height) {
       const int64_t rows = std::min(height, p.m - row);

@@ -16,8 +16,11 @@ int64_t PartsOf(int64_t count, int64_t cost) {
   return std::max<int64_t>(1, std::min({count, count * cost / kLeastForAThread, Threads()}));
 }
 
-// The items in a few microseconds of work, beside which an atomic operation costs little.
-int64_t StepOf(int64_t cost) { return std::max<int64_t>(1, 4 * kLeastForAThread / cost); }
+// How many items a thread takes at a time: a few microseconds of work, beside which an atomic
+// operation costs little, but few enough that each part has several steps.
+int64_t StepOf(int64_t count, int64_t cost, int64_t parts) {
+  return std::max<int64_t>(1, std::min(4 * kLeastForAThread / cost, count / (4 * parts)));
+}
 
 }  // namespace
 
@@ -39,9 +42,10 @@ void ParallelFor(int64_t count, int64_t cost, c10::function_ref<void(int64_t, in
 }
 
 void BalancedFor(int64_t count, int64_t cost, c10::function_ref<void(int64_t, int64_t)> work) {
-  if (PartsOf(count, cost) == 1) return work(0, count);
+  const int64_t parts = PartsOf(count, cost);
+  if (parts == 1) return work(0, count);
   // Counting steps and not items keeps the count within 32 bits.
-  const int64_t step = StepOf(cost);
+  const int64_t step = StepOf(count, cost, parts);
   StealWork((count + step - 1) / step, step * cost, /*setup=*/0, [&](NextRange next) {
     for (WorkShares::Range steps = next(); steps.size() > 0; steps = next()) {
       work(steps.begin * step, std::min(count, steps.end * step));
@@ -52,7 +56,7 @@ void BalancedFor(int64_t count, int64_t cost, c10::function_ref<void(int64_t, in
 void StealWork(int64_t count, int64_t cost, int64_t setup,
                c10::function_ref<void(NextRange)> worker) {
   const int64_t parts = PartsOf(count, cost);
-  WorkShares shares(count, parts, parts == 1 ? count : StepOf(cost), setup);
+  WorkShares shares(count, parts, parts == 1 ? count : StepOf(count, cost, parts), setup);
   ParallelFor(parts, kLeastForAThread, [&](int64_t begin, int64_t end) {
     for (int64_t part = begin; part < end; ++part) worker([&] { return shares.Take(part); });
   });

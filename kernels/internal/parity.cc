@@ -162,7 +162,14 @@ void ExpectParity(const TensorFunction& kernel, const TensorFunction& plain, con
   at::set_num_threads(3);
   const at::Tensor threaded = kernel(leaves);
   ExpectClose(threaded, result);
-  ExpectAllClose(grad({threaded}, leaves, {dy}), expected);
+  const Tensors stolen = grad({threaded}, leaves, {dy});
+  ExpectAllClose(stolen, expected);
+  if (own) {
+    const at::Tensor again = kernel(leaves);
+    EXPECT_TRUE(again.equal(threaded));
+    const Tensors repeated = grad({again}, leaves, {dy});
+    for (size_t i = 0; i < leaves.size(); ++i) EXPECT_TRUE(repeated[i].equal(stolen[i]));
+  }
   ExpectAllClose(grad({Autocast(kernel)(leaves)}, leaves, {dy}), expected, 3e-2);
   at::set_num_threads(1);
 }

@@ -33,7 +33,7 @@ void MultiplyAndSum(c10::ArrayRef<Term> terms, const at::Tensor& result,
 
 enum class Bf16Route {
   kAmx,      // `AmxGemm`.
-  kAvx512,   // `Bf16Gemm`, on other cores with bf16 instructions.
+  kAvx512,   // `ParallelBf16Gemm`, on other cores with bf16 instructions.
   kWidened,  // An fp32 product of the rounded operands, which is faster than emulating bf16.
 };
 

@@ -79,11 +79,14 @@ TEST(Multiply, Bf16MatchesDoublesOnSeveralThreads) {
       // Several sweeps and passes, with a ragged last block and panel.
       ExpectProduct(1733, 70, {1700, 8}, variant);
     }
+    // So wide that the sums which wait between passes limit the rows of a sweep.
+    ExpectProduct(400, 8200, {1700}, 0);
   });
   at::set_num_threads(1);
 }
 
 TEST(Multiply, StolenTilesGiveTheBitsOfOneThread) {
+  at::set_num_threads(1);
   ForEachBf16Route([] {
     if (CpuBf16Route() != Bf16Route::kAvx512) return;
     const at::Tensor b = at::randn({1800, 200});
@@ -105,6 +108,7 @@ TEST(Multiply, StolenTilesGiveTheBitsOfOneThread) {
 }
 
 TEST(SumRows, MatchesDoublesWithTheSameBitsOnAnyThreads) {
+  at::set_num_threads(1);
   for (const int64_t rows : {0, 1, 128, 129, 1000}) {
     const at::Tensor matrix = at::randn({rows, 301}, at::kBFloat16);
     const at::Tensor alone = SumRows(matrix);
