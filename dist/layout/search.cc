@@ -191,19 +191,24 @@ class Search {
     return absl::OkStatus();
   }
 
-  // Noise must not make a smaller microbatch look more efficient.
-  Profile NoFasterThanLargest(Profile profile, const Choice& choice) const {
-    const auto& [key, largest] = *std::prev(measured_.upper_bound({choice.tensor, INT64_MAX}));
-    const double factor = Ratio(choice.microbatch, key.second);
-    for (size_t i = 0; i < profile.layers.size(); ++i) {
-      for (const auto pass :
-           {&LayerProfile::forward, &LayerProfile::input, &LayerProfile::weight}) {
-        profile.layers[i].*pass =
-            std::max(profile.layers[i].*pass, largest.profile.layers[i].*pass * factor);
+  // Noise must not make a microbatch look more efficient than any larger one that was measured. The
+  // largest alone is not enough of a bound, since it may be too large to train on.
+  Profile NoFasterThanLarger(Profile profile, const Choice& choice) {
+    const auto end = measured_.upper_bound({choice.tensor, INT64_MAX});
+    for (auto it = Nearest(choice); it != end; ++it) {
+      const auto& [key, larger] = *it;
+      const double factor = Ratio(choice.microbatch, key.second);
+      for (size_t i = 0; i < profile.layers.size(); ++i) {
+        for (const auto pass :
+             {&LayerProfile::forward, &LayerProfile::input, &LayerProfile::weight}) {
+          profile.layers[i].*pass =
+              std::max(profile.layers[i].*pass, larger.profile.layers[i].*pass * factor);
+        }
+        // An update's time does not depend on the microbatch, so the largest's stands for all.
+        profile.layers[i].update = larger.profile.layers[i].update;
       }
-      profile.layers[i].update = largest.profile.layers[i].update;
+      profile.ties = larger.profile.ties;
     }
-    profile.ties = largest.profile.ties;
     return profile;
   }
 
@@ -256,7 +261,7 @@ class Search {
     }
     const auto nearest = Nearest(choice);
     const double factor = Ratio(choice.microbatch, nearest->first.second);
-    const Profile alone = NoFasterThanLargest(Scaled(nearest->second.profile, factor), choice);
+    const Profile alone = NoFasterThanLarger(Scaled(nearest->second.profile, factor), choice);
     const Replicas replicas = {choice.replicas, choice.zero,
                                cluster_.LinkWithin(choice.replicas * choice.tensor),
                                cluster_.overlaps, request_.extra_copies};

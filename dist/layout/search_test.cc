@@ -12,6 +12,7 @@
 namespace baton::dist::internal {
 namespace {
 
+using checkpoint::Mode;
 using ::testing::HasSubstr;
 
 constexpr int64_t kMiB = 1 << 20;
@@ -100,14 +101,28 @@ TEST(SearchLayoutTest, OneRankWithRoomMeasuresOnlyTheSmallestAndTheLargestMicrob
   EXPECT_EQ(calls, 2);
 }
 
+// Some of the caps let the search time a microbatch that is too large to train on.
 TEST(SearchLayoutTest, NoiseDoesNotLowerTheMicrobatch) {
-  ModelCosts costs = EstimateCosts(kModel, {.context = 1024}, {2e13, 5e11}, {});
-  costs.profile = [plain = costs.profile](int tensor, int64_t samples) {
-    auto profile = plain(tensor, samples);
-    if (samples == 8) profile->layers[1].forward *= 3;
-    return profile;
-  };
-  EXPECT_EQ(SearchLayout(costs, {}, {.batch = 16, .microbatch = 8}).value().microbatch, 8);
+  const ModelCosts exact = EstimateCosts(kModel, {.context = 1024}, {2e13, 5e11}, {});
+  const LayoutRequest request = {.batch = 16, .microbatch = 16, .recomputing = {Mode::kNone}};
+  std::set<int64_t> sizes;
+  for (const int64_t cap : {100'000, 7000, 5000, 4000, 3200}) {
+    const Cluster cluster = {.memory_cap = cap * kMiB};
+    const int64_t expected = SearchLayout(exact, cluster, request).value().microbatch;
+    sizes.insert(expected);
+    // Each bit of `slowed` is a microbatch whose timing is disturbed.
+    for (int64_t slowed = 1; slowed < 32; ++slowed) {
+      ModelCosts noisy = exact;
+      noisy.profile = [&](int tensor, int64_t samples) {
+        auto profile = exact.profile(tensor, samples);
+        if ((samples & slowed) != 0) profile->layers[1].forward *= 3;
+        return profile;
+      };
+      EXPECT_EQ(SearchLayout(noisy, cluster, request).value().microbatch, expected)
+          << "cap " << cap << ", slowed " << slowed;
+    }
+  }
+  EXPECT_GE(sizes.size(), 3);
 }
 
 TEST(SearchLayoutTest, MeasuresNothingThatWouldPassTheCap) {
