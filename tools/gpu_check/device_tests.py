@@ -81,9 +81,15 @@ def run(part: Part, machine: Machine, *, pattern: str = "") -> None:
     if not work:
         part.check("filter", none_chosen)
     workers = max(machine.cores // _CORES_PER_BATCH, 1)
-    with concurrent.futures.ThreadPoolExecutor(workers) as pool:
-        counts = pool.map(lambda batch: check_batch(*batch), work)
-        for (program, _, _), cases in zip(work, counts, strict=True):
-            passed[program] += cases
+    pool = concurrent.futures.ThreadPoolExecutor(workers)
+    try:
+        counts = [pool.submit(check_batch, *batch) for batch in work]
+        # Only the main thread runs Python's signal handlers, and a signal need not wake it.
+        while concurrent.futures.wait(counts, timeout=0.1).not_done:
+            pass
+    finally:
+        pool.shutdown(cancel_futures=True)
+    for (program, _, _), cases in zip(work, counts, strict=True):
+        passed[program] += cases.result()
     for program in passed:
         part.check(f"{program.name} in all", functools.partial(count, program))

@@ -9,6 +9,7 @@ import pathlib
 import signal
 import sys
 import tempfile
+import threading
 import unittest
 from unittest import mock
 
@@ -25,7 +26,13 @@ case $1 in --gtest_list_tests) printf '%s.\\n  Case\\n' "$name"; exit ;; esac
 case $name in
   Passes) [ "$BATON_TEST_DEVICE" = cuda ] && echo "[       OK ] Passes.Case (1 ms)" ;;
   Skips) echo "[  SKIPPED ] Skips.Case (0 ms)" ;;
-  Stops) echo $$ >"$BATON_BUNDLE/pid"; kill -TERM $PPID; exec sleep 600 ;;
+  Stops)
+    echo $$ >"$BATON_BUNDLE/pid"
+    sleep 0.2
+    # Any thread may be given a signal. A worker's does not wake the main thread.
+    kill -TERM "$(ls /proc/$PPID/task | grep -v -x $PPID | tail -n 1)"
+    sleep 60
+    touch "$BATON_BUNDLE/finished" ;;
   Fails) echo "[  FAILED  ] Fails.Case (1 ms)"; exit 1 ;;
 esac
 """
@@ -97,6 +104,10 @@ class BundleTest(unittest.TestCase):
         write_script(self.folder / "tests/Stops", GTEST)
         with self.assertRaisesRegex(SystemExit, "143"):
             self.run_main("tests")
+        # As the interpreter does when it exits.
+        for worker in set(threading.enumerate()) - {threading.current_thread()}:
+            worker.join()
+        self.assertFalse((self.folder / "finished").exists())
         with self.assertRaises(ProcessLookupError):
             os.kill(int((self.folder / "pid").read_text()), 0)
 

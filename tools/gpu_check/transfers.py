@@ -56,8 +56,6 @@ def two_ranks(machine: Machine, command: Sequence[str], added: Mapping[str, str]
         return [Command([launch, "--nproc=2", "--nolabel", "--", *command], environment)]
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
-    # Each rank takes the whole machine for its own, so its idle threads must not spin.
-    environment["OMP_WAIT_POLICY"] = "PASSIVE"
     machines = ["--nnodes=2", "--master_addr=127.0.0.1", f"--master_port={port}", "--nolabel"]
     return [
         Command(
