@@ -111,12 +111,12 @@ class Balancer {
   }
 
   int64_t LeastBottleneck() const {
-    int64_t dearest = 0;
-    for (int i = 0; i < layers_; ++i) dearest = std::max(dearest, sums_[i + 1] - sums_[i]);
+    int64_t costliest = 0;
+    for (int i = 0; i < layers_; ++i) costliest = std::max(costliest, sums_[i + 1] - sums_[i]);
     const int64_t mean = sums_.back() / stages_;
-    int64_t low = std::max(dearest, mean);
+    int64_t low = std::max(costliest, mean);
     // Under this limit every full stage costs more than the mean, so the layers fit.
-    int64_t high = mean + std::min(dearest, sums_.back() - mean);
+    int64_t high = mean + std::min(costliest, sums_.back() - mean);
     std::vector<int> sizes(stages_, layers_ / stages_);  // Stage sizes under the last limit tried.
     while (low < high) {
       const int64_t limit = low + (high - low) / 2;

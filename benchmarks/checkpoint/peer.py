@@ -14,14 +14,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from benchmarks.peers import gpt
 
-_DEAR = [
+_EXPENSIVE = [
     torch.ops.aten.mm.default,
     torch.ops.aten.addmm.default,
     torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default,
 ]
 _FULL = functools.partial(checkpoint.checkpoint, use_reentrant=False)
 _SELECTIVE = functools.partial(
-    _FULL, context_fn=functools.partial(checkpoint.create_selective_checkpoint_contexts, _DEAR)
+    _FULL, context_fn=functools.partial(checkpoint.create_selective_checkpoint_contexts, _EXPENSIVE)
 )
 
 

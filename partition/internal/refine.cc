@@ -80,14 +80,14 @@ Partition Refine(const std::vector<Partition>& seeds, int64_t budget, Scorer sco
   const int stages = static_cast<int>(seeds.front().size());
   const int layers = seeds.front().back().end;
   std::vector<Best> starts;
-  int64_t dearest = 1;
+  int64_t costliest = 1;
   for (const Partition& seed : seeds) {
     if (std::ranges::find(starts, seed, &Best::partition) != starts.end()) continue;
     int64_t work = 0;
     starts.emplace_back().Offer(seed, scorer, work);
-    dearest = std::max(dearest, work);
+    costliest = std::max(costliest, work);
   }
-  if (CountPartitions(layers, stages) * static_cast<double>(dearest) <=
+  if (CountPartitions(layers, stages) * static_cast<double>(costliest) <=
       static_cast<double>(budget)) {
     TryAll(layers, stages, scorer, *std::ranges::min_element(starts, {}, &Best::score));
   } else {
