@@ -3,13 +3,13 @@
 import json
 import os
 import re
-import socket
 import subprocess
 import sys
 import unittest
 
 from lm.testing import models, programs, reference
 from lm.testing.programs import new_folder, train
+from tools import ports
 
 MIB = 1 << 20
 
@@ -95,6 +95,7 @@ class AutoLayoutTest(unittest.TestCase):
             f"--data={__file__} --layers=8 --width=128 --context=128 --batch=128 --microbatch=32"
         )
         flags += " --steps=2 --sample=0 --precision=fp32 --pipeline=2 --schedule=zb_h1"
+        flags += " --partition=uniform"
         peak, plan = peak_and_plan(f"{flags} --memory_cap=4GiB", new_folder())
         self.assertLess(peak, plan["predicted_bytes"])
 
@@ -150,11 +151,11 @@ class AutoLayoutTest(unittest.TestCase):
             until [[ -e $marks.lost ]]; do sleep 0.1; done
             exit 1
         """
-        with socket.create_server(("127.0.0.1", 0)) as server:
-            port = server.getsockname()[1]
+        port = ports.reserve()
         agent = [sys.executable, "-m", "torch.distributed.run", "--nnodes=1:2", "--max-restarts=3"]
         agent += ["--nproc-per-node=2", "--rdzv-backend=c10d", f"--rdzv-endpoint=127.0.0.1:{port}"]
-        agent += ["--rdzv-conf=last_call_timeout=1,keep_alive_interval=2", "--local-addr=127.0.0.1"]
+        agent += ["--rdzv-conf=last_call_timeout=1,keep_alive_interval=2,keep_alive_max_attempt=6"]
+        agent += ["--local-addr=127.0.0.1"]
         agent += ["--no-python", "bash", "-c", worker, "worker", marks, out, os.environ["TRAIN"]]
 
         def start():

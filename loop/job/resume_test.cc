@@ -8,6 +8,7 @@
 #include <fstream>
 
 #include "baton/loop/job/scenario.h"
+#include "baton/loop/signals.h"
 #include "baton/serialization/save.h"
 #include "baton/tools/testing/device_under_test.h"
 
@@ -30,8 +31,11 @@ TEST(JobTest, ASignalStopsAllRanksAndTheResumeIsBitIdentical) {
   // First to one rank alone; then as a terminal sends it, to every rank and the launcher.
   broken.after_step = [](const dist::World& world, int64_t step) {
     if (step == 2 && world.rank() == 3) raise(SIGTERM);
-    if (step == 5) raise(SIGINT);
-    if (step == 5 && world.rank() == 0) kill(getppid(), SIGINT);
+    if (step != 5) return;
+    // The launcher's copy of the signal may come after the job has ended.
+    static const StopSignals outlives_the_job;
+    raise(SIGINT);
+    if (world.rank() == 0) kill(getppid(), SIGINT);
   };
   ExpectFails(broken.Run(4), "stopped after step 3", 143);
   ExpectFails(broken.Run(4), "stopped after step 6", 130);

@@ -2,7 +2,6 @@
 
 import json
 import os
-import socket
 import subprocess
 import sys
 import tempfile
@@ -11,6 +10,8 @@ from pathlib import Path
 
 import torch
 import torch.distributed.checkpoint as dcp
+
+from tools import ports
 
 FLAGS = [
     "--layers=2",
@@ -45,11 +46,6 @@ def losses(out):
     return [json.loads(line)["loss"] for line in (out / "metrics.jsonl").read_text().splitlines()]
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return str(server.getsockname()[1])
-
-
 def load(out):
     """What torch.distributed.checkpoint reads from a run's last checkpoint."""
     folder = out / "checkpoints/step-4"
@@ -74,7 +70,7 @@ class LaunchersTest(unittest.TestCase):
     def test_torchrun_and_the_checkpoint_in_python(self):
         train, out = command("--pipeline=2 --data_parallel=2 --shard_optimizer --schedule=1f1b")
         torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=4"]
-        rendezvous = ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+        rendezvous = ["--master-addr=127.0.0.1", f"--master-port={ports.reserve()}"]
         subprocess.run([*torchrun, *rendezvous, "--no-python", *train], check=True)
         torch.testing.assert_close(losses(out), losses(self.alone), rtol=1e-4, atol=0)
 
@@ -87,7 +83,7 @@ class LaunchersTest(unittest.TestCase):
         train, out = command("--pipeline=2 --timeout=60s")
         folder = Path(tempfile.mkdtemp(dir=os.environ["TEST_TMPDIR"]))
         torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--max-restarts=1"]
-        torchrun += ["--rdzv-backend=c10d", f"--rdzv-endpoint=127.0.0.1:{free_port()}"]
+        torchrun += ["--rdzv-backend=c10d", f"--rdzv-endpoint=127.0.0.1:{ports.reserve()}"]
         torchrun += ["--local-addr=127.0.0.1", "--no-python", "bash", "-c", WORKER, "worker"]
         # One agent sees its worker fail. The other's is still busy, so it only sees a new member.
         agents = [
@@ -105,7 +101,7 @@ class LaunchersTest(unittest.TestCase):
         step = {
             "SLURM_STEP_NUM_TASKS": "2",
             "SLURM_STEP_NUM_NODES": "1",
-            "MASTER_PORT": free_port(),
+            "MASTER_PORT": str(ports.reserve()),
         }
         ranks = [subprocess.Popen(train, env=os.environ | step | {"SLURM_PROCID": r}) for r in "01"]
         self.assertEqual([rank.wait() for rank in ranks], [0, 0])

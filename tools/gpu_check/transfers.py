@@ -10,13 +10,13 @@ import functools
 import json
 import os
 import pathlib
-import socket
 import tempfile
 from collections.abc import Mapping, Sequence
 
 from benchmarks import runner
 from benchmarks.measure import Command
 from benchmarks.workloads import Workload
+from tools import ports
 from tools.gpu_check.machine import Machine
 from tools.gpu_check.part import CheckError, Figures, Part
 
@@ -54,8 +54,7 @@ def two_ranks(machine: Machine, command: Sequence[str], added: Mapping[str, str]
     launch = machine.program("launch")
     if len(machine.gpus) > 1:
         return [Command([launch, "--nproc=2", "--nolabel", "--", *command], environment)]
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        port = server.getsockname()[1]
+    port = ports.reserve()
     machines = ["--nnodes=2", "--master_addr=127.0.0.1", f"--master_port={port}", "--nolabel"]
     return [
         Command(
