@@ -25,11 +25,11 @@ namespace {
 
 // The most pairs in a pass.
 constexpr int64_t kMaxPairs = 832;
-// The most rows in a block. Twice as many fit in the second-level cache up to the depth `kShallow`.
-constexpr int64_t kMaxRows = 528;
-constexpr int64_t kShallow = 384;
+// The most rows in a block. A block of a need not fit in the second-level cache, since the tiles
+// prefetch its rows. Reading them again for each panel costs less than packing b more often.
+constexpr int64_t kMaxRows = 1056;
 // The most pairs of a block of a that has to be packed.
-constexpr int64_t kMaxPackedPairs = 288 << 10;
+constexpr int64_t kMaxPackedPairs = 576 << 10;
 // The most fp32 sums, for each thread, that wait between passes for a bf16 result.
 constexpr int64_t kMaxPartialSums = 1 << 20;
 // Packing a panel takes about as long as multiplying this many tiles by it.
@@ -161,7 +161,7 @@ class Multiplier {
  public:
   void Run(const Bf16GemmArguments& p, int64_t threads) {
     passes_.Plan(p.terms, 2 * kMaxPairs, /*unit=*/2);
-    int64_t most_rows = passes_.greatest_depth() <= kShallow ? 2 * kMaxRows : kMaxRows;
+    int64_t most_rows = kMaxRows;
     for (const Pass pass : passes_) {
       most_rows = std::min(most_rows, kMaxPackedPairs / std::max<int64_t>(1, PackedPairs(pass)));
     }

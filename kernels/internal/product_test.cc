@@ -77,7 +77,7 @@ TEST(Multiply, Bf16MatchesDoublesOnSeveralThreads) {
     for (int variant = 0; variant < 32; ++variant) {
       ExpectProduct(7, 333, {600}, variant);
       // Several sweeps and passes, with a ragged last block and panel.
-      ExpectProduct(1733, 70, {1700, 8}, variant);
+      ExpectProduct(3317, 70, {1700, 8}, variant);
     }
     // So wide that the sums which wait between passes limit the rows of a sweep.
     ExpectProduct(400, 8200, {1700}, 0);
@@ -91,12 +91,12 @@ TEST(Multiply, StolenTilesGiveTheBitsOfOneThread) {
     if (CpuBf16Route() != Bf16Route::kAvx512) return;
     const at::Tensor b = at::randn({1800, 200});
     for (const at::Tensor& a :
-         {at::randn({700, 1800}, at::kBFloat16), at::randn({1800, 700}, at::kBFloat16).t()}) {
+         {at::randn({1100, 1800}, at::kBFloat16), at::randn({1800, 1100}, at::kBFloat16).t()}) {
       for (const at::ScalarType type : {at::kFloat, at::kBFloat16}) {
-        const at::Tensor alone = at::empty({700, 200}, type);
+        const at::Tensor alone = at::empty({1100, 200}, type);
         Multiply(a, b, alone);
         for (const int threads : {2, 5, 16}) {
-          const at::Tensor shared = at::empty({700, 200}, type).fill_(NAN);
+          const at::Tensor shared = at::empty({1100, 200}, type).fill_(NAN);
           at::set_num_threads(threads);
           Multiply(a, b, shared);
           at::set_num_threads(1);
