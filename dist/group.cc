@@ -91,8 +91,14 @@ absl::StatusOr<Group> Group::Create(std::shared_ptr<internal::Session> session, 
   state->rank = rank;
   if (state->size() > 1) {
     const internal::Waiting waiting(*state->session);
-    ABSL_RETURN_IF_ERROR(state->session->Communicate(
-        [&] { state->ConnectHost(); }, [&] { return state->Describe("connecting", {}); }));
+    const auto connect = [&] {
+      state->ConnectHost();
+      // Otherwise this rank could fail and exit while a peer is still connecting, and Gloo would
+      // print an error of its own beside the job's.
+      state->host->barrier()->wait();
+    };
+    ABSL_RETURN_IF_ERROR(
+        state->session->Communicate(connect, [&] { return state->Describe("connecting", {}); }));
   }
   Group group(std::move(state));
   if (internal::Session& shared = *group.state_->session; shared.use_nccl && group.size() > 1) {
