@@ -2,10 +2,12 @@
 
 #include <ATen/ops/_foreach_norm.h>
 #include <ATen/ops/dot.h>
+#include <ATen/ops/linalg_vector_norm.h>
 #include <ATen/ops/stack.h>
 #include <ATen/ops/zeros.h>
 
 #include <algorithm>
+#include <cstdint>
 #include <map>
 #include <optional>
 
@@ -13,6 +15,20 @@ namespace baton::module::internal {
 namespace {
 
 constexpr double kEpsilon = 1e-6;
+
+// Appends fp32 scalars that add up to the sum of the squares of a vector on the CPU. One fp32 sum
+// would lose digits over millions of terms, so a long vector is taken as rows. Their norms are one
+// parallel pass, which is faster than a BLAS call for each piece.
+void AddSquaresOfPieces(at::Tensor vector, std::vector<at::Tensor>& pieces) {
+  constexpr int64_t kRow = 4096;
+  constexpr int64_t kLongest = 1 << 17;
+  if (const int64_t rows = vector.numel() / kRow; vector.numel() > kLongest) {
+    const at::Tensor matrix = vector.slice(0, 0, rows * kRow).view({rows, kRow});
+    pieces.push_back(at::linalg_vector_norm(matrix, 2, /*dim=*/1).square().sum());
+    vector = vector.slice(0, rows * kRow);
+  }
+  if (vector.numel() > 0) pieces.push_back(at::dot(vector, vector));
+}
 
 }  // namespace
 
@@ -22,10 +38,7 @@ at::Tensor SumOfSquares(const std::vector<at::Tensor>& tensors) {
   for (const at::Tensor& tensor : tensors) {
     const at::Tensor values = tensor.is_sparse() ? tensor.coalesce().values() : tensor;
     if (values.is_cpu() && values.scalar_type() == at::kFloat) {
-      // On the CPU, fp32 loses digits over millions of terms, so each piece is summed apart.
-      for (const at::Tensor& piece : values.reshape(-1).split(1 << 17)) {
-        pieces.push_back(at::dot(piece, piece));
-      }
+      AddSquaresOfPieces(values.reshape(-1), pieces);
     } else if (values.numel() > 0) {
       by_type[values.scalar_type()].push_back(values);
     }
