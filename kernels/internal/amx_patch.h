@@ -12,7 +12,8 @@
 #include "baton/kernels/internal/bf16_vectors.h"
 #include "baton/kernels/internal/gemm_blocks.h"
 
-#define BATON_AMX __attribute__((target("avx512f,avx512bw,avx512vl,avx512bf16,amx-tile,amx-bf16")))
+#define BATON_AMX \
+  __attribute__((target("avx512f,avx512bw,avx512vl,avx512bf16,prfchw,amx-tile,amx-bf16")))
 #define BATON_AMX_INLINE BATON_AMX __attribute__((always_inline)) inline
 
 namespace baton::kernels::internal {

@@ -114,38 +114,34 @@ class Sweep {
 
   // Multiplies the tiles [begin, end) of the panel's block.
   void MultiplyDown(const Panel& panel, int64_t begin, int64_t end) const {
-    // Weights come from main memory, so the tiles prefetch the next panel meanwhile. The later its
-    // cache lines arrive, the likelier they are to be still cached when they are packed.
-    const int64_t count = std::ssize(panel.next_lines);
-    const int64_t lines_per_tile =
-        std::max(Ceiling(count, block_tiles_), pairs_ / kPairsPerPrefetch);
-    int64_t line = count - (block_tiles_ - begin) * lines_per_tile;
-
     const int64_t j = ColumnOf(panel.number);
     const int64_t first_tile = panel.number / panels_ * block_tiles_;
+    const int64_t row = (first_tile + begin) * kBf16TileRows;
     const int64_t end_row = std::min(rows_, (first_tile + end) * kBf16TileRows);
+    if (row >= end_row) return;
     const bool to_partial = partial_ != nullptr && pass_ + 1 < passes_.size();
     const bool starts = partial_ != nullptr || pass_ == 0;
-    Bf16Tile tile = {.row = (first_tile + begin) * kBf16TileRows,
-                     .columns = std::min(kBf16Panel, p_.n - j),
-                     .a = a_,
-                     .b = panel.pairs,
-                     .c_stride = to_partial ? kBf16Panel : p_.c_stride,
-                     .c_bf16 = p_.c_bf16 && !to_partial,
-                     .scale = to_partial ? 1 : p_.scale,
-                     .accumulate = !to_partial && (p_.accumulate || !starts),
-                     .bias = !to_partial && starts && p_.bias != nullptr ? p_.bias + j : nullptr};
-    for (; tile.row < end_row; tile.row += kBf16TileRows, line += lines_per_tile) {
-      float* sums = partial_ == nullptr ? nullptr : partial_ + j * rows_ + tile.row * kBf16Panel;
-      const int64_t offset = ((row_ + tile.row) * p_.c_stride + j) * (p_.c_bf16 ? 2 : 4);
-      const int64_t from = std::max<int64_t>(0, line);
-      tile.rows = std::min<int64_t>(kBf16TileRows, rows_ - tile.row);
-      tile.partial = pass_ == 0 ? nullptr : sums;
-      tile.c = to_partial ? static_cast<void*>(sums) : static_cast<char*>(p_.c) + offset;
-      tile.prefetch =
-          panel.next_lines.subspan(from, std::max<int64_t>(0, line + lines_per_tile) - from);
-      MultiplyBf16Tile(tile);
-    }
+    float* sums = partial_ == nullptr ? nullptr : partial_ + j * rows_ + row * kBf16Panel;
+    const int64_t offset = ((row_ + row) * p_.c_stride + j) * (p_.c_bf16 ? 2 : 4);
+    // Weights come from main memory, so the block's last tiles prefetch the next panel. The later
+    // its cache lines arrive, the likelier they are to be still cached when they are packed.
+    const int64_t lines_to_come = (block_tiles_ - begin) * (pairs_ / kPairsPerPrefetch);
+    MultiplyBf16Tiles({
+        .row = row,
+        .rows = end_row - row,
+        .columns = std::min(kBf16Panel, p_.n - j),
+        .a = a_,
+        .b = panel.pairs,
+        .partial = pass_ == 0 ? nullptr : sums,
+        .c = to_partial ? static_cast<void*>(sums) : static_cast<char*>(p_.c) + offset,
+        .c_stride = to_partial ? kBf16Panel : p_.c_stride,
+        .c_bf16 = p_.c_bf16 && !to_partial,
+        .scale = to_partial ? 1 : p_.scale,
+        .accumulate = !to_partial && (p_.accumulate || !starts),
+        .bias = !to_partial && starts && p_.bias != nullptr ? p_.bias + j : nullptr,
+        .lines = panel.next_lines,
+        .first_line = std::ssize(panel.next_lines) - lines_to_come,
+    });
   }
 
   const Bf16GemmArguments& p_;

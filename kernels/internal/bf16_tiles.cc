@@ -40,28 +40,34 @@ BATON_INLINE void Finish(__m512 value, Bf16* out, __mmask16 mask, bool accumulat
                  : _mm256_mask_storeu_epi16(out, mask, rounded);
 }
 
+// Multiplies the tile at `row` of the column. `line` counts through the lines to prefetch.
 template <typename T, int kRows, int kVectors>
-BATON_BF16 void MultiplyTile(const Bf16Tile& tile) {
+BATON_INLINE void MultiplyTile(const Bf16Tiles& tiles, int64_t row, uint64_t& line) {
   __m512 sums[kRows][kVectors];
 #pragma GCC unroll 24
   for (int i = 0; i < kRows * kVectors; ++i) {
     const int r = i / kVectors;
     const int v = i % kVectors;
-    sums[r][v] = tile.partial == nullptr
+    sums[r][v] = tiles.partial == nullptr
                      ? _mm512_setzero_ps()
-                     : _mm512_load_ps(tile.partial + r * kBf16Panel + v * kPairLanes);
+                     : _mm512_load_ps(tiles.partial + (row + r) * kBf16Panel + v * kPairLanes);
   }
-  T* const c = static_cast<T*>(tile.c);
-  const int64_t c_stride = tile.c_stride;
-  const Pair* b = tile.b;
+  const int64_t c_stride = tiles.c_stride;
+  T* const c = static_cast<T*>(tiles.c) + row * c_stride;
+  const Pair* b = tiles.b;
   // Prefetches are spread out, because a burst of misses would hold up the loads of b.
   uint64_t run = 0;
-  for (const PairRows& stretch : tile.a) {
+  for (const PairRows& stretch : tiles.a) {
     const int64_t stride = stretch.stride;
-    const char* a = stretch.data + tile.row * stride;
-    for (int64_t rest = stretch.pairs / kPairsPerPrefetch; rest > 0; --rest, ++run) {
-      if (run < kRows * 4) __builtin_prefetch(c + run / 4 * c_stride + run % 4 * kPairLanes, 0, 2);
-      if (run < tile.prefetch.size()) __builtin_prefetch(tile.prefetch[run], 0, 2);
+    const char* a = stretch.data + (tiles.row + row) * stride;
+    for (int64_t rest = stretch.pairs / kPairsPerPrefetch; rest > 0; --rest, ++run, ++line) {
+      if (run < kRows * 4) {
+        __builtin_prefetch(c + run / 4 * c_stride + run % 4 * kPairLanes, /*write*/ 1);
+        if (tiles.partial != nullptr) {
+          __builtin_prefetch(tiles.partial + (row + kRows) * kBf16Panel + run * kPairLanes, 0, 2);
+        }
+      }
+      if (line < tiles.lines.size()) __builtin_prefetch(tiles.lines[line], 0, 2);
       __builtin_prefetch(a + (kRows + run % 4) * stride, 0, 2);
       __builtin_prefetch(a + (kRows + 4 + run % 2) * stride, 0, 2);
       // Unrolled, Clang loads the factors of all the steps first and spills the sums.
@@ -78,14 +84,14 @@ BATON_BF16 void MultiplyTile(const Bf16Tile& tile) {
     }
   }
 
-  const __m512 scale = _mm512_set1_ps(tile.scale);
-  const bool accumulate = tile.accumulate;
+  const __m512 scale = _mm512_set1_ps(tiles.scale);
+  const bool accumulate = tiles.accumulate;
 #pragma GCC unroll 4
   for (int v = 0; v < kVectors; ++v) {
-    const __mmask16 mask = v + 1 < kVectors ? 0xffff : FirstLanes(tile.columns - v * kPairLanes);
-    const __m512 bias = tile.bias == nullptr
+    const __mmask16 mask = v + 1 < kVectors ? 0xffff : FirstLanes(tiles.columns - v * kPairLanes);
+    const __m512 bias = tiles.bias == nullptr
                             ? _mm512_setzero_ps()
-                            : _mm512_maskz_loadu_ps(mask, tile.bias + v * kPairLanes);
+                            : _mm512_maskz_loadu_ps(mask, tiles.bias + v * kPairLanes);
 #pragma GCC unroll 6
     for (int r = 0; r < kRows; ++r) {
       Finish(_mm512_fmadd_ps(sums[r][v], scale, bias), c + r * c_stride + v * kPairLanes, mask,
@@ -94,9 +100,19 @@ BATON_BF16 void MultiplyTile(const Bf16Tile& tile) {
   }
 }
 
+// Multiplies as many tiles of `kRows` rows as the column has room for.
+template <typename T, int kRows, int kVectors>
+BATON_BF16 void MultiplyTiles(const Bf16Tiles& given) {
+  const Bf16Tiles tiles = given;  // A copy, which the stores to c cannot alias.
+  uint64_t line = tiles.first_line;
+  for (int64_t row = 0; row + kRows <= tiles.rows; row += kRows) {
+    MultiplyTile<T, kRows, kVectors>(tiles, row, line);
+  }
+}
+
 template <typename T, int kRows>
-constexpr std::array kTilesOfHeight = {&MultiplyTile<T, kRows, 1>, &MultiplyTile<T, kRows, 2>,
-                                       &MultiplyTile<T, kRows, 3>, &MultiplyTile<T, kRows, 4>};
+constexpr std::array kTilesOfHeight = {&MultiplyTiles<T, kRows, 1>, &MultiplyTiles<T, kRows, 2>,
+                                       &MultiplyTiles<T, kRows, 3>, &MultiplyTiles<T, kRows, 4>};
 template <typename T>
 constexpr std::array kTiles = {kTilesOfHeight<T, 1>, kTilesOfHeight<T, 2>, kTilesOfHeight<T, 3>,
                                kTilesOfHeight<T, 4>, kTilesOfHeight<T, 5>, kTilesOfHeight<T, 6>};
@@ -108,9 +124,19 @@ bool CanRunBf16Gemm() {
          __builtin_cpu_supports("avx512vl");
 }
 
-void MultiplyBf16Tile(const Bf16Tile& tile) {
-  const auto& tiles = tile.c_bf16 ? kTiles<Bf16> : kTiles<float>;
-  tiles[tile.rows - 1][(tile.columns - 1) / kPairLanes](tile);
+void MultiplyBf16Tiles(Bf16Tiles tiles) {
+  const auto& by_height = tiles.c_bf16 ? kTiles<Bf16> : kTiles<float>;
+  const int64_t last_vector = (tiles.columns - 1) / kPairLanes;
+  by_height.back()[last_vector](tiles);
+  const int64_t rest = tiles.rows % kBf16TileRows;
+  if (rest == 0) return;
+  const int64_t done = tiles.rows - rest;
+  tiles.row += done;
+  tiles.rows = rest;
+  if (tiles.partial != nullptr) tiles.partial += done * kBf16Panel;
+  tiles.c = static_cast<char*>(tiles.c) + done * tiles.c_stride * (tiles.c_bf16 ? 2 : 4);
+  tiles.lines = {};
+  by_height[rest - 1][last_vector](tiles);
 }
 
 }  // namespace baton::kernels::internal
@@ -120,7 +146,7 @@ void MultiplyBf16Tile(const Bf16Tile& tile) {
 namespace baton::kernels::internal {
 
 bool CanRunBf16Gemm() { return false; }
-void MultiplyBf16Tile(const Bf16Tile&) { std::abort(); }
+void MultiplyBf16Tiles(Bf16Tiles) { std::abort(); }
 
 }  // namespace baton::kernels::internal
 

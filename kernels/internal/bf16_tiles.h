@@ -22,9 +22,10 @@ struct PairRows {
   int64_t pairs;
 };
 
-struct Bf16Tile {
+// A column of tiles, one below the other, that multiply rows of a by one panel of b.
+struct Bf16Tiles {
   int64_t row, rows, columns;
-  std::span<const PairRows> a;  // The tile starts at `row` of each.
+  std::span<const PairRows> a;  // The first tile starts at `row` of each.
   const Pair* b;                // A row of `kBf16Panel` for each pair of each stretch.
   // The sums start from these, which are rows of `kBf16Panel`, or from zero if this is null.
   const float* partial;
@@ -34,10 +35,12 @@ struct Bf16Tile {
   float scale;
   bool accumulate;
   const float* bias;
-  std::span<const char* const> prefetch;
+  // The tiles prefetch these cache lines in order, from `first_line`, which may be negative.
+  std::span<const char* const> lines;
+  int64_t first_line;
 };
 
-void MultiplyBf16Tile(const Bf16Tile& tile);
+void MultiplyBf16Tiles(Bf16Tiles tiles);
 
 }  // namespace baton::kernels::internal
 

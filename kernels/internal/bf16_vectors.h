@@ -8,7 +8,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#define BATON_BF16 __attribute__((target("avx512f,avx512bw,avx512vl,avx512bf16")))
+#define BATON_BF16 __attribute__((target("avx512f,avx512bw,avx512vl,avx512bf16,prfchw")))
 #define BATON_INLINE BATON_BF16 __attribute__((always_inline)) inline
 
 namespace baton::kernels::internal {

@@ -16,10 +16,10 @@ int64_t PartsOf(int64_t count, int64_t cost) {
   return std::max<int64_t>(1, std::min({count, count * cost / kLeastForAThread, Threads()}));
 }
 
-// How many items a thread takes at a time: a few microseconds of work, beside which an atomic
-// operation costs little, but few enough that each part has several steps.
+// The fewest items that a thread takes at a time: a few microseconds of work, beside which an
+// atomic operation costs little, but few enough that each part has several steps.
 int64_t StepOf(int64_t count, int64_t cost, int64_t parts) {
-  return std::max<int64_t>(1, std::min(4 * kLeastForAThread / cost, count / (4 * parts)));
+  return std::max<int64_t>(1, std::min(2 * kLeastForAThread / cost, count / (4 * parts)));
 }
 
 }  // namespace

@@ -63,6 +63,15 @@ TEST(WorkShares, AThreadTakesItsShareAndThenHalvesOfAnother) {
   EXPECT_TRUE(TakeAll(shares, 0).empty());
 }
 
+TEST(WorkShares, RangesShrinkToTheStep) {
+  WorkShares shares(/*count=*/64, /*threads=*/1, /*step=*/6, /*setup=*/0);
+  std::vector<int64_t> sizes;
+  for (auto range = shares.Take(0); range.size() > 0; range = shares.Take(0)) {
+    sizes.push_back(range.size());
+  }
+  EXPECT_EQ(sizes, (std::vector<int64_t>{16, 12, 9, 6, 6, 6, 6, 3}));
+}
+
 TEST(WorkShares, AThiefLeavesWhatItsSetupWouldOutlast) {
   WorkShares shares(/*count=*/12, /*threads=*/2, /*step=*/4, /*setup=*/3);
   EXPECT_EQ(TakeAll(shares, 0), (std::vector<int64_t>{0, 1, 2, 3, 4, 5, 10, 11, 9}));

@@ -25,7 +25,7 @@ WorkShares::Range WorkShares::Take(int64_t thread) {
   std::atomic<Range>& share = shares_[thread].left;
   do {
     for (Range left = share.load(kRelaxed); left.size() > 0;) {
-      const int64_t cut = left.begin + std::min(step_, left.size());
+      const int64_t cut = left.begin + std::min(std::max(step_, left.size() / 4), left.size());
       if (share.compare_exchange_weak(left, Between(cut, left.end), kRelaxed)) {
         return Between(left.begin, cut);
       }

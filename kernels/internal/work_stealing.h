@@ -22,8 +22,9 @@ class WorkShares {
     uint32_t begin, end;
   };
 
-  // Shares out [0, count), with a count below 2^32. A thread takes `step` items at a time. `setup`
-  // is the time, in items, that a thief needs to start in a new place. It steals that much less.
+  // Shares out [0, count), with a count below 2^32. A thread takes a quarter of what is left of its
+  // share at a time, or `step` items if that is more, as in guided scheduling. `setup` is the time,
+  // in items, that a thief needs to start in a new place. It steals that much less.
   WorkShares(int64_t count, int64_t threads, int64_t step, int64_t setup);
 
   // Returns the next items for `thread`, or an empty range once that thread should stop. Every item
