@@ -145,6 +145,15 @@ TEST(GroupedAttention, MatchesEachDocumentAlone) {
   ExpectGrouped(at::randn({2, 2, 4 * 8}), {{1, 1}, {1, 1}}, {2, 1, at::rand({4})});
 }
 
+TEST(GroupedAttention, FollowsPositionsAndFrequenciesThatChangeBetweenCalls) {
+  const at::Tensor qkv = at::randn({2, 9, 4 * 6});
+  const GroupedAttentionOptions options = {2, 1, at::rand({3})};
+  ExpectGrouped(qkv, {{4, 5}, {9}}, options);
+  ExpectGrouped(qkv, {{9}, {5, 4}}, options);
+  options.frequencies.mul_(2);
+  ExpectGrouped(qkv, {{9}, {5, 4}}, options);
+}
+
 bool UsesFlashKernel(const at::Tensor& qkv, const at::Tensor& positions) {
   static bool used = false;
   used = false;

@@ -8,22 +8,17 @@
 
 #include "baton/kernels/internal/float_rows.h"
 #include "baton/kernels/internal/parallel.h"
+#include "baton/kernels/internal/rotation_table.h"
 #include "baton/kernels/internal/rows.h"
+#include "baton/kernels/internal/softmax.h"
 
 namespace baton::kernels::internal {
 namespace {
 
 // Applies RoPE to `count` heads that lie one after the other.
 void RotateHeads(float* heads, int64_t count, int64_t position, const at::Tensor& frequencies) {
-  const at::Tensor dense = frequencies.to(at::kCPU, at::kFloat).contiguous();
-  const float* frequency = dense.const_data_ptr<float>();
-  const int64_t half = dense.numel();
-  std::vector<float> cos(half), sin(half);
-  for (int64_t i = 0; i < half; ++i) {
-    const float angle = static_cast<float>(position) * frequency[i];
-    cos[i] = std::cos(angle);
-    sin[i] = std::sin(angle);
-  }
+  const auto& [cos, sin] = RotationTableOf({&position, 1}, frequencies);
+  const int64_t half = frequencies.numel();
   const StridedRows rows = {heads, 2 * half};
   RotateRows(rows, {.cos = cos.data(), .sin = sin.data(), .stride = 0, .sign = 1}, rows, count,
              half);

@@ -24,6 +24,7 @@
 #include "baton/kernels/internal/product.h"
 #include "baton/kernels/internal/rows.h"
 #include "baton/kernels/internal/sliced_softmax.h"
+#include "baton/kernels/internal/softmax.h"
 #include "baton/kernels/peer_sums.h"
 #include "baton/module/internal/host_copy.h"
 

@@ -150,13 +150,8 @@ bool Fits(const at::Tensor& qkv) { return ArePlain({qkv}) && HasFloatRows(qkv); 
 
 AttentionInputs ForHeads(const at::Tensor& qkv, const at::Tensor& positions,
                          const Options& options) {
-  const bool rotates = options.frequencies.defined();
-  return {qkv,
-          options.heads,
-          options.kv_heads,
-          positions,
-          rotates ? Angles(Places(qkv, positions), options.frequencies) : at::Tensor(),
-          Window(qkv, options)};
+  return {qkv,       options.heads,       options.kv_heads,
+          positions, options.frequencies, Window(qkv, options)};
 }
 
 at::Tensor AttentionOp(const at::Tensor& qkv, int64_t heads, std::optional<int64_t> kv_heads,

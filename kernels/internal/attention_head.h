@@ -3,11 +3,11 @@
 // For each query the result is softmax(q Kᵀ / sqrt(size)) V, over the keys that it can see. Queries
 // are taken a block at a time, against only the keys that one of them can see. So later tokens,
 // earlier documents and what lies beyond the window cost almost nothing, and the whole matrix of
-// scores never exists. A block takes one matrix product for its scores, a softmax of each row, and
-// one product with the values. The scores and the softmax are in fp32 and stay in the cache.
-// Nothing is saved: backward computes them again, and then the gradients of the queries, keys and
-// values with one product each. attention_heads.cc shares the heads among threads, and applies
-// RoPE.
+// scores never exists. A block takes one matrix product for its scores, a softmax for each query,
+// and one product with the values. The scores are in fp32, with a row for each key: the keys are
+// then read in place, and each query's softmax runs down one lane of a vector. Nothing is saved:
+// backward computes the weights again, and then the gradients of the queries, keys and values with
+// one product each. attention_heads.cc shares the heads among threads, and applies RoPE.
 #ifndef BATON_KERNELS_INTERNAL_ATTENTION_HEAD_H_
 #define BATON_KERNELS_INTERNAL_ATTENTION_HEAD_H_
 
@@ -23,7 +23,7 @@ struct AttentionHead {
   int64_t length, size;
   // These three have the same type.
   ConstRow queries, keys, values;
-  // A token sees itself, and at most positions[token] tokens before it. Null for no such limit.
+  // A token sees itself, and at most positions[token] tokens before it.
   const int64_t* positions;
   // A token sees at most this many tokens.
   int64_t window;

@@ -8,12 +8,16 @@
 #include <ATen/ops/empty.h>
 
 #include <algorithm>
+#include <iterator>
+#include <numeric>
+#include <vector>
 
 #include "baton/kernels/internal/attention_head.h"
 #include "baton/kernels/internal/float_rows.h"
 #include "baton/kernels/internal/gemm_blocks.h"
 #include "baton/kernels/internal/parallel.h"
 #include "baton/kernels/internal/product.h"
+#include "baton/kernels/internal/rotation_table.h"
 #include "baton/kernels/internal/rows.h"
 
 namespace baton::kernels::internal {
@@ -46,13 +50,15 @@ class Heads {
         // Without a bf16 product of Baton's own, a head works in fp32.
         bf16_(qkv_.scalar_type() == at::kBFloat16 && OwnBf16Gemm() != nullptr) {
     if (inputs.positions.defined()) {
-      positions_ = inputs.positions.cpu().contiguous();
-      TORCH_CHECK(positions_.min().item<int64_t>() >= 0, "a position cannot be negative");
+      const at::Tensor dense = inputs.positions.cpu().contiguous();
+      const int64_t* first = dense.const_data_ptr<int64_t>();
+      positions_.assign(first, first + dense.numel());
+      TORCH_CHECK(std::ranges::min(positions_) >= 0, "a position cannot be negative");
+    } else {
+      positions_.resize(length_);
+      std::iota(positions_.begin(), positions_.end(), 0);
     }
-    if (inputs.angles.defined()) {
-      cos_ = inputs.angles.to(at::kFloat).cos().contiguous();
-      sin_ = inputs.angles.to(at::kFloat).sin().contiguous();
-    }
+    if (inputs.frequencies.defined()) rotation_ = &RotationTableOf(positions_, inputs.frequencies);
   }
 
   at::Tensor Forward() const {
@@ -106,6 +112,8 @@ class Heads {
 
   int64_t Tasks() const { return rows_ * kv_heads_ * shares_; }
 
+  int64_t FirstPosition(int64_t row) const { return row * length_ % std::ssize(positions_); }
+
   float* Scratch(Slot slot) const {
     thread_local Buffer<float> buffer;
     const int64_t floats = RoundUp(length_ * size_, kLineBytes);
@@ -119,11 +127,11 @@ class Heads {
   }
 
   void Move(int64_t row, StridedRows from, StridedRows to, Turn turn) const {
-    if (turn == kStraight || !cos_.defined()) return CopyRows(from, to, length_, size_);
+    if (turn == kStraight || rotation_ == nullptr) return CopyRows(from, to, length_, size_);
     const int64_t half = size_ / 2;
-    const int64_t offset = row % cos_.size(0) * length_ * half;
-    const Angles angles = {cos_.const_data_ptr<float>() + offset,
-                           sin_.const_data_ptr<float>() + offset, half, static_cast<float>(turn)};
+    const int64_t offset = FirstPosition(row) * half;
+    const Angles angles = {&rotation_->cos[offset], &rotation_->sin[offset], half,
+                           static_cast<float>(turn)};
     RotateRows(from, angles, to, length_, half);
   }
 
@@ -146,15 +154,13 @@ class Heads {
       for (int64_t task = begin; task < end; ++task) {
         const int64_t row = task / shares_ / kv_heads_;
         const int64_t key = heads_ + task / shares_ % kv_heads_;
-        AttentionHead head = {
-            .length = length_,
-            .size = size_,
-            .keys = Gather(qkv_, row, key, kKeys, kForward),
-            .values = Gather(qkv_, row, key + kv_heads_, kValues, kStraight),
-            .positions = positions_.defined() ? positions_.const_data_ptr<int64_t>() + row * length_
-                                              : nullptr,
-            .window = window_,
-            .bf16_gemm = bf16_ ? OwnBf16Gemm() : nullptr};
+        AttentionHead head = {.length = length_,
+                              .size = size_,
+                              .keys = Gather(qkv_, row, key, kKeys, kForward),
+                              .values = Gather(qkv_, row, key + kv_heads_, kValues, kStraight),
+                              .positions = &positions_[FirstPosition(row)],
+                              .window = window_,
+                              .bf16_gemm = bf16_ ? OwnBf16Gemm() : nullptr};
         for (int64_t i = 0; i < count; ++i) {
           const int64_t index = task * count % heads_ + i;
           head.queries = Gather(qkv_, row, index, kQueries, kForward);
@@ -167,7 +173,8 @@ class Heads {
   at::Tensor qkv_;
   int64_t rows_, length_, heads_, kv_heads_, size_, window_, shares_;
   bool bf16_;
-  at::Tensor positions_, cos_, sin_;
+  std::vector<int64_t> positions_;  // [rows or 1, length].
+  const RotationTable* rotation_ = nullptr;
 };
 
 }  // namespace

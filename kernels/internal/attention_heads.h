@@ -12,9 +12,9 @@ namespace baton::kernels::internal {
 struct AttentionInputs {
   at::Tensor qkv;  // fp32 or bf16.
   int64_t heads, kv_heads;
-  at::Tensor positions;  // Undefined if each row is one document.
-  at::Tensor angles;     // RoPE's, [rows or 1, length, head size / 2]. Undefined for no rotation.
-  int64_t window;        // At least 1.
+  at::Tensor positions;    // Undefined if each row is one document.
+  at::Tensor frequencies;  // RoPE's. Undefined for no rotation.
+  int64_t window;          // At least 1.
 };
 
 at::Tensor AttendHeads(const AttentionInputs& inputs);

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <limits>
 
 #include "baton/kernels/internal/vector_targets.h"
 
@@ -12,77 +11,11 @@
 #define HWY_TARGET_INCLUDE "kernels/internal/rows.cc"
 #include "hwy/foreach_target.h"
 // This header has to come after foreach_target.h.
-#include "baton/kernels/internal/vectors-inl.h"
-
-#define BATON_EACH(j) _Pragma("GCC unroll 4") for (int64_t j = 0; j < kGroup; ++j)
+#include "baton/kernels/internal/vector_groups-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace baton::kernels::internal::HWY_NAMESPACE {
 namespace {
-
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
-
-// Long chains of dependent operations are run on several vectors in step, since the processor does
-// not look far enough ahead to overlap them by itself. A group is 32 values where it can be.
-constexpr int64_t kGroup = kLanes == 16 ? 2 : 4;
-constexpr int64_t kGroupLanes = kGroup * kLanes;
-using Group = std::array<Floats, kGroup>;
-
-HWY_INLINE Group LoadGroup(ConstRow x, int64_t i, int64_t n, float fill = 0) {
-  Group group;
-  if (n - i >= kGroupLanes) [[likely]] {
-    BATON_EACH(j) group[j] = Load(x + i, j * kLanes, kGroupLanes);
-  } else {
-    BATON_EACH(j) group[j] = Load(x, i + j * kLanes, n, fill);
-  }
-  return group;
-}
-
-HWY_INLINE void StoreGroup(Row x, int64_t i, int64_t n, const Group& group) {
-  if (n - i >= kGroupLanes) [[likely]] {
-    BATON_EACH(j) Store(x + i, j * kLanes, kGroupLanes, group[j]);
-  } else {
-    BATON_EACH(j) Store(x, i + j * kLanes, n, group[j]);
-  }
-}
-
-HWY_INLINE Group Zeros() {
-  Group group;
-  BATON_EACH(j) group[j] = All(0);
-  return group;
-}
-
-HWY_INLINE float SumGroup(const Group& x) {
-  Floats sum = x[0] + x[1];
-  if constexpr (kGroup == 4) sum += x[kGroup - 2] + x[kGroup - 1];
-  return Sum(sum);
-}
-
-// Beyond this, exp(-x) is negligible beside 1. Zero in its place keeps subnormal numbers, which
-// are slow, out of the products that follow.
-constexpr float kNegligible = 60;
-
-// For x up to 88. NaN stays NaN.
-HWY_INLINE Group Exp(const Group& x) {
-  // Adding 1.5 * 2^23 rounds to an integer, and leaves that in the low bits: here, an exponent.
-  constexpr float kRound = 12582912 + 127;
-  constexpr hn::RebindToUnsigned<hn::ScalableTag<float>> kWords;
-  Group power, rest, series;
-  BATON_EACH(j) {
-    const Floats rounded = hn::MulAdd(x[j], All(1.44269504F), All(kRound));
-    const Floats whole = rounded - All(kRound);
-    // log(2), in two parts.
-    rest[j] = hn::MulAdd(whole, All(2.12194440e-4F), hn::NegMulAdd(whole, All(0.693359375F), x[j]));
-    power[j] = hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(kWords, rounded)));
-    series[j] = All(1.0F / 5040);
-  }
-#pragma GCC unroll 7
-  for (const float term : {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F}) {
-    BATON_EACH(j) series[j] = hn::MulAdd(series[j], rest[j], All(term));
-  }
-  BATON_EACH(j) series[j] = hn::IfThenZeroElse(x[j] < All(-kNegligible), series[j] * power[j]);
-  return series;
-}
 
 // The sigmoid of -x.
 HWY_INLINE Group FallingSigmoid(const Group& x) {
@@ -135,8 +68,9 @@ HWY_INLINE Moments MomentsOf(Normalization norm, ConstRow x, int64_t n) {
 HWY_INLINE void Prefetch(ConstRow x, int64_t i) {
   constexpr int64_t kAheadBytes = 2048;
   const char* ahead = static_cast<const char*>((x + i).data) + kAheadBytes;
-  __builtin_prefetch(ahead);
-  if (!x.bf16) __builtin_prefetch(ahead + 64);
+  for (int64_t j = 0; j < kGroupLanes * 2; j += 64) __builtin_prefetch(ahead + j);
+  if (x.bf16) return;
+  for (int64_t j = kGroupLanes * 2; j < kGroupLanes * 4; j += 64) __builtin_prefetch(ahead + j);
 }
 
 void CopyRow(ConstRow x, Row y, int64_t n) {
@@ -267,54 +201,6 @@ void RotateRows(StridedRows x, const Angles& angles, StridedRows y, int64_t rows
   }
 }
 
-Denominator SoftmaxRow(float* x, float scale, Row y, int64_t n) {
-  // Whatever a NaN does to the maximum, it reaches the total through its own exponential.
-  Group highest = LoadGroup(x, 0, n, -kInfinity);
-  for (int64_t i = kGroupLanes; i < n; i += kGroupLanes) {
-    const Group values = LoadGroup(x, i, n, -kInfinity);
-    BATON_EACH(j) highest[j] = hn::Max(highest[j], values[j]);
-  }
-  BATON_EACH(j) highest[0] = hn::Max(highest[0], highest[j]);
-  const Floats top = hn::MaxOfLanes(kFloats, highest[0]);
-
-  // Summed in blocks, since one float would lose the small terms of a large vocabulary.
-  constexpr int64_t kBlock = 512;
-  double total = 0;
-  for (int64_t first = 0; first < n; first += kBlock) {
-    Floats sum = All(0);
-    for (int64_t i = first, end = std::min(n, first + kBlock); i < end; i += kGroupLanes) {
-      // Rows tend to follow each other, and this loop leaves the memory idle.
-      if (n > kBlock) {
-        __builtin_prefetch(x + n + i, 0, 2);
-        __builtin_prefetch(x + n + i + 16, 0, 2);
-        if (y) __builtin_prefetch((y + i).data, 0, 2);
-      }
-      Group values = LoadGroup(x, i, n, -kInfinity);
-      BATON_EACH(j) values[j] = (values[j] - top) * All(scale);
-      values = Exp(values);
-      StoreGroup(x, i, n, values);
-      BATON_EACH(j) sum += values[j];
-    }
-    total += Sum(sum);
-  }
-  const Floats inverse = All(1 / static_cast<float>(total));
-  for (int64_t i = 0; y && i < n; i += kLanes) Store(y, i, n, Load(x, i, n) * inverse);
-  return {static_cast<double>(hn::GetLane(top)) * scale, total};
-}
-
-void SoftmaxRowBackward(const float* numerators, float total, const float* dy, float scale, Row dx,
-                        int64_t n) {
-  Floats products = All(0);
-  for (int64_t i = 0; i < n; i += kLanes) {
-    products = hn::MulAdd(Load(numerators, i, n), Load(dy, i, n), products);
-  }
-  const Floats expected = hn::SumOfLanes(kFloats, products) * All(1 / total);
-  const Floats factor = All(scale / total);
-  for (int64_t i = 0; i < n; i += kLanes) {
-    Store(dx, i, n, Load(numerators, i, n) * factor * (Load(dy, i, n) - expected));
-  }
-}
-
 void NormalizeRow(Normalization norm, ConstRow x, const float* weight, const float* bias, Row y,
                   int64_t n) {
   const auto [mean, inverse] = MomentsOf(norm, x, n);
@@ -364,9 +250,9 @@ void AdamWRow(const AdamWStep& step, const float* gradient, float* parameter, fl
   const Floats rate = All(static_cast<float>(step.rate / (1 - std::pow(step.beta1, step.step))));
   const Floats unbias = All(static_cast<float>(1 / std::sqrt(1 - std::pow(step.beta2, step.step))));
   for (int64_t i = 0; i < n; i += kLanes) {
-    constexpr int64_t kAhead = 1024;
+    constexpr int64_t kAhead = 256;
     for (const float* array : std::array<const float*, 4>{gradient, parameter, average, square}) {
-      __builtin_prefetch(array + i + kAhead, 0, 2);
+      __builtin_prefetch(array + i + kAhead);
     }
     const Floats g = Load(gradient, i, n) * factor;
     const Floats old = Load(average, i, n);
@@ -385,11 +271,6 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace baton::kernels::internal {
-
-// Calls the version of `function` for the best instruction set that this processor has.
-#define BATON_DISPATCH(function, ...) \
-  HWY_EXPORT_T(kVersions, function);  \
-  return HWY_DYNAMIC_DISPATCH_T(kVersions)(__VA_ARGS__)
 
 void CopyRow(ConstRow x, Row y, int64_t n) { BATON_DISPATCH(CopyRow, x, y, n); }
 
@@ -422,15 +303,6 @@ void SwiGluRowBackward(ConstRow x, ConstRow dy, Row dx, Row y, int64_t n) {
 
 void RotateRows(StridedRows x, const Angles& angles, StridedRows y, int64_t rows, int64_t n) {
   BATON_DISPATCH(RotateRows, x, angles, y, rows, n);
-}
-
-Denominator SoftmaxRow(float* x, float scale, Row y, int64_t n) {
-  BATON_DISPATCH(SoftmaxRow, x, scale, y, n);
-}
-
-void SoftmaxRowBackward(const float* numerators, float total, const float* dy, float scale, Row dx,
-                        int64_t n) {
-  BATON_DISPATCH(SoftmaxRowBackward, numerators, total, dy, scale, dx, n);
 }
 
 void NormalizeRow(Normalization norm, ConstRow x, const float* weight, const float* bias, Row y,

@@ -3,7 +3,6 @@
 #ifndef BATON_KERNELS_INTERNAL_ROWS_H_
 #define BATON_KERNELS_INTERNAL_ROWS_H_
 
-#include <cmath>
 #include <cstdint>
 
 #include "baton/kernels/internal/row.h"
@@ -46,20 +45,6 @@ struct Angles {
 
 // RoPE, for rows of 2n values: turns each pair (x[i], x[n + i]) by the row's angle i. y may be x.
 void RotateRows(StridedRows x, const Angles& angles, StridedRows y, int64_t rows, int64_t n);
-
-// The sum of exp(scale · x) is exp(shift) · total.
-struct Denominator {
-  double Log() const { return shift + std::log(total); }
-
-  double shift, total;
-};
-
-// Sets y = softmax(scale · x), for a positive scale, unless y is null. x is overwritten with the
-// softmax's numerators, unless it is y.
-Denominator SoftmaxRow(float* x, float scale, Row y, int64_t n);
-// Sets dx to the gradient of `SoftmaxRow`'s x, given its numerators, their total, and dy.
-void SoftmaxRowBackward(const float* numerators, float total, const float* dy, float scale, Row dx,
-                        int64_t n);
 
 struct Normalization {
   bool centered;  // LayerNorm subtracts the mean, and RMSNorm does not.
