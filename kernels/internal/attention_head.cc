@@ -14,8 +14,8 @@ namespace {
 
 // The queries in a block. Larger blocks pack the keys less often, but their scores leave the cache.
 constexpr int64_t kQueries = 64;
-// The scores of one key are an odd number of cache lines apart in bf16, so that they do not compete
-// for a cache's sets.
+// A key's row of scores is padded by 32, which in bf16 makes it an odd number of cache lines, so
+// that the rows do not compete for a cache's sets.
 constexpr int64_t kStride = kQueries + 32;
 static_assert(kQueries % kSoftmaxStrip == 0);
 
@@ -56,7 +56,7 @@ class Block {
   }
 
  private:
-  // What a product gives the softmax, in fp32, and what that gives the next, in the operands' type.
+  // The softmax's input, in fp32, and its output, in the operands' type.
   struct Matrices {
     float* sums = nullptr;
     Row operand;
@@ -80,7 +80,7 @@ class Block {
                     gradient.sums, gradient.operand});
   }
 
-  // scores[keys, queries] = of_keys · of_queries.
+  // scores[keys, queries] = of_keys of_queriesᵀ.
   void Score(ConstRow of_keys, ConstRow of_queries, float* scores) const {
     const Bf16Term term = {Keys(of_keys), Queries(of_queries).Transposed(), head_.size};
     Product(keys_, queries_, term, scores, kStride, /*accumulate=*/false);

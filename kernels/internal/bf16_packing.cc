@@ -1,5 +1,5 @@
-// Each loop calls its inner function twice. The first call is for whole squares or panels: given
-// constant sizes, that one compiles to plain loads and no branches. The second is for the edges.
+// Each loop has two calls of its inner function. One is for whole squares or panels: given constant
+// sizes, it compiles to plain loads and no branches. The other is for the edges.
 #include "baton/kernels/internal/bf16_packing.h"
 
 #include <cstdlib>

@@ -15,8 +15,8 @@ namespace baton::kernels::internal {
 // an item's work, roughly in elements passed over: little work stays on the calling thread.
 void ParallelFor(int64_t count, int64_t cost, c10::function_ref<void(int64_t, int64_t)> work);
 
-// `ParallelFor` with work stealing. It calls `work` on many short ranges, and which thread gets
-// which depends on timing.
+// `ParallelFor` with work stealing. It calls `work` on many ranges of shrinking size, and which
+// thread gets which depends on timing.
 void BalancedFor(int64_t count, int64_t cost, c10::function_ref<void(int64_t, int64_t)> work);
 
 // Gives a thread its next items, or an empty range once it should stop.

@@ -15,8 +15,8 @@ struct RotationTable {
   std::vector<float> cos, sin;
 };
 
-// Returns the table, which is valid until this thread's next call. A model's layers ask for the
-// same one in turn, so it is computed only if the values of the arguments have changed.
+// Returns the table, which the thread keeps until its next call. A model's layers ask for the same
+// one in turn, so it is computed only if the values of the arguments have changed.
 const RotationTable& RotationTableOf(std::span<const int64_t> positions,
                                      const at::Tensor& frequencies);
 

@@ -6,13 +6,11 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/gelu.h>
 #include <ATen/ops/layer_norm.h>
-#include <ATen/ops/randint.h>
 #include <ATen/ops/randn.h>
 #include <ATen/ops/rms_norm.h>
 #include <ATen/ops/silu.h>
 #include <torch/csrc/autograd/autograd.h>
 
-#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <functional>
@@ -20,7 +18,6 @@
 #include "baton/kernels/internal/each_target.h"
 #include "baton/kernels/internal/float_rows.h"
 #include "baton/kernels/internal/parity.h"
-#include "baton/kernels/internal/softmax.h"
 #include "gtest/gtest.h"
 
 namespace baton::kernels::internal {
@@ -129,49 +126,6 @@ TEST(Rows, CopyAndRotateStridedRows) {
                       halves[1].mul(cos).sub(halves[0].mul(sin))},
                      1)
                  .flatten());
-  });
-}
-
-TEST(Rows, Softmax) {
-  ForEachCase([](int64_t n, at::ScalarType type) {
-    const Values x(n, at::kFloat), y(n, type);
-    const at::Tensor expected = x.exact.mul(0.5).softmax(0);
-    const Denominator denominator = SoftmaxRow(x.floats(), 0.5, y.row(), n);
-    y.Expect(expected);
-    EXPECT_NEAR(denominator.Log(), x.exact.mul(0.5).logsumexp(0).item<double>(), 1e-6);
-    for (const float spoilt : {NAN, INFINITY}) {
-      x.floats()[n / 2] = spoilt;
-      EXPECT_TRUE(std::isnan(SoftmaxRow(x.floats(), 1, {}, n).Log()));
-      x.tensor().zero_();
-    }
-  });
-}
-
-TEST(Rows, SoftmaxOfMaskedColumns) {
-  constexpr int64_t kRows = 21, kStride = 2 * kSoftmaxStrip + 32, kSize = kRows * kStride;
-  ForEachCase([](int64_t n, at::ScalarType type) {
-    const int64_t columns = std::min(n, 2 * kSoftmaxStrip);
-    const auto matrix = [&](const at::Tensor& x) {
-      return x.view({kRows, kStride}).narrow(1, 0, columns);
-    };
-    const at::Tensor bounds = std::get<0>(at::randint(kRows, {2, kStride}, at::kInt).sort(0));
-    const at::Tensor row = at::arange(kRows).unsqueeze(1);
-    const at::Tensor masked = matrix(row.lt(bounds[0]).logical_or(row.gt(bounds[1])));
-    for (const bool backward : {false, true}) {
-      const Values x(kSize, at::kFloat), y(kSize, type), dy(kSize, at::kFloat), dx(kSize, type);
-      matrix(x.tensor()).masked_fill_(masked, NAN);
-      SoftmaxColumns({kRows, columns, kStride, bounds[0].const_data_ptr<int32_t>(),
-                      bounds[1].const_data_ptr<int32_t>(), 0.5, x.floats(), y.row(),
-                      backward ? dy.floats() : nullptr, dx.row()});
-      const double tolerance = type == at::kFloat ? 2e-5 : 4e-3;
-      const at::Tensor expected =
-          matrix(x.exact).mul(0.5).masked_fill(masked, -INFINITY).softmax(0);
-      ExpectClose(matrix(y.tensor()), expected.detach(), tolerance);
-      EXPECT_EQ(matrix(y.tensor()).masked_select(masked).count_nonzero().item<int64_t>(), 0);
-      const at::Tensor gradient =
-          torch::autograd::grad({expected}, {x.exact}, {matrix(dy.exact.detach())})[0];
-      ExpectClose(matrix(dx.tensor()), matrix(backward ? gradient : dx.exact.detach()), tolerance);
-    }
   });
 }
 

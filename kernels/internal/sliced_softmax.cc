@@ -11,7 +11,6 @@
 
 #include "baton/kernels/internal/float_rows.h"
 #include "baton/kernels/internal/parallel.h"
-#include "baton/kernels/internal/rows.h"
 #include "baton/kernels/internal/softmax.h"
 
 namespace baton::kernels::internal {

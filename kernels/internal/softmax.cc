@@ -67,9 +67,8 @@ HWY_INLINE Group MaskStrip(const SoftmaxColumnsArguments& p, int64_t column) {
     const auto index = hn::Set(kIntegers, row);
     Group values = LoadStrip(x);
     BATON_EACH(j) {
-      const auto masked =
-          hn::Or(index<hn::LoadU(kIntegers, p.first + column + j * kLanes), index> hn::LoadU(
-              kIntegers, p.last + column + j * kLanes));
+      const auto masked = hn::Or(hn::Lt(index, hn::LoadU(kIntegers, p.first + column + j * kLanes)),
+                                 hn::Gt(index, hn::LoadU(kIntegers, p.last + column + j * kLanes)));
       values[j] = hn::IfThenElse(hn::RebindMask(kFloats, masked), All(-kInfinity), values[j]);
       top[j] = hn::Max(top[j], values[j]);
     }

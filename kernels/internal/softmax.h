@@ -28,7 +28,8 @@ inline constexpr int64_t kSoftmaxStrip = 64;
 // whole strips. Columns that only fill the last strip are overwritten.
 struct SoftmaxColumnsArguments {
   int64_t rows, columns, stride;
-  // Column j is masked outside the rows first[j] to last[j], inclusive. Both cover whole strips.
+  // Column j is masked outside the rows first[j] to last[j], inclusive, and has at least one row
+  // that is not. Both arrays also have entries for the columns that fill the last strip.
   const int32_t *first, *last;
   float scale;  // Positive.
   float* x;     // Overwritten.
@@ -38,8 +39,10 @@ struct SoftmaxColumnsArguments {
   Row dx;
 };
 
-// Sets each column of y to softmax(scale · x), with zeros where it is masked. Each column has a
-// lane of a vector to itself, so short columns need no reductions across lanes and leave no tails.
+// Sets each column of y to softmax(scale · x), with zeros where it is masked. Masked values of x
+// are ignored. A NaN or +infinity among the others makes the whole column NaN, as in ATen's masked
+// softmax. All of dy counts, masked or not. Each column has a lane of a vector
+// to itself, so short columns need no reductions across lanes and leave no tails.
 void SoftmaxColumns(const SoftmaxColumnsArguments& arguments);
 
 }  // namespace baton::kernels::internal
