@@ -34,6 +34,8 @@ constexpr int64_t kMaxPackedPairs = 576 << 10;
 constexpr int64_t kMaxPartialSums = 1 << 20;
 // Packing a panel takes about as long as multiplying this many tiles by it.
 constexpr int64_t kTilesPerPacking = 6;
+// Fewer tiles than this prefetch too little of the next panel to pay for listing its cache lines.
+constexpr int64_t kFewestTilesToPrefetch = 5;
 
 int64_t PairsOf(const Bf16Term& term) { return Ceiling(term.depth, 2); }
 
@@ -108,7 +110,7 @@ class Sweep {
             {out, kBf16Panel, kPairLanes, kPairLanes * kBf16Panel});
       out += PairsOf(term) * kBf16Panel;
     }
-    if (p_.in_cache) return {number, panel, {}};
+    if (p_.in_cache || block_tiles_ < kFewestTilesToPrefetch) return {number, panel, {}};
     return {number, panel, passes_.LinesAfter(pass_, column, kBf16Panel, p_.n)};
   }
 

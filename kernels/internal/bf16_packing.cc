@@ -113,10 +113,8 @@ BATON_INLINE void InterleaveRows(const T* even, int64_t stride, int64_t rows, in
     const uint32_t mask = FirstLanes(count - i);
     const __m512i upper = rows > 0 ? LoadRounded(even + i, mask) : _mm512_setzero_si512();
     const __m512i lower = rows > 1 ? LoadRounded(odd + i, mask) : _mm512_setzero_si512();
-    if (count > kNarrow) {
-      Prefetch(even + 8 * stride + i);
-      Prefetch(odd + 8 * stride + i);
-    }
+    Prefetch(even + 8 * stride + i);
+    Prefetch(odd + 8 * stride + i);
     _mm512_store_si512(out, _mm512_permutex2var_epi16(upper, Interleaving(0), lower));
     if (count - i <= kPairLanes) break;
     _mm512_store_si512(out + next_across,

@@ -52,6 +52,9 @@ BATON_INLINE void MultiplyTile(const Bf16Tiles& tiles, int64_t row, uint64_t& li
                      ? _mm512_setzero_ps()
                      : _mm512_load_ps(tiles.partial + (row + r) * kBf16Panel + v * kPairLanes);
   }
+  // A tile of one vector, as in LoRA's products, has too few sums to hide the instruction's
+  // latency. It adds every other pair to this second set.
+  [[maybe_unused]] __m512 other_sums[kRows][1] = {};
   const int64_t c_stride = tiles.c_stride;
   T* const c = static_cast<T*>(tiles.c) + row * c_stride;
   const Pair* b = tiles.b;
@@ -74,6 +77,10 @@ BATON_INLINE void MultiplyTile(const Bf16Tiles& tiles, int64_t row, uint64_t& li
 #pragma GCC unroll 1
       for (int j = 0; j < kPairsPerPrefetch; ++j, a += sizeof(Pair), b += kBf16Panel) {
         Step(a, stride, b, sums);
+        if constexpr (kVectors == 1) {
+          ++j;
+          Step(a += sizeof(Pair), stride, b += kBf16Panel, other_sums);
+        }
       }
     }
 #pragma GCC unroll 1
@@ -84,6 +91,10 @@ BATON_INLINE void MultiplyTile(const Bf16Tiles& tiles, int64_t row, uint64_t& li
     }
   }
 
+  if constexpr (kVectors == 1) {
+#pragma GCC unroll 6
+    for (int r = 0; r < kRows; ++r) sums[r][0] = _mm512_add_ps(sums[r][0], other_sums[r][0]);
+  }
   const __m512 scale = _mm512_set1_ps(tiles.scale);
   const bool accumulate = tiles.accumulate;
 #pragma GCC unroll 4
