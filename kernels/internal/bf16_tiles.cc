@@ -53,7 +53,8 @@ BATON_INLINE void MultiplyTile(const Bf16Tiles& tiles, int64_t row, uint64_t& li
                      : _mm512_load_ps(tiles.partial + (row + r) * kBf16Panel + v * kPairLanes);
   }
   // A tile of one vector, as in LoRA's products, has too few sums to hide the instruction's
-  // latency. It adds every other pair to this second set.
+  // latency. It adds every other pair to a second set.
+  constexpr int kSets = kVectors == 1 ? 2 : 1;
   [[maybe_unused]] __m512 other_sums[kRows][1] = {};
   const int64_t c_stride = tiles.c_stride;
   T* const c = static_cast<T*>(tiles.c) + row * c_stride;
@@ -75,12 +76,11 @@ BATON_INLINE void MultiplyTile(const Bf16Tiles& tiles, int64_t row, uint64_t& li
       __builtin_prefetch(a + (kRows + 4 + run % 2) * stride, 0, 2);
       // Unrolled, Clang loads the factors of all the steps first and spills the sums.
 #pragma GCC unroll 1
-      for (int j = 0; j < kPairsPerPrefetch; ++j, a += sizeof(Pair), b += kBf16Panel) {
+      for (int j = 0; j < kPairsPerPrefetch; j += kSets) {
         Step(a, stride, b, sums);
-        if constexpr (kVectors == 1) {
-          ++j;
-          Step(a += sizeof(Pair), stride, b += kBf16Panel, other_sums);
-        }
+        if constexpr (kSets == 2) Step(a + sizeof(Pair), stride, b + kBf16Panel, other_sums);
+        a += kSets * sizeof(Pair);
+        b += kSets * kBf16Panel;
       }
     }
 #pragma GCC unroll 1
@@ -91,7 +91,7 @@ BATON_INLINE void MultiplyTile(const Bf16Tiles& tiles, int64_t row, uint64_t& li
     }
   }
 
-  if constexpr (kVectors == 1) {
+  if constexpr (kSets == 2) {
 #pragma GCC unroll 6
     for (int r = 0; r < kRows; ++r) sums[r][0] = _mm512_add_ps(sums[r][0], other_sums[r][0]);
   }

@@ -180,14 +180,11 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace baton::kernels::internal {
 
-HWY_EXPORT(PackPanel);
-HWY_EXPORT(MultiplyTile);
-
 void PackPanel(Operand b, int64_t depth, int64_t columns, float* packed) {
-  HWY_DYNAMIC_DISPATCH(PackPanel)(b, depth, columns, packed);
+  BATON_DISPATCH(PackPanel, b, depth, columns, packed);
 }
 
-void MultiplyTile(const Tile& tile) { HWY_DYNAMIC_DISPATCH(MultiplyTile)(tile); }
+void MultiplyTile(const Tile& tile) { BATON_DISPATCH(MultiplyTile, tile); }
 
 }  // namespace baton::kernels::internal
 #endif

@@ -41,8 +41,8 @@ struct SoftmaxColumnsArguments {
 
 // Sets each column of y to softmax(scale · x), with zeros where it is masked. Masked values of x
 // are ignored. A NaN or +infinity among the others makes the whole column NaN, as in ATen's masked
-// softmax. All of dy counts, masked or not. Each column has a lane of a vector
-// to itself, so short columns need no reductions across lanes and leave no tails.
+// softmax. All of dy counts, masked or not. Each column has a lane of a vector to itself, so short
+// columns need no reductions across lanes and leave no tails.
 void SoftmaxColumns(const SoftmaxColumnsArguments& arguments);
 
 }  // namespace baton::kernels::internal
