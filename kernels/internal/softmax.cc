@@ -82,16 +82,25 @@ template <bool kBackward>
 void SoftmaxStrip(const SoftmaxColumnsArguments p, int64_t column) {
   const Group top = MaskStrip(p, column);
   const int64_t end = p.rows * p.stride;
+  // Summed in blocks, since one float would lose the small weights of a long context.
+  const int64_t block = 128 * p.stride;
   Group total = Zeros(), expected = Zeros();
-  for (int64_t i = column; i < end; i += p.stride) {
-    Group e = LoadStrip(p.x + i);
-    BATON_EACH(j) e[j] = (e[j] - top[j]) * All(p.scale);
-    e = Exp(e);
-    StoreStrip(p.x + i, e);
-    BATON_EACH(j) total[j] += e[j];
-    if constexpr (kBackward) {
-      const Group dy = LoadStrip(p.dy + i);
-      BATON_EACH(j) expected[j] = hn::MulAdd(e[j], dy[j], expected[j]);
+  for (int64_t first = column; first < end; first += block) {
+    Group sum = Zeros(), products = Zeros();
+    for (int64_t i = first, last = std::min(end, first + block); i < last; i += p.stride) {
+      Group e = LoadStrip(p.x + i);
+      BATON_EACH(j) e[j] = (e[j] - top[j]) * All(p.scale);
+      e = Exp(e);
+      StoreStrip(p.x + i, e);
+      BATON_EACH(j) sum[j] += e[j];
+      if constexpr (kBackward) {
+        const Group dy = LoadStrip(p.dy + i);
+        BATON_EACH(j) products[j] = hn::MulAdd(e[j], dy[j], products[j]);
+      }
+    }
+    BATON_EACH(j) {
+      total[j] += sum[j];
+      expected[j] += products[j];
     }
   }
   Group inverse;

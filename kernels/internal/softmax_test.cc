@@ -4,6 +4,7 @@
 #include <ATen/ops/arange.h>
 #include <ATen/ops/full.h>
 #include <ATen/ops/randint.h>
+#include <ATen/ops/zeros.h>
 
 #include <cmath>
 #include <cstdint>
@@ -115,6 +116,28 @@ TEST(SoftmaxColumns, MatchesDoubles) {
       if (backward) ExpectClose(columns.dx(), x.grad(), error);
       EXPECT_EQ(IsUntouched(columns.dx()), !backward);
     }
+  });
+}
+
+// Trained models put most of a query's attention on the first key. Each other key here weighs less
+// than half of fp32's last digit beside it, but together they weigh 0.1%.
+TEST(SoftmaxColumns, CountsTheSmallWeightsOfALongContext) {
+  constexpr int64_t kKeys = 32'768;
+  const at::Tensor first = at::zeros({kSoftmaxStrip}, at::kInt);
+  const at::Tensor last = at::full({kSoftmaxStrip}, kKeys - 1, at::kInt);
+  const at::Tensor scores = at::full({kKeys, kSoftmaxStrip}, -17, at::kDouble);
+  const at::Tensor dy = at::full({kKeys, kSoftmaxStrip}, 1, at::kFloat);
+  scores[0] = 0;
+  dy[0] = 2;
+  const at::Tensor expected = scores.requires_grad_().softmax(0);
+  expected.backward(dy.to(at::kDouble));
+  ForEachVectorTarget([&] {
+    const at::Tensor x = scores.detach().to(at::kFloat), y = x.clone(), dx = x.clone();
+    SoftmaxColumns({kKeys, kSoftmaxStrip, kSoftmaxStrip, first.const_data_ptr<int32_t>(),
+                    last.const_data_ptr<int32_t>(), 1, x.mutable_data_ptr<float>(), FloatRows(y)[0],
+                    dy.const_data_ptr<float>(), FloatRows(dx)[0]});
+    EXPECT_LT(y.sub(expected.detach()).abs().max().item<double>(), 2e-5);
+    EXPECT_LT(dx.sub(scores.grad()).abs().max().item<double>(), 2e-5);
   });
 }
 
