@@ -94,7 +94,7 @@ bool Arena::Reserve(size_t size) {
     if (mapping == MAP_FAILED) return false;
   }
   char* region = static_cast<char*>(mapping);
-  regions_.emplace(region, length + kPage);
+  regions_.emplace_back(region, length + kPage);
   char* start = PageOf(region + kPage - 1);
   madvise(start, length, MADV_HUGEPAGE);  // Only a hint: small pages work too.
   AddGap(start, length);

@@ -6,10 +6,12 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <map>
-#include <set>
-#include <unordered_map>
 #include <utility>
+#include <vector>
+
+#include "absl/container/btree_map.h"
+#include "absl/container/btree_set.h"
+#include "absl/container/flat_hash_map.h"
 
 namespace baton::kernels::internal {
 
@@ -43,13 +45,15 @@ class Arena {
   void AddGap(char* start, size_t size);
   void RemoveGap(char* start, size_t size);
 
-  std::map<char*, size_t> regions_;
-  std::unordered_map<void*, size_t> blocks_;
-  std::map<char*, size_t> gaps_;
-  std::set<std::pair<size_t, char*>> gaps_by_size_;
+  // A kernel between two calls evicts these from the cache, and a container of nodes would then
+  // miss at each node.
+  std::vector<std::pair<char*, size_t>> regions_;
+  absl::flat_hash_map<void*, size_t> blocks_;
+  absl::btree_map<char*, size_t> gaps_;
+  absl::btree_set<std::pair<size_t, char*>> gaps_by_size_;
   // For each resident page, how many blocks overlap it.
-  std::unordered_map<char*, int> page_users_;
-  std::set<char*> idle_pages_;
+  absl::flat_hash_map<char*, int> page_users_;
+  absl::btree_set<char*> idle_pages_;
   int64_t live_bytes_ = 0;
   int64_t fresh_bytes_ = 0;
 };

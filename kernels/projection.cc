@@ -10,6 +10,7 @@
 //   dh = Σ dy_i W_i + u A,   dW_i = dy_iᵀ h,   dA = uᵀ h,   dB_i = s/c (t_iᵀ dy_i)ᵀ.
 #include "baton/kernels/projection.h"
 
+#include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/core/List.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/cat.h>
@@ -205,6 +206,8 @@ class Backward {
         gradients_(saved.size() - 1) {}
 
   variable_list Run(Activation activation) && {
+    // Nothing here is differentiated, and a view costs less if autograd does not track it.
+    const at::AutoDispatchBelowADInplaceOrView untracked_views;
     const at::Tensor x = AsMatrix(saved_[0]);
     const bool needs_h = Trains(kWeight) || Trains(kLoraA);
     const at::Tensor u = LowRankGradient();

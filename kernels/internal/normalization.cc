@@ -1,5 +1,6 @@
 #include "baton/kernels/internal/normalization.h"
 
+#include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/layer_norm.h>
 #include <ATen/ops/rms_norm.h>
@@ -126,6 +127,7 @@ struct NormFunction : torch::autograd::Function<NormFunction> {
       if (has_branch) gradients[kBranch] = gradients[kX];
       return gradients;
     }
+    const at::AutoDispatchBelowADInplaceOrView untracked_views;
     const at::Tensor input = saved[kX].contiguous();
     const at::Tensor weight = Widened(norm.weight);
     const at::Tensor output_gradient = ResultGradient(incoming).contiguous();

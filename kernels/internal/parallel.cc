@@ -1,11 +1,11 @@
 #include "baton/kernels/internal/parallel.h"
 
+#include <ATen/EmptyTensor.h>
 #include <ATen/Parallel.h>
 #include <ATen/TensorIterator.h>
-#include <ATen/core/Tensor.h>
-#include <ATen/ops/empty.h>
 
 #include <algorithm>
+#include <map>
 
 namespace baton::kernels::internal {
 namespace {
@@ -22,6 +22,16 @@ int64_t StepOf(int64_t count, int64_t cost, int64_t parts) {
   return std::max<int64_t>(1, std::min(2 * kLeastForAThread / cost, count / (4 * parts)));
 }
 
+// Returns this thread's iterator over one byte for each part. A byte's address tells its part.
+at::TensorIterator& IteratorOver(int64_t parts) {
+  thread_local std::map<int64_t, at::TensorIterator> iterators;
+  const auto found = iterators.find(parts);
+  if (found != iterators.end()) return found->second;
+  // This bypasses the dispatcher, where a recomputation must see the same operators in each pass.
+  at::TensorBase bytes = at::detail::empty_cpu({parts}, at::kByte);
+  return iterators.emplace(parts, at::TensorIterator::nullary_op(bytes)).first->second;
+}
+
 }  // namespace
 
 int64_t Threads() { return at::get_num_threads(); }
@@ -30,10 +40,9 @@ void ParallelFor(int64_t count, int64_t cost, c10::function_ref<void(int64_t, in
   const int64_t parts = PartsOf(count, cost);
   if (parts == 1) return work(0, count);
 
-  // One byte stands for each part, and its address tells which.
-  at::Tensor bytes = at::empty({parts}, at::kByte);
-  const auto* origin = static_cast<const char*>(bytes.const_data_ptr());
-  at::TensorIterator::borrowing_nullary_op(bytes).for_each(
+  at::TensorIterator& bytes = IteratorOver(parts);
+  const auto* origin = static_cast<const char*>(bytes.data_ptr(0));
+  bytes.for_each(
       [&](char** data, const int64_t* /*strides*/, int64_t size) {
         const int64_t first = data[0] - origin;
         work(count * first / parts, count * (first + size) / parts);

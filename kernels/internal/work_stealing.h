@@ -9,7 +9,8 @@
 
 #include <atomic>
 #include <cstdint>
-#include <vector>
+
+#include "absl/container/fixed_array.h"
 
 namespace baton::kernels::internal {
 
@@ -39,7 +40,7 @@ class WorkShares {
     std::atomic<Range> left;
   };
 
-  std::vector<Share> shares_;
+  absl::FixedArray<Share, /*inline*/ 16> shares_;
   int64_t step_, setup_;
 };
 

@@ -1,7 +1,7 @@
 #include "baton/module/internal/gradient_norm.h"
 
 #include <ATen/ops/_foreach_norm.h>
-#include <ATen/ops/dot.h>
+#include <ATen/ops/cat.h>
 #include <ATen/ops/linalg_vector_norm.h>
 #include <ATen/ops/stack.h>
 #include <ATen/ops/zeros.h>
@@ -16,34 +16,33 @@ namespace {
 
 constexpr double kEpsilon = 1e-6;
 
-// Appends fp32 scalars that add up to the sum of the squares of a vector on the CPU. One fp32 sum
-// would lose digits over millions of terms, so a long vector is taken as rows. Their norms are one
-// parallel pass, which is faster than a BLAS call for each piece.
-void AddSquaresOfPieces(at::Tensor vector, std::vector<at::Tensor>& pieces) {
+// Appends the norms of consecutive pieces of a vector on the CPU. One fp32 sum would lose digits
+// over millions of terms, so a long vector is taken as rows, whose norms are one parallel pass.
+void AddNormsOfPieces(at::Tensor vector, std::vector<at::Tensor>& norms) {
   constexpr int64_t kRow = 4096;
-  constexpr int64_t kLongest = 1 << 17;
-  if (const int64_t rows = vector.numel() / kRow; vector.numel() > kLongest) {
-    const at::Tensor matrix = vector.slice(0, 0, rows * kRow).view({rows, kRow});
-    pieces.push_back(at::linalg_vector_norm(matrix, 2, /*dim=*/1).square().sum());
+  if (const int64_t rows = vector.numel() / kRow; rows > 0) {
+    norms.push_back(at::linalg_vector_norm(vector.as_strided({rows, kRow}, {kRow, 1}), 2, 1));
+    if (vector.numel() == rows * kRow) return;
     vector = vector.slice(0, rows * kRow);
   }
-  if (vector.numel() > 0) pieces.push_back(at::dot(vector, vector));
+  norms.push_back(at::linalg_vector_norm(vector, 2, /*dim=*/0, /*keepdim=*/true));
 }
 
 }  // namespace
 
 at::Tensor SumOfSquares(const std::vector<at::Tensor>& tensors) {
-  std::vector<at::Tensor> pieces;
+  std::vector<at::Tensor> norms;
   std::map<at::ScalarType, std::vector<at::Tensor>> by_type;
   for (const at::Tensor& tensor : tensors) {
     const at::Tensor values = tensor.is_sparse() ? tensor.coalesce().values() : tensor;
     if (values.is_cpu() && values.scalar_type() == at::kFloat) {
-      AddSquaresOfPieces(values.reshape(-1), pieces);
+      AddNormsOfPieces(values.contiguous().view(-1), norms);
     } else if (values.numel() > 0) {
       by_type[values.scalar_type()].push_back(values);
     }
   }
-  at::Tensor sum = pieces.empty() ? at::zeros({}, at::kDouble) : at::stack(pieces).sum(at::kDouble);
+  at::Tensor sum =
+      norms.empty() ? at::zeros({}, at::kDouble) : at::cat(norms).to(at::kDouble).square().sum();
   for (const auto& [type, list] : by_type) {
     // A norm overflows float16 long before the elements do.
     const auto wider = c10::elementSize(type) < 4 ? std::optional(at::kFloat) : std::nullopt;
