@@ -56,7 +56,9 @@ absl::Status Rejoin(const Group& group, const absl::Status& status) {
   ABSL_ASSIGN_OR_RETURN(const auto all, group.AllGatherBytes(own));
   for (int rank = 0; rank < group.size(); ++rank) {
     const std::string& other = all[rank];
-    if (other[1] == 2) return base::UsageError(other.substr(2));
+    const int exit_code = static_cast<unsigned char>(other[1]);
+    if (exit_code == 2) return base::UsageError(other.substr(2));
+    if (exit_code > 128) return base::StoppedBySignal(exit_code - 128, other.substr(2));
     if (other[0] == 0) continue;
     absl::Status shared(static_cast<absl::StatusCode>(other[0]), other.substr(2));
     shared.SetPayload(internal::kOriginPayload, absl::Cord(absl::StrCat(group.world_rank(rank))));

@@ -3,6 +3,7 @@
 #include <csignal>
 
 #include "absl/time/clock.h"
+#include "baton/base/command_line.h"
 #include "baton/base/files.h"
 #include "baton/base/testing/testing.h"
 #include "baton/dist/testing/ranks.h"
@@ -57,6 +58,19 @@ TEST(CoordinationTest, EachMachineWaitsForItsOwnSlowFirst) {
       },
       {.processes = 4});
   EXPECT_EQ(code.value_or(-1), 0);
+}
+
+TEST(CoordinationTest, ASharedErrorKeepsItsExitCode) {
+  for (const auto& [error, code] : {std::pair{absl::InternalError("why"), 1},
+                                    {base::UsageError("why"), 2},
+                                    {base::StoppedBySignal(SIGINT, "why"), 130},
+                                    {base::StoppedBySignal(SIGTERM, "why"), 143}}) {
+    const auto outcome = testing::RunJob({.processes = 2}, [&](const World& world) {
+      return Rejoin(world.group(), world.rank() == 1 ? error : absl::OkStatus());
+    });
+    EXPECT_EQ(outcome.exit_code, code);
+    EXPECT_THAT(outcome.errors, HasSubstr("why"));
+  }
 }
 
 TEST(CoordinationTest, ALongWaitNoticesADeadPeer) {
