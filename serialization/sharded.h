@@ -55,7 +55,8 @@ absl::StatusOr<std::string> WriteShards(const std::filesystem::path& folder, int
 // Checks that the ranks' files are there and that their chunks tile each tensor, and then writes
 // `.metadata`, which makes the folder a checkpoint. Last, removes the data files of earlier saves
 // into `folder`. Call it on one rank, with every rank's receipt. Several ranks may have written the
-// same chunk or value if their copies are equal.
+// same chunk or value if their copies are equal. A `meta.pt` in `folder` stays, and readers merge
+// it into the checkpoint, so replace or remove one that an earlier save left.
 //
 // Errors, besides those of writing:
 // - FailedPrecondition: a rank's file is missing or has changed size, as when the ranks do not
