@@ -1,13 +1,11 @@
 #include "baton/loop/job/internal/course.h"
 
-#include <algorithm>
 #include <cmath>
 #include <iostream>
 #include <utility>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "baton/base/command_line.h"
 #include "baton/base/errors.h"
@@ -26,9 +24,6 @@
 namespace baton::loop::internal {
 namespace {
 
-constexpr int kTracedSteps = 10;
-// Under `keep_best`, a run that has no epochs and no `valid_every` validates this many times.
-constexpr int64_t kValidations = 20;
 // Rank 0 adds these to its stop vote: its clock says that a save is due, and a save has ended.
 constexpr double kSaveVote = kAboveStopVotes;
 constexpr double kSavedVote = 2 * kSaveVote;
@@ -46,25 +41,8 @@ Course::Course(dist::World joined, std::optional<dist::Mesh> mesh, module::Layer
       options_(std::move(options)),
       folder_(std::move(folder)),
       position_(std::move(position)),
-      callbacks_(world()) {}
-
-bool Course::at_end() const {
-  return (options_.samples > 0 ? position_.samples : position_.step) >= length();
-}
-
-bool Course::out_of_patience() const {
-  return options_.patience > 0 && position_.best.misses >= options_.patience;
-}
-
-bool Course::finished() const {
-  return at_end() || out_of_patience() || position_.stopped_within >= length();
-}
-
-// A finished run still plans for a whole batch.
-int64_t Course::NextBatch() const {
-  const int64_t left = options_.samples - position_.samples;
-  return left > 0 ? std::min(left, options_.batch) : options_.batch;
-}
+      callbacks_(world()),
+      logbook_(world(), folder_.path()) {}
 
 Feed Course::Cut(const Batches& batches, int64_t step, int64_t first, int64_t samples) const {
   return {options_, world_.device(), batches, step, first, samples};
@@ -83,7 +61,7 @@ std::optional<double> Course::RateFor(int64_t samples) const {
 }
 
 double Course::learning_rate() const {
-  return RateFor(NextBatch()).value_or(trainee_->learner().rate());
+  return RateFor(NextBatch(options_, position_)).value_or(trainee_->learner().rate());
 }
 
 void Course::Seed(const char* purpose) const {
@@ -103,25 +81,7 @@ absl::Status Course::TakeData(const Data& training, const Data& validation) {
     options_.valid_batches = validation.batches;
     options_.valid_samples = validation.size;
   }
-  if (options_.epochs > 0) {
-    if (training.size <= 0) return base::UsageError("epochs need training data with a size");
-    const double samples = std::round(options_.epochs * static_cast<double>(training.size));
-    options_.samples = static_cast<int64_t>(std::clamp(samples, 1.0, 0x1p62));
-    options_.epochs = 0;
-  }
-  ABSL_RETURN_IF_ERROR(loop::Validate(options_));
-  if (options_.samples > 0) {
-    // The batch size may have changed since the run began.
-    const int64_t left = std::max<int64_t>(options_.samples - position_.samples, 0);
-    options_.steps = position_.step + (left + options_.batch - 1) / options_.batch;
-  }
-  if (options_.keep_best.empty()) return absl::OkStatus();
-  if (options_.valid_samples == 0) return base::UsageError("keep_best needs validation data");
-  const int64_t all = options_.samples > 0 ? options_.samples : options_.steps * options_.batch;
-  if (options_.valid_every == 0 && (training.size <= 0 || training.size >= all)) {
-    options_.valid_every = std::max<int64_t>(options_.steps / kValidations, 1);
-  }
-  return absl::OkStatus();
+  return FitLengthToData(training.size, position_, options_);
 }
 
 absl::Status Course::Start(const Data& training, const Data& validation) {
@@ -164,8 +124,9 @@ absl::StatusOr<Layout> Course::Plan() {
     }
     JobOptions options = options_;
     options.microbatch = samples;
-    return Feed{options,           world_.device(), training_.batches, position_.step + 1,
-                position_.samples, NextBatch()}(0);
+    return Feed{options,           world_.device(),
+                training_.batches, position_.step + 1,
+                position_.samples, NextBatch(options_, position_)}(0);
   };
   const PlanningTask task = {world_, layers_,           loss_, options_, folder_.path(),
                              load,   position_.step > 0};
@@ -200,15 +161,7 @@ absl::Status Course::BeginRecording() {
       return world().rank() == 0 ? folder_.RemoveAfter(position_.step) : absl::OkStatus();
     }));
   }
-  if (world().rank() == 0) {
-    ABSL_ASSIGN_OR_RETURN(auto opened,
-                          Reporter::Open(folder_.path(), position_.step, world().size(), options_));
-    reporter_.emplace(std::move(opened));
-  }
-  if (options_.trace) {
-    base::StartTracing();
-    last_traced_ = position_.step + kTracedSteps;
-  }
+  ABSL_RETURN_IF_ERROR(logbook_.Open(position_.step, options_));
   saved_at_ = absl::Now();
   recording_ = true;
   return absl::OkStatus();
@@ -228,8 +181,9 @@ absl::StatusOr<StepReport> Course::Step(const Batch* batch) {
   };
   ABSL_ASSIGN_OR_RETURN(
       StepReport report,
-      Learn(batch == nullptr ? Cut(training_.batches, position_.step + 1, first, NextBatch())
-                             : Cut(slices, position_.step + 1, first, CountSamples(*batch))));
+      Learn(batch == nullptr
+                ? Cut(training_.batches, position_.step + 1, first, NextBatch(options_, position_))
+                : Cut(slices, position_.step + 1, first, CountSamples(*batch))));
   Seed("loop");
   const int64_t epoch = batch == nullptr ? training_.size : 0;
   if (epoch > 0) Log("epoch", static_cast<double>(position_.samples) / static_cast<double>(epoch));
@@ -245,7 +199,7 @@ absl::StatusOr<StepReport> Course::Step(const Batch* batch) {
     ABSL_RETURN_IF_ERROR(AwaitSave());
   }
   for (const auto& callback : options_.callbacks) {
-    ABSL_RETURN_IF_ERROR(WriteLogs());
+    ABSL_RETURN_IF_ERROR(logbook_.WriteLine(position_.step));
     ABSL_RETURN_IF_ERROR(callback(report));
   }
   return report;
@@ -317,7 +271,7 @@ absl::StatusOr<StepReport> Course::Learn(const Feed& feed) {
     report.input_tokens = options_.count_input_tokens(feed.first, position_.samples);
     metrics_["input_tokens"] = static_cast<double>(*report.input_tokens);
   }
-  unwritten_ = metrics_;
+  logbook_.Add(metrics_);
   return report;
 }
 
@@ -380,10 +334,7 @@ absl::Status Course::Judge() {
 }
 
 absl::Status Course::EndStep() {
-  ABSL_RETURN_IF_ERROR(WriteLogs());
-  if (last_traced_ > 0 && position_.step >= last_traced_) {
-    ABSL_RETURN_IF_ERROR(WriteTrace());
-  }
+  ABSL_RETURN_IF_ERROR(logbook_.EndStep(position_.step));
   if (!save_due_ || !unsaved_) return absl::OkStatus();
   return saves_in_background_ ? StartSaving(/*waited_for=*/false) : Save();
 }
@@ -392,7 +343,7 @@ absl::Status Course::StartSaving(bool waited_for) {
   ABSL_RETURN_IF_ERROR(AwaitSave());
   if (position_.step == 0) return absl::OkStatus();
   const base::TraceScope trace("start saving");
-  ABSL_RETURN_IF_ERROR(WriteLogs());
+  ABSL_RETURN_IF_ERROR(logbook_.WriteLine(position_.step));
   saved_at_ = absl::Now();
   unsaved_ = save_due_ = false;
   serialization::Value user_state = serialization::Value::Dict();
@@ -428,11 +379,8 @@ absl::Status Course::SaveForExport() {
 }
 
 absl::Status Course::Restore(const Position& position) {
-  ABSL_RETURN_IF_ERROR(WriteLogs());
-  if (last_traced_ > 0) {
-    ABSL_RETURN_IF_ERROR(WriteTrace());
-  }
-  reporter_.reset();
+  ABSL_RETURN_IF_ERROR(logbook_.EndRun(position_.step));
+  logbook_.Close();
   position_ = position;
   ABSL_RETURN_IF_ERROR(position_.best.Follow(options_));
   recording_ = unsaved_ = save_due_ = false;
@@ -447,15 +395,11 @@ absl::Status Course::Finish() {
   if (!interrupted && !validated_ && options_.valid_samples > 0) {
     ABSL_RETURN_IF_ERROR(Validate().status());
   }
-  ABSL_RETURN_IF_ERROR(WriteLogs());
-  if (last_traced_ > 0) {
-    ABSL_RETURN_IF_ERROR(WriteTrace());
-  }
-  if (reporter_) reporter_->EndProgress();
+  ABSL_RETURN_IF_ERROR(logbook_.EndRun(position_.step));
   ABSL_RETURN_IF_ERROR(unsaved_ ? Save() : AwaitSave());
   validated_ = true;
   if (!interrupted) {
-    if (speaks()) Conclude();
+    if (speaks()) PrintConclusion(options_, position_);
     if (const int64_t best = exported_step(); best != position_.step) {
       const auto nothing = [](const serialization::Value&) { return absl::OkStatus(); };
       ABSL_RETURN_IF_ERROR(
@@ -468,7 +412,7 @@ absl::Status Course::Finish() {
     trainee_->AdoptAverages();
   }
   ABSL_RETURN_IF_ERROR(Call("OnEnd", true, [&](Callback& it) { return it.OnEnd(*job_); }));
-  ABSL_RETURN_IF_ERROR(WriteLogs());
+  ABSL_RETURN_IF_ERROR(logbook_.WriteLine(position_.step));
   Close();
   return absl::OkStatus();
 }
@@ -485,49 +429,19 @@ int64_t Course::exported_step() const {
   return best ? position_.best.step : position_.step;
 }
 
-void Course::Conclude() const {
-  const Best& best = position_.best;
-  if (!at_end() && out_of_patience()) {
-    PrintLine(absl::StrFormat("Stopped early, after step %d: no better %s in %d validation%s.",
-                              position_.step, best.metric, best.misses,
-                              best.misses > 1 ? "s" : ""));
-  } else if (!at_end() && finished()) {
-    PrintLine(
-        absl::StrCat("Stopped early, after step ", position_.step, ", as the program asked."));
-  }
-  if (options_.keep_best.empty()) return;
-  PrintLine(best.step > 0 ? absl::StrFormat("The best %s is %.4g, at step %d.", best.metric,
-                                            best.value, best.step)
-                          : absl::StrCat("Warning: no checkpoint has a finite ", best.metric,
-                                         " on record, so the last step stands for the best."));
-}
-
 void Course::Close() {
   // Whatever went wrong since, a checkpoint of an earlier step is worth finishing.
   if (saver_) saver_->Wait().IgnoreError();
   saving_ = 0;
-  WriteLogs().IgnoreError();
-  reporter_.reset();
+  logbook_.WriteLine(position_.step).IgnoreError();
+  logbook_.Close();
   signals_.reset();
   recording_ = false;
 }
 
 void Course::Log(const std::string& name, double value) {
   metrics_[name] = value;
-  if (recording_ && !revalidating_) unwritten_[name] = value;
-}
-
-absl::Status Course::WriteLogs() {
-  const Metrics line = std::exchange(unwritten_, {});
-  return reporter_ && !line.empty() ? reporter_->Add(position_.step, line) : absl::OkStatus();
-}
-
-absl::Status Course::WriteTrace() {
-  last_traced_ = 0;
-  ABSL_ASSIGN_OR_RETURN(const auto ranks,
-                        world().AllGatherBytes(base::StopTracing(world().rank())));
-  return world().rank() == 0 ? base::WriteTrace(folder_.path() / "trace.json", ranks)
-                             : absl::OkStatus();
+  if (recording_ && !revalidating_) logbook_.Add({{name, value}});
 }
 
 void Course::Steer(const Command& command) {
@@ -541,7 +455,7 @@ void Course::CarryOut(const Command& command) {
       Log(command.name, command.value);
       return;
     case Command::Kind::kStop:
-      position_.stopped_within = length();
+      position_.stopped_within = RunLength(options_);
       break;
     case Command::Kind::kSave:
       save_due_ = true;

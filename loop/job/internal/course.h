@@ -28,9 +28,10 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "baton/loop/job/internal/callbacks.h"
+#include "baton/loop/job/internal/logbook.h"
 #include "baton/loop/job/internal/position.h"
-#include "baton/loop/job/internal/reporter.h"
 #include "baton/loop/job/internal/run_folder.h"
+#include "baton/loop/job/internal/run_length.h"
 #include "baton/loop/job/internal/saver.h"
 #include "baton/loop/job/internal/trainee.h"
 #include "baton/loop/signals.h"
@@ -90,13 +91,7 @@ class Course {
 
  private:
   bool speaks() const { return options_.verbose && world().rank() == 0; }
-  bool at_end() const;
-  bool out_of_patience() const;
-  bool finished() const;
-  // The run's length, in samples or in steps. `Stop` records it, so that a resume can tell whether
-  // it asks for a longer run.
-  int64_t length() const { return options_.samples > 0 ? options_.samples : options_.steps; }
-  int64_t NextBatch() const;
+  bool finished() const { return IsFinished(options_, position_); }
   Feed Cut(const Batches& batches, int64_t step, int64_t first, int64_t samples) const;
   std::optional<double> RateFor(int64_t samples) const;
 
@@ -112,13 +107,10 @@ class Course {
   absl::Status EndStep();
   absl::Status StartSaving(bool waited_for);
   absl::Status AwaitSave();
-  absl::Status WriteLogs();
-  absl::Status WriteTrace();
   void Log(const std::string& name, double value);
   void CarryOut(const Command& command);
   absl::Status Call(const char* event, bool patient,
                     absl::FunctionRef<absl::Status(Callback&)> call);
-  void Conclude() const;
 
   const dist::World world_;
   std::optional<dist::Mesh> mesh_;
@@ -129,11 +121,11 @@ class Course {
   const RunFolder folder_;
   Position position_;
   Callbacks callbacks_;
+  Logbook logbook_;  // Open while `recording_`.
   Job* job_ = nullptr;
   Data training_;
   std::optional<Trainee> trainee_;
   std::optional<StopSignals> signals_;
-  std::optional<Reporter> reporter_;  // On rank 0, while `recording_`.
   std::optional<Saver> saver_;
 
   // Whether logs and checkpoints are being written. False for a run that had already finished, and
@@ -144,7 +136,6 @@ class Course {
   // goes to the callbacks only if `keep_best` needs a metric of theirs.
   bool revalidating_ = false;
   Metrics metrics_;
-  Metrics unwritten_;  // The metrics that the logs still lack.
   std::optional<double> valid_loss_;
   bool validated_ = true;  // Whether this step needs no more validation.
   bool unsaved_ = false;
@@ -155,7 +146,6 @@ class Course {
   absl::Time saved_at_;
   bool rate_scaled_ = false;
   int signal_ = 0;
-  int64_t last_traced_ = 0;  // 0 unless a trace is being taken.
 };
 
 }  // namespace baton::loop::internal
