@@ -8,7 +8,9 @@
 #include <sstream>
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
+#include "baton/base/affinity.h"
 #include "baton/base/testing/testing.h"
+#include "baton/dist/launcher.h"
 #include "baton/dist/mesh.h"
 #include "baton/dist/testing/ranks.h"
 
@@ -143,6 +145,26 @@ std::multiset<std::string> ListeningAddresses() {
     }
   }
   return addresses;
+}
+
+TEST(WorldTest, RanksShareCoresOnlyWhereTheirAffinitiesMeet) {
+  const std::vector<int> cores = base::internal::AllowedCores();
+  if (cores.size() < 2) GTEST_SKIP() << "needs two cores";
+  const auto code = internal::Fork(
+      [&] {
+        const int rank = std::stoi(getenv("RANK"));
+        base::internal::SetAffinity(0, {cores[rank % 2]});
+        const World world = World::FromEnvironment().value();
+        const auto [sharer, sharers] = internal::CoreSharersOf(world);
+        const bool right = sharer == rank / 2 && sharers == (rank == 1 ? 1 : 2);
+        return world.Finish(absl::OkStatus()).ok() && right ? 0 : 1;
+      },
+      {.processes = 3});
+  EXPECT_EQ(code.value_or(-1), 0);
+  OnRanks(3, [](const World& world) {
+    EXPECT_EQ(internal::CoreSharersOf(world).rank, world.rank());
+    EXPECT_EQ(internal::CoreSharersOf(world).size, 3);
+  });
 }
 
 TEST(WorldTest, AJobOnOneMachineListensOnLoopbackOnly) {

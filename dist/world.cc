@@ -4,10 +4,15 @@
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <iostream>
+#include <set>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "baton/base/affinity.h"
 #include "baton/dist/internal/accelerator.h"
 #include "baton/dist/internal/backends.h"
 #include "baton/dist/internal/environment.h"
@@ -25,7 +30,27 @@ std::string HostName() {
   return name.data();
 }
 
+absl::Status FindCoreSharers(const World& world) {
+  const std::string own = absl::StrJoin(base::internal::AllowedCores(), ",");
+  ABSL_ASSIGN_OR_RETURN(const auto all, world.group().AllGatherBytes(own));
+  const std::set<std::string_view> cores = absl::StrSplit(own, ',');
+  const auto is_own = [&](std::string_view core) { return cores.contains(core); };
+  internal::Session& session = GroupAccess::session(world.group());
+  for (const int other : world.local_ranks()) {
+    const std::vector<std::string_view> theirs = absl::StrSplit(all[other], ',');
+    if (other == world.rank() || std::ranges::none_of(theirs, is_own)) continue;
+    ++session.core_sharers;
+    if (other < world.rank()) ++session.core_sharer;
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
+
+internal::CoreSharers internal::CoreSharersOf(const World& world) {
+  const Session& session = GroupAccess::session(world.group());
+  return {session.core_sharer, session.core_sharers};
+}
 
 absl::StatusOr<World> World::FromEnvironment(const WorldOptions& options) {
   if (options.timeout < absl::Milliseconds(1)) {
@@ -50,6 +75,7 @@ absl::Status World::FindPlace(const std::string& machine, std::optional<c10::Dev
     if (machines[other] == machine) local_ranks_.push_back(other);
   }
   if (session.monitor) session.monitor->set_speaks(local_rank_ == 0);
+  ABSL_RETURN_IF_ERROR(FindCoreSharers(*this));
 
   const c10::DeviceType gpu = internal::GpuType();
   if (device && device != c10::kCPU && device != c10::kCUDA && device != gpu) {

@@ -75,6 +75,16 @@ class World {
   c10::Device device_ = c10::kCPU;
 };
 
+namespace internal {
+
+// A rank's place among those that may run on any of its cores. They are all the machine's ranks,
+// unless the launcher gave each its own cores, as Slurm does.
+struct CoreSharers {
+  int rank, size;
+};
+CoreSharers CoreSharersOf(const World& world);
+
+}  // namespace internal
 }  // namespace baton::dist
 
 #endif  // BATON_DIST_WORLD_H_

@@ -1,18 +1,19 @@
 #include "baton/kernels/threads.h"
 
 #include <ATen/Parallel.h>
-#include <sched.h>
 
 #include <algorithm>
-#include <array>
 #include <cmath>
+#include <limits>
 #include <sstream>
 #include <string>
-#include <thread>
+#include <system_error>
 #include <vector>
 
 #include "absl/strings/str_split.h"
+#include "baton/base/affinity.h"
 #include "baton/base/files.h"
+#include "baton/kernels/internal/parallel.h"
 
 namespace baton::kernels {
 namespace {
@@ -29,6 +30,28 @@ std::optional<double> QuotaOf(const std::filesystem::path& group) {
   double period = 0;
   if (text >> quota >> period && quota > 0 && period > 0) return quota / period;
   return std::nullopt;
+}
+
+// Returns the process's CPU quota in cores, rounded up, or `cores` if that is less.
+int WithinQuota(int cores) {
+  const auto quota = internal::CgroupQuota("/sys/fs/cgroup", Contents("/proc/self/cgroup"));
+  return quota && *quota < cores ? static_cast<int>(std::ceil(*quota)) : cores;
+}
+
+int EvenShare(int cores, int rank, int ranks) {
+  ranks = std::max(1, ranks);
+  return std::max(1, cores / ranks + (rank < cores % ranks ? 1 : 0));
+}
+
+// Lets all the process's threads run on all its cores.
+void UnbindThreads() {
+  const std::vector<int> cores = base::internal::AllowedCores();
+  // OpenMP binds a thread as it starts it, so the pool has to start first.
+  internal::ParallelFor(internal::Threads(), /*cost=*/1 << 20, [](int64_t, int64_t) {});
+  std::error_code ignored;
+  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task", ignored)) {
+    base::internal::SetAffinity(std::stoi(task.path().filename()), cores);
+  }
 }
 
 }  // namespace
@@ -62,24 +85,19 @@ std::optional<double> internal::CgroupQuota(const std::filesystem::path& mount,
 }
 
 int AvailableCores() {
-  std::array<cpu_set_t, 8> mask{};  // One set holds only 1,024 cores.
-  double cores = sched_getaffinity(0, sizeof(mask), mask.data()) == 0
-                     ? CPU_COUNT_S(sizeof(mask), mask.data())
-                     : static_cast<int>(std::thread::hardware_concurrency());
-  if (const auto quota = internal::CgroupQuota("/sys/fs/cgroup", Contents("/proc/self/cgroup"))) {
-    cores = std::min(cores, std::ceil(*quota));
-  }
-  return std::max(1, static_cast<int>(cores));
+  return WithinQuota(std::max(1, static_cast<int>(base::internal::AllowedCores().size())));
 }
 
 int ShareThreads(int local_rank, int local_size, int threads) {
-  if (threads <= 0) {
-    const int cores = AvailableCores();
-    const int ranks = std::max(1, local_size);
-    threads = std::max(1, cores / ranks + (local_rank < cores % ranks ? 1 : 0));
-  }
+  if (threads <= 0) threads = EvenShare(AvailableCores(), local_rank, local_size);
   at::set_num_threads(threads);
+  // OpenMP would bind the threads of every rank to the same first cores.
+  if (local_size > 1 && base::internal::OpenMpBindsThreads()) UnbindThreads();
   return threads;
+}
+
+int internal::QuotaShare(int local_rank, int local_size) {
+  return EvenShare(WithinQuota(std::numeric_limits<int>::max()), local_rank, local_size);
 }
 
 }  // namespace baton::kernels

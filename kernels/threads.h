@@ -13,15 +13,19 @@
 namespace baton::kernels {
 
 // Returns how many logical cores this process can keep busy, given its affinity and its cgroup's
-// CPU quota, rounded up. At least 1.
+// CPU quota, rounded up. At least 1. If OpenMP binds threads, its places stand for the affinity.
 int AvailableCores();
 
 // Sets LibTorch's intra-op threads and returns their count: `threads` if that is positive, and
 // otherwise an even share of `AvailableCores` among the machine's `local_size` ranks, at least 1.
-// The first ranks take the remainder.
+// The first ranks take the remainder. Count only the ranks that share this one's cores. If there
+// are several, this undoes OpenMP's binding of threads, which would put them all on the same cores.
 int ShareThreads(int local_rank, int local_size, int threads = 0);
 
 namespace internal {
+
+// Returns a rank's even share of the cgroup's CPU quota, in cores, or a huge number without one.
+int QuotaShare(int local_rank, int local_size);
 
 // The folders under `mount` of the cgroups that `membership` (the text of /proc/self/cgroup) names
 // for `controller`, and of their ancestors.

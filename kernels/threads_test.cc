@@ -1,9 +1,13 @@
 #include "baton/kernels/threads.h"
 
 #include <ATen/Parallel.h>
+#include <ATen/ops/ones.h>
 #include <sched.h>
 
 #include <algorithm>
+#include <cstdlib>
+#include <filesystem>
+#include <string>
 #include <thread>
 
 #include "baton/base/files.h"
@@ -56,6 +60,38 @@ TEST(ShareThreads, UsesEveryCoreOnceAndGivesEveryRankOne) {
     EXPECT_EQ(total, std::max(cores, ranks));
   }
   EXPECT_EQ(ShareThreads(0, 64, 2), 2);
+}
+
+// The fewest cores on which any thread of the process may run.
+int NarrowestAffinity() {
+  int fewest = CPU_SETSIZE;
+  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
+    cpu_set_t mask{};
+    sched_getaffinity(std::stoi(task.path().filename()), sizeof(mask), &mask);
+    fewest = std::min(fewest, CPU_COUNT(&mask));
+  }
+  return fewest;
+}
+
+// Exits with 0 if one rank keeps OpenMP's binding and uses every core, and two ranks are unbound.
+void ShareBoundThreads() {
+  const int cores = std::stoi(getenv("CORES"));
+  const auto work = [] { at::ones({1 << 20}).sum(); };
+  work();
+  const bool alone = ShareThreads(0, 1) == cores && NarrowestAffinity() == 1;
+  ShareThreads(0, 2, cores + 1);
+  work();
+  std::_Exit(alone && NarrowestAffinity() >= cores ? 0 : 1);
+}
+
+TEST(ShareThreads, SeesPastOpenMpsBindingAndUndoesItAmongRanks) {
+  // This style runs the statement in a new process, whose OpenMP reads the variables. That process
+  // runs these lines too, so they must not overwrite the count.
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  setenv("CORES", std::to_string(AvailableCores()).c_str(), /*overwrite=*/0);
+  setenv("OMP_PLACES", "threads", 1);
+  EXPECT_EXIT(ShareBoundThreads(), ::testing::ExitedWithCode(0), "");
+  unsetenv("OMP_PLACES");
 }
 
 }  // namespace

@@ -9,9 +9,11 @@
 #include <csignal>
 #include <cstdio>
 #include <utility>
+#include <vector>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "baton/base/affinity.h"
 #include "baton/base/files.h"
 
 namespace baton::dist::internal {
@@ -54,10 +56,12 @@ absl::StatusOr<std::unique_ptr<Child>> Child::Start(const std::function<int()>& 
   }
   std::fflush(nullptr);
   const pid_t parent = getpid();
+  const std::vector<int> cores = base::internal::AllowedCores();
   const pid_t pid = fork();
   if (pid < 0) return absl::ErrnoToStatus(errno, "cannot start a rank");
   if (pid == 0) {
     setpgid(0, 0);
+    base::internal::SetAffinity(0, cores);  // OpenMP may have bound the launcher to one of them.
     lifeline.write = Descriptor();
     DieWithParent(parent, lifeline.read.get());
     // Outside the terminal's foreground group, reading it would stop the process, as might writing.

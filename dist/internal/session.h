@@ -35,6 +35,8 @@ struct Session {
   absl::Duration timeout;
   std::string address = kLoopback;  // The address at which the other ranks reach this one.
   bool use_nccl = false;
+  // This rank's index among the ranks that may run on any of its cores, and their number.
+  int core_sharer = 0, core_sharers = 1;
   c10::intrusive_ptr<c10d::Store> store;
   RetiredBackends retired;
   std::unique_ptr<Hub> hub;          // On rank 0.

@@ -247,7 +247,12 @@ absl::Status JobFlags::SetUpRank(const dist::World& joined) const {
   // Idle pages count towards a cap too.
   if (job.auto_layout && job.auto_layout->memory_cap > 0) allocator.max_overhead = 0;
   kernels::UseCachingAllocator(allocator);
-  kernels::ShareThreads(joined.local_rank(), joined.local_size(), threads);
+  const auto [sharer, sharers] = dist::internal::CoreSharersOf(joined);
+  // Ranks that have cores of their own still share a container's quota.
+  const int most = kernels::internal::QuotaShare(joined.local_rank(), joined.local_size());
+  if (kernels::ShareThreads(sharer, sharers, threads) > most && threads <= 0) {
+    kernels::ShareThreads(sharer, sharers, most);
+  }
   return absl::OkStatus();
 }
 

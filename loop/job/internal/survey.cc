@@ -82,7 +82,7 @@ absl::StatusOr<Cluster> SurveyCluster(const dist::World& world, int64_t memory,
     ABSL_ASSIGN_OR_RETURN(cluster.reserved_bytes,
                           Reduce(world, ResidentBytes() + kLaterBytes, dist::Reduction::kMax));
     cluster.fragmentation = kCpuFragmentation;
-    const double threads = world.local_size() * at::get_num_threads();
+    const double threads = dist::internal::CoreSharersOf(world).size * at::get_num_threads();
     cluster.crowding = std::max(threads / kernels::AvailableCores(), 1.0);
   } else {
     cluster.reserved_bytes = std::min(dist::internal::kGpuReservedBytes, memory / 8);
