@@ -20,6 +20,7 @@ namespace baton::kernels {
 namespace {
 
 using internal::Activation;
+using internal::DropoutMask;
 using internal::ExpectParity;
 using internal::Project;
 using internal::Projection;
@@ -82,16 +83,19 @@ Tensors InputsOfThree(const at::Tensor& x, int64_t in) {
   return inputs;
 }
 
-at::Tensor PlainThree(const Tensors& in, Activation activation) {
+at::Tensor PlainThree(const Tensors& in, Activation activation, const DropoutMask& first = {},
+                      const DropoutMask& last = {}) {
   at::Tensor h = activation == Activation::kGelu ? at::gelu(in[0], "tanh") : in[0];
   if (activation == Activation::kSwiGlu) {
     const Tensors halves = h.chunk(2, -1);
     h = halves[0].mul(halves[0].sigmoid()).mul(halves[1]);
   }
-  return at::cat(
-      {at::linear(h, in[1], in[2]).add(at::linear(at::linear(h, in[3]), in[4]), 0.7),
-       at::linear(h, in[5]), at::linear(h, in[6]).add(at::linear(at::linear(h, in[7]), in[8]), 2)},
-      -1);
+  const auto adapter = [&](const DropoutMask& mask, const at::Tensor& a, const at::Tensor& b) {
+    return at::linear(at::linear(h.mul(internal::MaskOf(h, mask)), a), b);
+  };
+  return at::cat({at::linear(h, in[1], in[2]).add(adapter(first, in[3], in[4]), 0.7),
+                  at::linear(h, in[5]), at::linear(h, in[6]).add(adapter(last, in[7], in[8]), 2)},
+                 -1);
 }
 
 TEST(Project, MatchesTheDefinition) {
@@ -105,6 +109,27 @@ TEST(Project, MatchesTheDefinition) {
       ExpectParity(kernel, plain, InputsOfThree(x, 45));
     }
     internal::ExpectSameNonFinite(kernel, plain, InputsOfThree(at::randn({13, width}), 45));
+  }
+}
+
+TEST(Project, EachAdapterSeesTheInputThroughItsOwnMask) {
+  const DropoutMask first = {0.3, (int64_t{1} << 53) - 1};
+  for (const DropoutMask& last : {DropoutMask{0.5, 2, /*first_column=*/7}, DropoutMask{}}) {
+    for (const Activation activation : {Activation::kNone, Activation::kSwiGlu}) {
+      const auto kernel = [&](const Tensors& in) {
+        std::vector<Projection> projections = Three(in);
+        projections[0].lora_mask = first;
+        projections[2].lora_mask = last;
+        return Project(in[0], projections, activation);
+      };
+      const auto plain = [&](const Tensors& in) { return PlainThree(in, activation, first, last); };
+      const int64_t width = activation == Activation::kSwiGlu ? 2 * 45 : 45;
+      for (const at::Tensor& x :
+           {at::randn({width}), at::randn({3, 77, width}), at::randn({width, 11}).t()}) {
+        ExpectParity(kernel, plain, InputsOfThree(x, 45));
+      }
+      internal::ExpectSameNonFinite(kernel, plain, InputsOfThree(at::randn({13, width}), 45));
+    }
   }
 }
 

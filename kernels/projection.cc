@@ -8,6 +8,11 @@
 // which is written straight into its columns of the result. Backward, with u_i = s dy_i B_i:
 //
 //   dh = Σ dy_i W_i + u A,   dW_i = dy_iᵀ h,   dA = uᵀ h,   dB_i = s/c (t_iᵀ dy_i)ᵀ.
+//
+// Under dropout each adapter sees h through a mask m_i of its own, so the products with A are taken
+// one adapter at a time:
+//
+//   t_i = c (m_i ∘ h) A_iᵀ,   dh = Σ dy_i W_i + Σ m_i ∘ (u_i A_i),   dA_i = u_iᵀ (m_i ∘ h).
 #include "baton/kernels/projection.h"
 
 #include <ATen/core/LegacyTypeDispatch.h>
@@ -47,24 +52,46 @@ variable_list Flatten(const at::Tensor& x, const Projections& projections) {
   return tensors;
 }
 
+// They take the projections' numbers as another list, with these for each.
+enum Number : uint8_t { kScale, kProbability, kSeed, kFirstColumn, kNumbers };
+
+std::vector<double> NumbersOf(const Projections& projections) {
+  std::vector<double> numbers;
+  for (const Projection& p : projections) {
+    const auto& [probability, seed, first_column] = p.lora_mask;
+    numbers.insert(numbers.end(), {p.lora_scale, probability, static_cast<double>(seed),
+                                   static_cast<double>(first_column)});
+  }
+  return numbers;
+}
+
 size_t IndexOf(size_t projection, Slot slot) { return 1 + projection * kSlots + slot; }
 
-Projections Unflatten(const variable_list& tensors, c10::ArrayRef<double> lora_scales) {
-  Projections projections;
-  projections.reserve(lora_scales.size());
-  for (size_t i = 0; i < lora_scales.size(); ++i) {
+Projections Unflatten(const variable_list& tensors, c10::ArrayRef<double> numbers) {
+  Projections projections(numbers.size() / kNumbers);
+  for (size_t i = 0; i < projections.size(); ++i) {
     const at::Tensor* p = &tensors.at(IndexOf(i, kLoraB)) - kLoraB;
-    projections.push_back({p[kWeight], p[kBias], p[kLoraA], p[kLoraB], lora_scales[i]});
+    const double* n = &numbers[i * kNumbers];
+    const DropoutMask mask = {n[kProbability], static_cast<int64_t>(n[kSeed]),
+                              static_cast<int64_t>(n[kFirstColumn])};
+    projections[i] = {p[kWeight], p[kBias], p[kLoraA], p[kLoraB], n[kScale], mask};
   }
   return projections;
 }
+
+bool Drops(const Projection& p) { return p.lora_a.defined() && p.lora_mask.probability > 0; }
+
+bool AnyDrops(const Projections& projections) { return std::ranges::any_of(projections, Drops); }
 
 at::Tensor Reference(const at::Tensor& x, const Projections& projections, Activation activation) {
   const at::Tensor h = Activate(x, activation);
   std::vector<at::Tensor> parts;
   for (const Projection& p : projections) {
     at::Tensor y = at::linear(h, p.weight, p.bias);
-    if (p.lora_a.defined()) y = y.add(at::linear(at::linear(h, p.lora_a), p.lora_b), p.lora_scale);
+    if (p.lora_a.defined()) {
+      const at::Tensor kept = Drops(p) ? h.mul(MaskOf(h, p.lora_mask)) : h;
+      y = y.add(at::linear(at::linear(kept, p.lora_a), p.lora_b), p.lora_scale);
+    }
     parts.push_back(std::move(y));
   }
   return parts.size() == 1 ? parts[0] : at::cat(parts, -1);
@@ -128,12 +155,12 @@ double CommonScale(const Projections& projections) {
 // Returns y and t. The products are in the type of x.
 std::tuple<at::Tensor, at::Tensor> LinearOp(const at::Tensor& x,
                                             const c10::List<std::optional<at::Tensor>>& parameters,
-                                            c10::ArrayRef<double> lora_scales, int64_t kind) {
+                                            c10::ArrayRef<double> numbers, int64_t kind) {
   variable_list tensors = {x};
   for (size_t i = 0; i < parameters.size(); ++i) {
     tensors.push_back(parameters.get(i).value_or(at::Tensor()));
   }
-  const Projections projections = Unflatten(tensors, lora_scales);
+  const Projections projections = Unflatten(tensors, numbers);
   const auto activation = static_cast<Activation>(kind);
   TORCH_CHECK(ArePlain(tensors) && ShapesMatch(x, projections, activation),
               "baton::linear needs floating-point tensors of matching shapes");
@@ -141,7 +168,8 @@ std::tuple<at::Tensor, at::Tensor> LinearOp(const at::Tensor& x,
   const at::Tensor h = ActivateMatrix(AsMatrix(x), activation);
   const at::Tensor t = at::empty({h.size(0), columns.rank()}, x.options());
   const double common = CommonScale(projections);
-  if (columns.rank() > 0) Multiply(h, StackLoraA(projections).t(), t, {.scale = common});
+  const bool drops = AnyDrops(projections);
+  if (columns.rank() > 0 && !drops) Multiply(h, StackLoraA(projections).t(), t, {.scale = common});
 
   c10::DimVector sizes(x.sizes());
   sizes.back() = columns.width();
@@ -152,7 +180,9 @@ std::tuple<at::Tensor, at::Tensor> LinearOp(const at::Tensor& x,
     std::vector<Term> terms = {{h, p.weight.t()}};
     if (p.lora_a.defined()) {
       const at::Tensor b = p.lora_scale == common ? p.lora_b : p.lora_b.mul(p.lora_scale / common);
-      terms.push_back({columns.OfLowRank(t, i), b.t()});
+      const at::Tensor low_rank = columns.OfLowRank(t, i);
+      if (drops) Multiply(Masked(h, p.lora_mask), p.lora_a.t(), low_rank, {.scale = common});
+      terms.push_back({low_rank, b.t()});
     }
     MultiplyAndSum(terms, columns.OfOutput(y, i), {.bias = p.bias});
   }
@@ -161,14 +191,14 @@ std::tuple<at::Tensor, at::Tensor> LinearOp(const at::Tensor& x,
 
 TORCH_LIBRARY_FRAGMENT(baton, library) {
   library.def(
-      "linear(Tensor x, Tensor?[] parameters, float[] lora_scales, int activation) -> "
+      "linear(Tensor x, Tensor?[] parameters, float[] numbers, int activation) -> "
       "(Tensor, Tensor)");
   library.impl("linear", c10::DispatchKey::CompositeExplicitAutograd, &LinearOp);
 }
 
 struct Call {
   variable_list tensors;
-  std::vector<double> lora_scales;
+  std::vector<double> numbers;
   Activation activation;
 };
 
@@ -179,8 +209,7 @@ std::tuple<at::Tensor, at::Tensor> CallOp(const Call& call) {
   c10::List<std::optional<at::Tensor>> parameters;
   parameters.reserve(call.tensors.size());
   for (size_t i = 1; i < call.tensors.size(); ++i) parameters.push_back(IfDefined(call.tensors[i]));
-  return op.call(call.tensors[0], parameters, call.lora_scales,
-                 static_cast<int64_t>(call.activation));
+  return op.call(call.tensors[0], parameters, call.numbers, static_cast<int64_t>(call.activation));
 }
 
 // Those of `values` whose counterparts in `tensors` are defined. Autograd takes no others.
@@ -271,9 +300,18 @@ class Backward {
     for (size_t i = 0; i < projections_.size(); ++i) {
       terms.push_back({columns_.OfOutput(dy_, i), projections_[i].weight});
     }
-    if (u.defined()) terms.push_back({u, StackLoraA(projections_)});
+    const bool drops = AnyDrops(projections_);
+    if (u.defined() && !drops) terms.push_back({u, StackLoraA(projections_)});
     at::Tensor dh = at::empty({dy_.size(0), projections_[0].weight.size(1)}, dy_.options());
     MultiplyAndSum(terms, dh);
+    if (!drops) return dh;
+    const at::Tensor unmasked = at::empty(dh.sizes(), dh.options());
+    for (size_t i = 0; i < projections_.size(); ++i) {
+      const Projection& p = projections_[i];
+      if (!p.lora_a.defined()) continue;
+      Multiply(columns_.OfLowRank(u, i), p.lora_a, unmasked);
+      AddMasked(unmasked, p.lora_mask, dh);
+    }
     return dh;
   }
 
@@ -287,9 +325,15 @@ class Backward {
       return sum.t();
     };
     const at::Tensor t = saved_.back().detach();
-    const at::Tensor da = Trains(kLoraA) ? product(u, h, 1) : at::Tensor();
+    const bool drops = AnyDrops(projections_);
+    const at::Tensor all_da = Trains(kLoraA) && !drops ? product(u, h, 1) : at::Tensor();
     for (size_t i = 0; i < projections_.size(); ++i) {
-      if (Trains(i, kLoraA)) Deliver(i, kLoraA, AddScaled(columns_.OfLowRank(da, i).t()));
+      if (Trains(i, kLoraA)) {
+        const at::Tensor da =
+            drops ? product(columns_.OfLowRank(u, i), Masked(h, projections_[i].lora_mask), 1)
+                  : columns_.OfLowRank(all_da, i);
+        Deliver(i, kLoraA, AddScaled(da.t()));
+      }
       if (!Trains(i, kLoraB)) continue;
       const at::Tensor db = product(columns_.OfLowRank(t, i), columns_.OfOutput(dy_, i),
                                     projections_[i].lora_scale / CommonScale(projections_));
@@ -313,26 +357,26 @@ struct LinearFunction : torch::autograd::Function<LinearFunction> {
     // A recomputation can skip its last operator only if none of that one's results is saved.
     saved.push_back(t.numel() > 0 ? t : at::Tensor());
     context->save_for_backward(std::move(saved));
-    context->saved_data["lora_scales"] = call.lora_scales;
+    context->saved_data["numbers"] = call.numbers;
     context->saved_data["activation"] = static_cast<int64_t>(call.activation);
     return y;
   }
 
   static variable_list backward(AutogradContext* context, const variable_list& incoming) {
     const variable_list saved = context->get_saved_variables();
-    const std::vector<double> scales = context->saved_data["lora_scales"].toDoubleVector();
+    const std::vector<double> numbers = context->saved_data["numbers"].toDoubleVector();
     const auto activation = static_cast<Activation>(context->saved_data["activation"].toInt());
     const auto reference = [&](variable_list in) {
       for (at::Tensor& tensor : in) {
         if (tensor.defined()) tensor = tensor.to(saved[0].scalar_type());
       }
-      return Reference(in[0], Unflatten(in, scales), activation);
+      return Reference(in[0], Unflatten(in, numbers), activation);
     };
     variable_list gradients = WhereDefined(
         c10::GradMode::is_enabled()
             ? DifferentiableGradients({saved.begin(), saved.end() - 1}, saved.size() - 1,
                                       incoming[0], reference)
-            : Backward(context, saved, Unflatten(saved, scales), ResultGradient(incoming))
+            : Backward(context, saved, Unflatten(saved, numbers), ResultGradient(incoming))
                   .Run(activation),
         saved);
     gradients.emplace_back();  // For the call.
@@ -354,7 +398,7 @@ at::Tensor Project(const at::Tensor& x, const std::vector<Projection>& projectio
   if (!c10::GradMode::is_enabled() && CanProjectToken(call.tensors[0], projections)) {
     return ProjectToken(call.tensors[0], projections, activation);
   }
-  for (const Projection& p : projections) call.lora_scales.push_back(p.lora_scale);
+  call.numbers = NumbersOf(projections);
   if (!c10::GradMode::is_enabled()) return std::get<0>(CallOp(call));
   return LinearFunction::apply(at::TensorList(WhereDefined(call.tensors, call.tensors)), call);
 }

@@ -11,17 +11,19 @@
 #include <vector>
 
 #include "baton/kernels/internal/activation.h"
+#include "baton/kernels/internal/dropout.h"
 
 namespace baton::kernels::internal {
 
-// x weightᵀ + bias + lora_scale · (x lora_aᵀ) lora_bᵀ. All but the weight may be undefined. Under
-// autocast a frozen weight may be in the autocast type already.
+// x weightᵀ + bias + lora_scale · ((lora_mask ∘ x) lora_aᵀ) lora_bᵀ. All tensors but the weight may
+// be undefined. Under autocast a frozen weight may be in the autocast type already.
 struct Projection {
-  at::Tensor weight;  // [out, in]
-  at::Tensor bias;    // [out]
-  at::Tensor lora_a;  // [rank, in]
-  at::Tensor lora_b;  // [out, rank]
-  double lora_scale = 1;
+  at::Tensor weight;      // [out, in]
+  at::Tensor bias;        // [out]
+  at::Tensor lora_a;      // [rank, in]
+  at::Tensor lora_b;      // [out, rank]
+  double lora_scale = 1;  // Under dropout, this includes the factor 1 / (1 - probability).
+  DropoutMask lora_mask = {};
 };
 
 // The projections of `Activate(x)`, side by side in the last dimension. Backward keeps x and

@@ -47,6 +47,8 @@ at::Tensor Linear::Together(const at::Tensor& x,
 
 void Linear::AddLora(const LoraOptions& options) {
   TORCH_CHECK(options.rank > 0, "a LoRA rank cannot be ", options.rank);
+  TORCH_CHECK(options.dropout >= 0 && options.dropout <= 1, "LoRA's dropout cannot be ",
+              options.dropout);
   TORCH_CHECK(!share_, "LoRA must be added before tensor parallelism splits a layer");
   const int64_t in = weight_.size(1);
   const double bound = 1 / std::sqrt(static_cast<double>(in));
@@ -99,15 +101,24 @@ at::Tensor Linear::ProjectLocally(const at::Tensor& x, const std::vector<const L
   const auto drops = [](const Linear* layer) {
     return layer->lora_.dropout > 0 && layer->is_training();
   };
-  const auto fused = [&](const Linear* layer) -> kernel::Projection {
-    return {layer->weight_, bias(layer), layer->lora_a_, layer->lora_b_, layer->lora_.scale};
+  const auto fused = [&](const Linear* layer) {
+    kernel::Projection projection = {layer->weight_, bias(layer), layer->lora_a_, layer->lora_b_,
+                                     layer->lora_.scale};
+    if (drops(layer)) {
+      const double probability = layer->lora_.dropout;
+      projection.lora_scale = probability < 1 ? layer->lora_.scale / (1 - probability) : 0;
+      projection.lora_mask = {probability, kernel::DrawMaskSeed(),
+                              layer->SplitsInput() ? layer->share_->first : 0};
+    }
+    return projection;
   };
-  if (std::ranges::none_of(layers, drops)) {
-    std::vector<kernel::Projection> projections(layers.size());
-    std::ranges::transform(layers, projections.begin(), fused);
+  if (x.is_cpu() || std::ranges::none_of(layers, drops)) {
+    std::vector<kernel::Projection> projections;
+    projections.reserve(layers.size());
+    for (const Linear* layer : layers) projections.push_back(fused(layer));
     return kernel::Project(x, projections, ForKernel(activation));
   }
-  // Each adapter draws its own dropout mask, so it cannot share the base's input.
+  // The kernel's masks are the CPU's. On an accelerator, each adapter takes ATen's dropout.
   const at::Tensor input = kernel::Activate(x, ForKernel(activation));
   std::vector<at::Tensor> outputs;
   for (const Linear* layer : layers) {

@@ -64,8 +64,8 @@ class Linear : public torch::nn::Module {
 
   // Adds scale · B(A(dropout(x))) to the output from now on. The parameter "lora_A" [rank, in] is
   // uniform within ±1/sqrt(in), and "lora_B" [out, rank] is zero. Does not freeze "weight" or
-  // "bias". Throws `c10::Error` on a second call, if the rank is not positive, or if tensor
-  // parallelism has already split the layer.
+  // "bias". Throws `c10::Error` on a second call, if the rank is not positive, if the dropout is
+  // outside [0, 1], or if tensor parallelism has already split the layer.
   void AddLora(const LoraOptions& options);
 
  private:

@@ -62,6 +62,9 @@ TEST(Linear, LoraStartsAsNoChangeAndDropsOnlyItsOwnInput) {
   EXPECT_TRUE(kept.logical_or(added.abs() < 1e-4).all().item<bool>());
   EXPECT_NEAR(kept.to(at::kFloat).mean().item<double>(), 0.75, 0.03);
 
+  EXPECT_FALSE((linear.forward(x, Activation::kSwiGlu) - base).allclose(added, 1e-3, 1e-3));
+  EXPECT_ANY_THROW(Linear(2, 2).AddLora({.rank = 1, .dropout = 1.5}));
+
   linear.eval();
   EXPECT_TRUE(linear.forward(x, Activation::kSwiGlu).allclose(base + passed, 1e-4, 1e-4));
 }

@@ -184,6 +184,27 @@ void SwiGluRowBackward(ConstRow x, ConstRow dy, Row dx, Row y, int64_t n) {
   }
 }
 
+constexpr hn::RebindToUnsigned<hn::ScalableTag<float>> kWords;
+
+// The low 32 bits of `value`, in every lane.
+HWY_INLINE auto AllWords(uint64_t value) { return hn::Set(kWords, static_cast<uint32_t>(value)); }
+
+void MaskRow(const RowMask& mask, ConstRow x, ConstRow addend, Row y, int64_t n) {
+  const auto threshold =
+      AllWords(static_cast<uint64_t>(std::min(mask.probability * 0x1p32, 0x1p32 - 1)));
+  const auto second_key = AllWords(mask.key >> 32);
+  auto counter = hn::Iota(kWords, 0) + AllWords(mask.key + mask.first);
+  for (int64_t i = 0; i < n; i += kLanes, counter += AllWords(kLanes)) {
+    // MurmurHash3's finalizer. The key's upper half enters between its two rounds, so that no row's
+    // mask is a shifted copy of another's.
+    auto hash = (counter ^ hn::ShiftRight<16>(counter)) * AllWords(0x85ebca6b) ^ second_key;
+    hash = (hash ^ hn::ShiftRight<13>(hash)) * AllWords(0xc2b2ae35);
+    hash ^= hn::ShiftRight<16>(hash);
+    const Floats kept = hn::IfThenZeroElse(hn::RebindMask(kFloats, hash < threshold), All(1));
+    Store(y, i, n, hn::MulAdd(Load(x, i, n), kept, addend ? Load(addend, i, n) : All(0)));
+  }
+}
+
 void RotateRows(StridedRows x, const Angles& angles, StridedRows y, int64_t rows, int64_t n) {
   auto [cos, sin, stride, sign] = angles;
   for (; rows > 0; --rows, x.first = x.first + x.stride, y.first = y.first + y.stride) {
@@ -299,6 +320,10 @@ void SwiGluRow(ConstRow x, Row y, int64_t n) { BATON_DISPATCH(SwiGluRow, x, y, n
 
 void SwiGluRowBackward(ConstRow x, ConstRow dy, Row dx, Row y, int64_t n) {
   BATON_DISPATCH(SwiGluRowBackward, x, dy, dx, y, n);
+}
+
+void MaskRow(const RowMask& mask, ConstRow x, ConstRow addend, Row y, int64_t n) {
+  BATON_DISPATCH(MaskRow, mask, x, addend, y, n);
 }
 
 void RotateRows(StridedRows x, const Angles& angles, StridedRows y, int64_t rows, int64_t n) {

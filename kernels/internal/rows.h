@@ -36,6 +36,17 @@ void GeluRowBackward(ConstRow x, ConstRow dy, Row dx, Row y, int64_t n);
 void SwiGluRow(ConstRow x, Row y, int64_t n);
 void SwiGluRowBackward(ConstRow x, ConstRow dy, Row dx, Row y, int64_t n);
 
+// A row of a dropout mask. Element i is 0 with the given probability and otherwise 1, as decided by
+// a hash of `key` and `first + i`.
+struct RowMask {
+  uint64_t key;
+  int64_t first;
+  double probability;
+};
+
+// y = mask · x + addend. `addend` may be null or y.
+void MaskRow(const RowMask& mask, ConstRow x, ConstRow addend, Row y, int64_t n);
+
 // n angles for each row, `stride` apart. A `sign` of -1 negates them.
 struct Angles {
   const float *cos, *sin;
