@@ -478,6 +478,31 @@ TEST(SteeringTest, AFailingCallbackEndsAllRanksAndLeavesTheCheckpointSound) {
   }
 }
 
+TEST(SteeringTest, AfterSaveLogsToItsStepWhenTrainingWaitsForSaves) {
+  Trial trial;
+  trial.options.auto_layout.emplace();
+  trial.options.save_every = 1;
+  trial.options.epochs = 1;
+  ASSERT_EXITS(trial.Run(), 0);
+  // A resume follows the stored plan, which here is made that of a tight memory cap.
+  const fs::path file = trial.options.out / "plan.json";
+  json plan = json::parse(std::ifstream(file));
+  plan["chosen"]["saves_in_background"] = false;
+  std::ofstream(file) << plan;
+  trial.options.epochs = 3;
+  trial.set_up = [](const dist::World&, Hooks& hooks) {
+    hooks.save = [](Job& job) { return job.Log("saved", static_cast<double>(job.step())); };
+  };
+  ASSERT_EXITS(trial.Run(), 0);
+  std::vector<int> steps;
+  for (const json& line : trial.Lines()) {
+    if (!line.contains("saved")) continue;
+    EXPECT_EQ(line["saved"], line["step"]);
+    steps.push_back(line["step"]);
+  }
+  EXPECT_THAT(steps, ElementsAre(3, 4, 5, 6));
+}
+
 TEST(SteeringTest, StateFollowsItsParameterAndCallbacksSeeTheTrueGradients) {
   Trial trial;
   trial.options.clip = 0.3;

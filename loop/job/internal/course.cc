@@ -271,7 +271,7 @@ absl::StatusOr<StepReport> Course::Learn(const Feed& feed) {
     report.input_tokens = options_.count_input_tokens(feed.first, position_.samples);
     metrics_["input_tokens"] = static_cast<double>(*report.input_tokens);
   }
-  logbook_.Add(metrics_);
+  logbook_.BeginLine(metrics_);
   return report;
 }
 
@@ -336,7 +336,9 @@ absl::Status Course::Judge() {
 absl::Status Course::EndStep() {
   ABSL_RETURN_IF_ERROR(logbook_.EndStep(position_.step));
   if (!save_due_ || !unsaved_) return absl::OkStatus();
-  return saves_in_background_ ? StartSaving(/*waited_for=*/false) : Save();
+  if (saves_in_background_) return StartSaving(/*waited_for=*/false);
+  ABSL_RETURN_IF_ERROR(Save());
+  return logbook_.WriteLine(position_.step);  // What `AfterSave` has logged.
 }
 
 absl::Status Course::StartSaving(bool waited_for) {
@@ -441,7 +443,7 @@ void Course::Close() {
 
 void Course::Log(const std::string& name, double value) {
   metrics_[name] = value;
-  if (recording_ && !revalidating_) logbook_.Add({{name, value}});
+  if (recording_ && !revalidating_) logbook_.Add(name, value);
 }
 
 void Course::Steer(const Command& command) {

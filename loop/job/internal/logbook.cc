@@ -22,10 +22,6 @@ absl::Status Logbook::Open(int64_t step, const JobOptions& options) {
   return absl::OkStatus();
 }
 
-void Logbook::Add(const Metrics& metrics) {
-  for (const auto& [name, value] : metrics) unwritten_[name] = value;
-}
-
 absl::Status Logbook::WriteLine(int64_t step) {
   const Metrics line = std::exchange(unwritten_, {});
   return reporter_ && !line.empty() ? reporter_->Add(step, line) : absl::OkStatus();

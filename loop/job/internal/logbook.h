@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <string>
 #include <utility>
 
 #include "absl/status/status.h"
@@ -23,8 +24,10 @@ class Logbook {
   // Opens the logs of a run that has done `step` steps, and starts a trace if the options ask.
   absl::Status Open(int64_t step, const JobOptions& options);
 
-  // Adds metrics to the line that `WriteLine` writes next.
-  void Add(const Metrics& metrics);
+  // Makes a step's metrics the line that `WriteLine` writes next.
+  void BeginLine(const Metrics& metrics) { unwritten_ = metrics; }
+
+  void Add(const std::string& name, double value) { unwritten_[name] = value; }
 
   // Writes what was added since the last line, if anything, as a line for `step`.
   absl::Status WriteLine(int64_t step);
