@@ -36,6 +36,11 @@ bool OpenMpBindsThreads() {
   return omp_get_num_places != nullptr && omp_get_proc_bind() != 0 && omp_get_num_places() > 0;
 }
 
+bool OpenMpBindsThreadsTogether() {
+  constexpr int kProcBindPrimary = 2;
+  return OpenMpBindsThreads() && omp_get_proc_bind() == kProcBindPrimary;
+}
+
 std::vector<int> AllowedCores() {
   if (OpenMpBindsThreads()) return CoresOfPlaces();
   Mask mask{};

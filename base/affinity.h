@@ -15,6 +15,9 @@ namespace baton::base::internal {
 // Whether the program has an OpenMP runtime that binds threads to cores.
 bool OpenMpBindsThreads();
 
+// Whether it binds all of a team's threads to one place, as under OMP_PROC_BIND=primary.
+bool OpenMpBindsThreadsTogether();
+
 // Returns the cores in ascending order: those of OpenMP's places if it binds threads, and otherwise
 // the calling thread's affinity.
 std::vector<int> AllowedCores();

@@ -77,7 +77,7 @@ class World {
 
 namespace internal {
 
-// A rank's place among those that may run on any of its cores. They are all the machine's ranks,
+// A rank's index among those that may run on any of its cores. They are all the machine's ranks,
 // unless the launcher gave each its own cores, as Slurm does.
 struct CoreSharers {
   int rank, size;

@@ -52,7 +52,7 @@ variable_list Flatten(const at::Tensor& x, const Projections& projections) {
   return tensors;
 }
 
-// They take the projections' numbers as another list, with these for each.
+// The operator takes the adapters' scales and masks as one flat list: these for each projection.
 enum Number : uint8_t { kScale, kProbability, kSeed, kFirstColumn, kNumbers };
 
 std::vector<double> NumbersOf(const Projections& projections) {

@@ -43,7 +43,7 @@ int EvenShare(int cores, int rank, int ranks) {
   return std::max(1, cores / ranks + (rank < cores % ranks ? 1 : 0));
 }
 
-// Lets all the process's threads run on all its cores.
+// Lets the process's present threads, and the caller's OpenMP pool, run on all its cores.
 void UnbindThreads() {
   const std::vector<int> cores = base::internal::AllowedCores();
   // OpenMP binds a thread as it starts it, so the pool has to start first.
@@ -92,7 +92,8 @@ int ShareThreads(int local_rank, int local_size, int threads) {
   if (threads <= 0) threads = EvenShare(AvailableCores(), local_rank, local_size);
   at::set_num_threads(threads);
   // OpenMP would bind the threads of every rank to the same first cores.
-  if (local_size > 1 && base::internal::OpenMpBindsThreads()) UnbindThreads();
+  const bool collides = local_size > 1 && base::internal::OpenMpBindsThreads();
+  if (collides || base::internal::OpenMpBindsThreadsTogether()) UnbindThreads();
   return threads;
 }
 

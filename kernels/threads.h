@@ -18,8 +18,9 @@ int AvailableCores();
 
 // Sets LibTorch's intra-op threads and returns their count: `threads` if that is positive, and
 // otherwise an even share of `AvailableCores` among the machine's `local_size` ranks, at least 1.
-// The first ranks take the remainder. Count only the ranks that share this one's cores. If there
-// are several, this undoes OpenMP's binding of threads, which would put them all on the same cores.
+// The first ranks take the remainder. Count only the ranks that share this one's cores. Where
+// OpenMP would bind the threads of several ranks, or all of one's, to the same cores, this unbinds
+// them. The OpenMP teams that other threads start later are still bound.
 int ShareThreads(int local_rank, int local_size, int threads = 0);
 
 namespace internal {

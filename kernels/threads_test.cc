@@ -74,25 +74,33 @@ int NarrowestAffinity() {
 }
 
 // Exits with 0 if one rank keeps OpenMP's binding and uses every core, and two ranks are unbound.
-void ShareBoundThreads() {
+// If OpenMP binds the threads `together`, one rank must be unbound too.
+void ShareBoundThreads(bool together) {
   const int cores = std::stoi(getenv("CORES"));
   const auto work = [] { at::ones({1 << 20}).sum(); };
   work();
-  const bool alone = ShareThreads(0, 1) == cores && NarrowestAffinity() == 1;
+  const bool alone = ShareThreads(0, 1) == cores && NarrowestAffinity() == (together ? cores : 1);
   ShareThreads(0, 2, cores + 1);
   work();
   std::_Exit(alone && NarrowestAffinity() >= cores ? 0 : 1);
 }
 
-TEST(ShareThreads, SeesPastOpenMpsBindingAndUndoesItAmongRanks) {
+class BoundThreads : public ::testing::TestWithParam<const char*> {};
+
+TEST_P(BoundThreads, UseEveryCoreAndAreUnboundWhereTheyWouldCollide) {
   // This style runs the statement in a new process, whose OpenMP reads the variables. That process
   // runs these lines too, so they must not overwrite the count.
   GTEST_FLAG_SET(death_test_style, "threadsafe");
   setenv("CORES", std::to_string(AvailableCores()).c_str(), /*overwrite=*/0);
   setenv("OMP_PLACES", "threads", 1);
-  EXPECT_EXIT(ShareBoundThreads(), ::testing::ExitedWithCode(0), "");
+  setenv("OMP_PROC_BIND", GetParam(), 1);
+  EXPECT_EXIT(ShareBoundThreads(GetParam() == std::string("master")), ::testing::ExitedWithCode(0),
+              "");
   unsetenv("OMP_PLACES");
+  unsetenv("OMP_PROC_BIND");
 }
+
+INSTANTIATE_TEST_SUITE_P(Policies, BoundThreads, ::testing::Values("close", "spread", "master"));
 
 }  // namespace
 }  // namespace baton::kernels

@@ -23,7 +23,7 @@ int64_t DrawMaskSeed();
 // Returns the mask of `x`, whose last dimension is the columns: 0 or 1 in the type of x.
 at::Tensor MaskOf(const at::Tensor& x, const DropoutMask& mask);
 
-// Returns a matrix that holds no graph, times its mask. What is kept is not scaled up.
+// Returns `matrix` times its mask, and does not scale up what is kept. `matrix` must hold no graph.
 at::Tensor Masked(const at::Tensor& matrix, const DropoutMask& mask);
 
 // Adds `Masked(matrix, mask)` to the contiguous `sum`, which has the matrix's type.

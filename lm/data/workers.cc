@@ -1,19 +1,23 @@
 #include "baton/lm/data/workers.h"
 
-#include <sched.h>
-
 #include <algorithm>
+
+#include "baton/base/affinity.h"
 
 namespace baton::lm::internal {
 
 int AvailableCores() {
-  cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof(cores), &cores) == 0) return CPU_COUNT(&cores);
-  return std::max<int>(std::thread::hardware_concurrency(), 1);
+  return std::max(static_cast<int>(base::internal::AllowedCores().size()), 1);
 }
 
 Workers::Workers() {
-  for (int i = AvailableCores(); i > 0; --i) threads_.emplace_back([this] { Work(); });
+  const std::vector<int> cores = base::internal::AllowedCores();
+  for (int i = AvailableCores(); i > 0; --i) {
+    threads_.emplace_back([this, cores] {
+      base::internal::SetAffinity(0, cores);
+      Work();
+    });
+  }
 }
 
 Workers::~Workers() {

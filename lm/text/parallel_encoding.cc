@@ -11,6 +11,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/status/status_macros.h"
+#include "baton/base/affinity.h"
 #include "baton/base/errors.h"
 
 namespace baton::lm::internal {
@@ -98,9 +99,15 @@ absl::Status EncodeInParts(
     absl::FunctionRef<absl::Status(std::span<const int32_t> ids, size_t bytes_done)> sink) {
   const size_t count = std::min<size_t>(std::max(threads, 1), text.size() / part_size + 1);
   PartQueue queue(encoder, text, part_size, /*window=*/4 * count);
+  const std::vector<int> cores = base::internal::AllowedCores();
   std::vector<std::jthread> workers;
   const absl::Cleanup stop = [&] { queue.Stop(); };
-  for (size_t i = 1; i < count; ++i) workers.emplace_back([&] { queue.Work(); });
+  for (size_t i = 1; i < count; ++i) {
+    workers.emplace_back([&] {
+      base::internal::SetAffinity(0, cores);
+      queue.Work();
+    });
+  }
   while (const std::optional<Part> part = queue.Take()) {
     ABSL_RETURN_IF_ERROR(part->status);
     ABSL_RETURN_IF_ERROR(sink(part->ids, part->end));
