@@ -32,15 +32,20 @@ std::optional<double> QuotaOf(const std::filesystem::path& group) {
   return std::nullopt;
 }
 
-// Returns the process's CPU quota in cores, rounded up, or `cores` if that is less.
-int WithinQuota(int cores) {
-  const auto quota = internal::CgroupQuota("/sys/fs/cgroup", Contents("/proc/self/cgroup"));
-  return quota && *quota < cores ? static_cast<int>(std::ceil(*quota)) : cores;
+int CountAllowedCores() {
+  return std::max(1, static_cast<int>(base::internal::AllowedCores().size()));
 }
 
-int EvenShare(int cores, int rank, int ranks) {
-  ranks = std::max(1, ranks);
-  return std::max(1, cores / ranks + (rank < cores % ranks ? 1 : 0));
+// Returns the process's CPU quota in cores, rounded up, or the largest int if it has none.
+int QuotaCores() {
+  constexpr double kNone = std::numeric_limits<int>::max();
+  const auto quota = internal::CgroupQuota("/sys/fs/cgroup", Contents("/proc/self/cgroup"));
+  return static_cast<int>(std::min(std::ceil(quota.value_or(kNone)), kNone));
+}
+
+int EvenShare(int cores, internal::RankAmong among) {
+  const int ranks = std::max(1, among.size);
+  return std::max(1, cores / ranks + (among.rank < cores % ranks ? 1 : 0));
 }
 
 // Lets the process's present threads, and the caller's OpenMP pool, run on all its cores.
@@ -84,21 +89,23 @@ std::optional<double> internal::CgroupQuota(const std::filesystem::path& mount,
   return tightest;
 }
 
-int AvailableCores() {
-  return WithinQuota(std::max(1, static_cast<int>(base::internal::AllowedCores().size())));
-}
+int AvailableCores() { return std::min(CountAllowedCores(), QuotaCores()); }
 
 int ShareThreads(int local_rank, int local_size, int threads) {
-  if (threads <= 0) threads = EvenShare(AvailableCores(), local_rank, local_size);
-  at::set_num_threads(threads);
-  // OpenMP would bind the threads of every rank to the same first cores.
-  const bool collides = local_size > 1 && base::internal::OpenMpBindsThreads();
-  if (collides || base::internal::OpenMpBindsThreadsTogether()) UnbindThreads();
-  return threads;
+  const internal::RankAmong machine = {local_rank, local_size};
+  return internal::ShareThreadsAmong(machine, machine, threads);
 }
 
-int internal::QuotaShare(int local_rank, int local_size) {
-  return EvenShare(WithinQuota(std::numeric_limits<int>::max()), local_rank, local_size);
+int internal::ShareThreadsAmong(RankAmong core_sharers, RankAmong machine, int threads) {
+  if (threads <= 0) {
+    threads =
+        std::min(EvenShare(CountAllowedCores(), core_sharers), EvenShare(QuotaCores(), machine));
+  }
+  at::set_num_threads(threads);
+  // OpenMP would bind the threads of every rank to the same first cores.
+  const bool collides = core_sharers.size > 1 && base::internal::OpenMpBindsThreads();
+  if (collides || base::internal::OpenMpBindsThreadsTogether()) UnbindThreads();
+  return threads;
 }
 
 }  // namespace baton::kernels

@@ -25,8 +25,14 @@ int ShareThreads(int local_rank, int local_size, int threads = 0);
 
 namespace internal {
 
-// Returns a rank's even share of the cgroup's CPU quota, in cores, or a huge number without one.
-int QuotaShare(int local_rank, int local_size);
+// A rank's index among `size` ranks.
+struct RankAmong {
+  int rank, size;
+};
+
+// `ShareThreads` for a rank that shares its cores with only some of the machine's ranks. All of the
+// machine's ranks still share the cgroup's CPU quota.
+int ShareThreadsAmong(RankAmong core_sharers, RankAmong machine, int threads);
 
 // The folders under `mount` of the cgroups that `membership` (the text of /proc/self/cgroup) names
 // for `controller`, and of their ancestors.

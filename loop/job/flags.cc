@@ -248,11 +248,8 @@ absl::Status JobFlags::SetUpRank(const dist::World& joined) const {
   if (job.auto_layout && job.auto_layout->memory_cap > 0) allocator.max_overhead = 0;
   kernels::UseCachingAllocator(allocator);
   const auto [sharer, sharers] = dist::internal::CoreSharersOf(joined);
-  // Ranks that have cores of their own still share a container's quota.
-  const int most = kernels::internal::QuotaShare(joined.local_rank(), joined.local_size());
-  if (kernels::ShareThreads(sharer, sharers, threads) > most && threads <= 0) {
-    kernels::ShareThreads(sharer, sharers, most);
-  }
+  kernels::internal::ShareThreadsAmong({sharer, sharers},
+                                       {joined.local_rank(), joined.local_size()}, threads);
   return absl::OkStatus();
 }
 
