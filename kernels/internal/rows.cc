@@ -184,8 +184,6 @@ void SwiGluRowBackward(ConstRow x, ConstRow dy, Row dx, Row y, int64_t n) {
   }
 }
 
-constexpr hn::RebindToUnsigned<hn::ScalableTag<float>> kWords;
-
 // The low 32 bits of `value`, in every lane.
 HWY_INLINE auto AllWords(uint64_t value) { return hn::Set(kWords, static_cast<uint32_t>(value)); }
 

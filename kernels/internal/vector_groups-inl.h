@@ -56,7 +56,6 @@ inline constexpr float kNegligible = 60;
 HWY_INLINE Group Exp(const Group& x) {
   // Adding 1.5 * 2^23 rounds to an integer, and leaves that in the low bits: here, an exponent.
   constexpr float kRound = 12582912 + 127;
-  constexpr hn::RebindToUnsigned<hn::ScalableTag<float>> kWords;
   Group power, rest, series;
   BATON_EACH(j) {
     const Floats rounded = hn::MulAdd(x[j], All(1.44269504F), All(kRound));

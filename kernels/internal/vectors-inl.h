@@ -21,6 +21,7 @@ namespace hn = ::hwy::HWY_NAMESPACE;
 
 inline constexpr hn::ScalableTag<float> kFloats;
 inline constexpr hn::Rebind<hwy::bfloat16_t, hn::ScalableTag<float>> kHalves;
+inline constexpr hn::RebindToUnsigned<hn::ScalableTag<float>> kWords;
 inline constexpr int64_t kLanes = hn::MaxLanes(kFloats);
 using Floats = hn::Vec<hn::ScalableTag<float>>;
 
