@@ -117,9 +117,8 @@ class AutoLayoutTest(unittest.TestCase):
         self.assert_keeps_its_least_cap(f"{flags} --steps=2", out)
         halved = reference.load(out / "model").lm_head.weight.clone()
         train(f"{flags} --steps=2 --export_dtype=fp32", out).metrics()
-        self.assertTrue(
-            reference.load(out / "model").lm_head.weight.bfloat16().float().equal(halved)
-        )
+        whole = reference.load(out / "model").lm_head.weight.detach()
+        self.assertTrue(reference.to_bf16(whole).float().equal(halved))
 
     def test_flags_that_cannot_work(self):
         for layout, message in [

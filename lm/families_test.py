@@ -101,7 +101,7 @@ class FamiliesTest(unittest.TestCase):
         self.assertEqual(ids, reference.encode(models.CHATS[1])[0])
 
         whole = safetensors.torch.load_file(out / "model/model.safetensors")
-        halved = {key: value.bfloat16() for key, value in whole.items()}
+        halved = {key: reference.to_bf16(value) for key, value in whole.items()}
         self.assertIn("already", train(f"{flags} --export_dtype=bf16", out).stderr)
         torch.testing.assert_close(
             safetensors.torch.load_file(out / "model/model.safetensors"), halved

@@ -39,6 +39,11 @@ struct KeyMap {
   Transform on_save;
   // Returns true for keys that must never be reported as unexpected.
   std::function<bool(const std::string& key)> ignore;
+  // Rounds dense floating-point data that is loaded into a tensor of another dtype, unless that
+  // dtype is wider. It is called after `on_load`, on the CPU, with one block of a tensor at a time,
+  // so it must treat all elements alike. It may throw, and may run on several threads at once.
+  // Default: `Tensor::to`.
+  std::function<at::Tensor(const at::Tensor& block, at::ScalarType dtype)> cast = {};
 };
 
 // Returns the tensors of `Flatten(state)` as one flat dict, renamed by `keys.key` and transformed

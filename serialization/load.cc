@@ -17,6 +17,7 @@
 #include "baton/module/internal/extent.h"
 #include "baton/serialization/internal/parallel.h"
 #include "baton/serialization/internal/read_boxes.h"
+#include "baton/serialization/internal/tensor_spec.h"
 #include "baton/serialization/internal/text.h"
 #include "baton/serialization/write/transform.h"
 
@@ -34,12 +35,23 @@ struct Copy {
   bool transformed;
 };
 
-absl::Status Read(const Copy& copy) {
-  if (copy.extent.is_whole()) return copy.from.ReadInto(copy.to);
-  if (!copy.transformed) return internal::ReadBoxes(copy.from, copy.extent, copy.to);
-  // Read the tensor once, since reading each box would run the transform again.
-  ABSL_ASSIGN_OR_RETURN(const at::Tensor whole, copy.from.Materialize());
-  return internal::ReadBoxes(LazyTensor(whole), copy.extent, copy.to);
+// The result refers to `cast`.
+LazyTensor WithCast(const LazyTensor& tensor, const internal::Cast& cast) {
+  if (!cast) return tensor;
+  auto spec = std::make_shared<internal::TensorSpec>(tensor.spec());
+  spec->cast = &cast;
+  return LazyTensor(std::move(spec));
+}
+
+absl::Status Read(const Copy& copy, const internal::Cast& cast) {
+  if (copy.extent.is_whole()) return WithCast(copy.from, cast).ReadInto(copy.to);
+  LazyTensor whole = copy.from;
+  if (copy.transformed) {
+    // Read the tensor once, since reading each box would run the transform again.
+    ABSL_ASSIGN_OR_RETURN(const at::Tensor data, copy.from.Materialize());
+    whole = LazyTensor(data);
+  }
+  return internal::ReadBoxes(WithCast(whole, cast), copy.extent, copy.to);
 }
 
 struct Plan {
@@ -204,7 +216,7 @@ absl::StatusOr<LoadReport> Load(const Value& source, const NamedTensors& into,
   const auto load_group = [&](int64_t i) -> absl::Status {
     const at::ThreadLocalStateGuard guard(modes);
     for (const Copy& copy : plan.groups[i]) {
-      const absl::Status status = Read(copy);
+      const absl::Status status = Read(copy, options.keys.cast);
       if (!status.ok()) return base::Within(absl::StrCat("loading ", Quoted(copy.key)), status);
     }
     return absl::OkStatus();

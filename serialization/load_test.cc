@@ -132,6 +132,32 @@ TEST(LoadTest, RenamesTransformsIgnoresAndConverts) {
   EXPECT_TRUE(Read(back, "net.weight").equal(weight.to(at::kDouble)));
 }
 
+TEST(LoadTest, ACastRoundsBlocksThatAreNotWidened) {
+  const at::Tensor large = at::randn({1500, 1000});
+  const Value state = StateOf(NamedTensors{{"large", large},
+                                           {"same", large[0].clone()},
+                                           {"wide", large[1].clone()},
+                                           {"integer", at::arange(1000)}});
+  const KeyMap keys = {.cast = [&](const at::Tensor& block, at::ScalarType dtype) {
+    return at::full(block.sizes(), block.numel() < large.numel() ? 7 : 8, dtype);
+  }};
+  for (const char* name : {"a.pt", "a.safetensors"}) {
+    const auto path = NewFolder() / name;
+    ASSERT_OK(Save(state, path));
+    const NamedTensors into = {{"large", at::empty({1500, 1000}, at::kHalf)},
+                               {"same", at::empty({1000})},
+                               {"wide", at::empty({1000}, at::kDouble)},
+                               {"integer", at::empty({1000})}};
+    ASSERT_OK(Load(*Open(path), into, {.keys = keys}));
+    EXPECT_TRUE(into["large"].eq(7).all().item<bool>());
+    EXPECT_TRUE(into["same"].equal(large[0]));
+    EXPECT_TRUE(into["wide"].equal(large[1].to(at::kDouble)));
+    EXPECT_TRUE(into["integer"].equal(at::arange(1000, at::kFloat)));
+    const KeyMap flat = {.cast = [](const at::Tensor& block, at::ScalarType) { return block[0]; }};
+    EXPECT_THAT(Load(*Open(path), into, {.keys = flat}), Fails("a cast changed the shape"));
+  }
+}
+
 TEST(LoadTest, TransformsInPlaceOrByValueWorkAndSpareTheSource) {
   const at::Tensor original = at::full({2}, 4.0);
   const Value source = Value::Dict({{"x", original}});

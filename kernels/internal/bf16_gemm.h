@@ -4,7 +4,8 @@
 //   Bf16Gemm({.m = m, .n = n, .terms = {&term, 1}, .c = y, .c_stride = n});
 //
 // ATen's bf16 product takes only bf16 operands and rounds its result. This one rounds an fp32
-// operand as it packs it, so that a master weight needs no bf16 copy, and adds to an fp32 gradient.
+// operand by `Dither` as it packs it, so that a master weight needs no bf16 copy, and adds to an
+// fp32 gradient.
 #ifndef BATON_KERNELS_INTERNAL_BF16_GEMM_H_
 #define BATON_KERNELS_INTERNAL_BF16_GEMM_H_
 

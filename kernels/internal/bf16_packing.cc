@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "baton/kernels/internal/bf16_vectors.h"
+#include "baton/kernels/internal/dither.h"
 
 namespace baton::kernels::internal {
 
@@ -17,13 +18,29 @@ constexpr int64_t kSquareDepth = int64_t{2} * kPairLanes;
 // A panel of b that is no wider than this is in the cache, or its caller has prefetched it.
 constexpr int64_t kNarrow = 64;
 
+// `Dither` for 32 floats.
+BATON_INLINE __m512i DitherAll(__m512 low, __m512 high) {
+  const __m512i one = _mm512_set1_epi16(1);
+  const __m512i lanes = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+  // The indices 0, 2, 4 and so on, of the floats' lower halves.
+  const __m512i lower = _mm512_add_epi32(_mm512_mullo_epi32(lanes, _mm512_set1_epi32(0x40004)),
+                                         _mm512_set1_epi32(2 << 16));
+  const __m512i first = _mm512_castps_si512(low), second = _mm512_castps_si512(high);
+  const __m512i dropped = _mm512_permutex2var_epi16(first, lower, second);
+  const __m512i kept = _mm512_permutex2var_epi16(first, _mm512_add_epi16(lower, one), second);
+  const __m512i next = _mm512_add_epi16(kept, one);
+  const __m512i threshold =
+      _mm512_sub_epi16(_mm512_mullo_epi16(next, _mm512_set1_epi16(kDitherStep)), one);
+  return _mm512_mask_mov_epi16(kept, _mm512_cmpgt_epu16_mask(dropped, threshold), next);
+}
+
 // The lanes of `mask` among 32 neighbours as bf16, and zeros for the others.
 BATON_INLINE __m512i LoadRounded(const Bf16* x, uint32_t mask) {
   return _mm512_maskz_loadu_epi16(mask, x);
 }
 
 BATON_INLINE __m512i LoadRounded(const float* x, uint32_t mask) {
-  return Round(_mm512_maskz_loadu_ps(mask, x), _mm512_maskz_loadu_ps(mask >> 16, x + 16));
+  return DitherAll(_mm512_maskz_loadu_ps(mask, x), _mm512_maskz_loadu_ps(mask >> 16, x + 16));
 }
 
 // `LoadRounded` for 16 neighbours. The upper lanes of the result are undefined.
@@ -32,7 +49,7 @@ BATON_INLINE __m512i LoadHalf(const Bf16* x, __mmask16 mask) {
 }
 
 BATON_INLINE __m512i LoadHalf(const float* x, __mmask16 mask) {
-  return Round(_mm512_maskz_loadu_ps(mask, x), _mm512_setzero_ps());
+  return DitherAll(_mm512_maskz_loadu_ps(mask, x), _mm512_setzero_ps());
 }
 
 // Prefetches 32 consecutive elements.

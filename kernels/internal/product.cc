@@ -17,6 +17,7 @@
 #include "baton/kernels/internal/parallel.h"
 #include "baton/kernels/internal/rows.h"
 #include "baton/kernels/internal/sgemm.h"
+#include "baton/kernels/internal/weight_cast.h"
 
 namespace baton::kernels::internal {
 namespace {
@@ -169,7 +170,8 @@ void MultiplyCopies(c10::ArrayRef<Term> terms, at::ScalarType type, const at::Te
   const at::Tensor sum = direct ? result : at::empty(result.sizes(), result.options().dtype(type));
   options.accumulate = direct && accumulate;
   for (const Term& term : terms) {
-    MultiplyAlike({term.a.to(type), term.b.to(term.a.scalar_type()).to(type)}, sum, options);
+    MultiplyAlike({term.a.to(type), CastWeight(term.b, term.a.scalar_type()).to(type)}, sum,
+                  options);
     options = {.scale = options.scale, .accumulate = true};
   }
   if (!direct) accumulate ? result.add_(sum) : result.copy_(sum);

@@ -18,8 +18,8 @@ struct ProductOptions {
 };
 
 // result = scale * a b + bias, for any strides. The product is in the type of a, to which b may be
-// rounded on the way. So an fp32 master weight needs no bf16 copy, and a bf16 product can be added
-// to an fp32 gradient.
+// rounded on the way, as by `CastWeight`. So an fp32 master weight needs no bf16 copy, and a bf16
+// product can be added to an fp32 gradient.
 void Multiply(const at::Tensor& a, const at::Tensor& b, const at::Tensor& result,
               const ProductOptions& options = {});
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "baton/kernels/internal/parity.h"
+#include "baton/kernels/internal/weight_cast.h"
 #include "gtest/gtest.h"
 
 namespace baton::kernels::internal {
@@ -119,15 +120,26 @@ TEST(SumRows, MatchesDoublesWithTheSameBitsOnAnyThreads) {
   }
 }
 
-TEST(Multiply, RoundsTheOtherOperandToNearest) {
+TEST(Multiply, RoundsTheOtherOperandAsCastWeightDoes) {
+  const at::Tensor a = at::randn({9, 72}, at::kBFloat16);
+  ForEachBf16Route([&] {
+    for (const at::Tensor& b : {at::randn({72, 85}), at::randn({85, 72}).t()}) {
+      const at::Tensor from_master = at::empty({9, 85});
+      const at::Tensor from_copy = at::empty({9, 85});
+      Multiply(a, b, from_master);
+      Multiply(a, CastWeight(b, at::kBFloat16), from_copy);
+      EXPECT_TRUE(from_master.equal(from_copy));
+    }
+  });
+}
+
+TEST(Multiply, KeepsANanWeightWhosePayloadIsAllOnes) {
   const at::Tensor a = at::randn({9, 40}, at::kBFloat16);
   ForEachBf16Route([&] {
-    for (const at::Tensor& b : {at::randn({40, 21}), at::randn({21, 40}).t()}) {
-      const at::Tensor from_master = at::empty({9, 21});
-      const at::Tensor from_copy = at::empty({9, 21});
-      Multiply(a, b, from_master);
-      Multiply(a, b.to(at::kBFloat16), from_copy);
-      EXPECT_TRUE(from_master.equal(from_copy));
+    for (const int bits : {0x7fffffff, -1}) {
+      const at::Tensor result = at::empty({9, 21});
+      Multiply(a, at::empty({40, 21}, at::kInt).fill_(bits).view(at::kFloat), result);
+      EXPECT_TRUE(result.isnan().all().item<bool>());
     }
   });
 }

@@ -14,6 +14,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
 #include "baton/base/errors.h"
+#include "baton/kernels/internal/weight_cast.h"
 #include "baton/serialization/load.h"
 #include "baton/serialization/open.h"
 #include "baton/serialization/write/computed_tensor.h"
@@ -43,7 +44,8 @@ KeyMap MapOf(Names keys, const Model& model) {
               },
           .on_load = transpose,
           .on_save = transpose,
-          .ignore = nullptr};
+          .ignore = nullptr,
+          .cast = kernels::internal::CastWeight};
 }
 
 // What torch.compile and DDP put before every key of a model that was saved inside them.
@@ -110,7 +112,7 @@ absl::StatusOr<std::string> Fingerprint(const LazyTensor& first, const LazyTenso
 
 at::Tensor Converted(const at::Tensor& tensor, at::ScalarType dtype) {
   if (!tensor.is_floating_point() || tensor.scalar_type() == dtype) return tensor;
-  at::Tensor converted = tensor.to(dtype);
+  at::Tensor converted = kernels::internal::CastWeight(tensor, dtype);
   TORCH_CHECK(dtype != at::kHalf || converted.is_meta() || !converted.isinf().any().item<bool>(),
               "it has values beyond the range of fp16. Export as bf16 or fp32");
   return converted;

@@ -34,6 +34,15 @@ def load(folder: Path, adapter: Path | None = None) -> Any:
     return model.eval()
 
 
+def to_bf16(weight: torch.Tensor) -> torch.Tensor:
+    """Rounds a weight as docs/kernels.md says: a matrix with dither, and a vector to nearest."""
+    if weight.dim() != 2:
+        return weight.bfloat16()
+    bits = weight.float().view(torch.int32).long()
+    offset = -25034 * ((bits >> 16) + 1) % 2**16
+    return ((bits + offset) >> 16).short().view(torch.bfloat16)
+
+
 def encode(chat: Sequence[dict[str, str]]) -> tuple[list[int], list[int]]:
     """The ids of the tests' template, and their labels, put together a piece at a time."""
     ids: list[int] = []

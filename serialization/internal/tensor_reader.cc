@@ -68,12 +68,17 @@ bool IsPlainMemory(const at::Tensor& tensor, at::ScalarType dtype) {
          !tensor.is_conj() && !tensor.is_neg();
 }
 
-// Dtypes such as uint4 and bits8 have no copy kernel, but their bytes can be copied all the same.
-void CopyElements(const at::Tensor& to, const at::Tensor& from) {
+void CopyElements(const at::Tensor& to, const at::Tensor& from, const Cast* cast) {
   const at::ScalarType dtype = from.scalar_type();
   if (dtype == to.scalar_type() && from.element_size() <= 2 && !from.is_neg() && !to.is_neg()) {
+    // Dtypes such as uint4 and bits8 have no copy kernel, but their bytes can be copied.
     const at::ScalarType bits = from.element_size() == 1 ? at::kByte : at::kShort;
     to.view(bits).copy_(from.view(bits));
+  } else if (cast != nullptr && dtype != to.scalar_type() && from.is_floating_point() &&
+             to.element_size() <= from.element_size()) {
+    const at::Tensor result = (*cast)(from.cpu().resolve_neg(), to.scalar_type());
+    TORCH_CHECK(result.defined() && result.sizes() == from.sizes(), "a cast changed the shape");
+    to.copy_(result);
   } else {
     to.copy_(from);
   }
@@ -125,7 +130,7 @@ absl::Status CopyStored(const TensorSpec& spec, const at::Tensor& destination, i
         ABSL_RETURN_IF_ERROR(GatherElements(spec, offset, sizes, strides, packed, threads));
         if (stored.conjugate) packed = packed.conj();
         if (stored.negative) packed = packed.neg();
-        CopyElements(BoxOf(target, start, sizes), packed);
+        CopyElements(BoxOf(target, start, sizes), packed, spec.cast);
         return absl::OkStatus();
       });
 }
@@ -181,11 +186,12 @@ bool IsStreamable(const TensorSpec& spec) {
 absl::Status CopyStreamable(const TensorSpec& spec, const at::Tensor& destination, int threads) {
   if (spec.numel() == 0) return absl::OkStatus();
   if (const auto* tensor = std::get_if<at::Tensor>(&spec.data)) {
-    CopyElements(destination, tensor->detach());
+    CopyElements(destination, tensor->detach(), spec.cast);
     return absl::OkStatus();
   }
   if (std::holds_alternative<Stored>(spec.data)) return CopyStored(spec, destination, threads);
-  return ForEachPart(spec, [&](const TensorSpec& part, at::IntArrayRef start) {
+  return ForEachPart(spec, [&](TensorSpec part, at::IntArrayRef start) {
+    part.cast = spec.cast;
     return CopyStored(part, BoxOf(destination, start, part.shape), threads);
   });
 }

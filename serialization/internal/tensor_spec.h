@@ -26,6 +26,8 @@ namespace baton::serialization::internal {
 struct TensorSpec;
 using SpecPtr = std::shared_ptr<const TensorSpec>;
 
+using Cast = std::function<at::Tensor(const at::Tensor&, at::ScalarType)>;
+
 inline constexpr size_t kMaxDimensions = 64;
 
 // A strided view of `source`.
@@ -94,6 +96,7 @@ struct TensorSpec {
   std::string device = "cpu";
   std::variant<NoData, Stored, Chunked, SparsePtr, QuantizedPtr, at::Tensor> data;
   std::shared_ptr<const Value> instance;  // If set, what `Value::instance` gives.
+  const Cast* cast = nullptr;  // The `KeyMap::cast` of the load that is reading the tensor, if any.
 
   int64_t itemsize() const { return static_cast<int64_t>(c10::elementSize(dtype)); }
   int64_t numel() const;
