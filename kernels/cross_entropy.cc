@@ -25,6 +25,7 @@
 #include "baton/kernels/internal/rows.h"
 #include "baton/kernels/internal/sliced_softmax.h"
 #include "baton/kernels/internal/softmax.h"
+#include "baton/kernels/internal/weight_cast.h"
 #include "baton/kernels/peer_sums.h"
 #include "baton/module/internal/host_copy.h"
 
@@ -236,8 +237,9 @@ struct CrossEntropyFunction : torch::autograd::Function<CrossEntropyFunction> {
       return internal::DifferentiableGradients(
           {saved[0], weight, bias}, kArguments, incoming[0], [&](const variable_list& in) {
             const at::ScalarType type = in[0].scalar_type();
-            return Reference(in[0], in[1].to(type), bias.defined() ? in[2].to(type) : bias,
-                             target.to(in[0].device()), ignore_index, mean);
+            return Reference(in[0], internal::CastWeight(in[1], type),
+                             bias.defined() ? in[2].to(type) : bias, target.to(in[0].device()),
+                             ignore_index, mean);
           });
     }
     const Scored scored(target, ignore_index);

@@ -35,6 +35,7 @@
 #include "baton/kernels/internal/function.h"
 #include "baton/kernels/internal/product.h"
 #include "baton/kernels/internal/token_projection.h"
+#include "baton/kernels/internal/weight_cast.h"
 
 namespace baton::kernels::internal {
 namespace {
@@ -368,7 +369,7 @@ struct LinearFunction : torch::autograd::Function<LinearFunction> {
     const auto activation = static_cast<Activation>(context->saved_data["activation"].toInt());
     const auto reference = [&](variable_list in) {
       for (at::Tensor& tensor : in) {
-        if (tensor.defined()) tensor = tensor.to(saved[0].scalar_type());
+        if (tensor.defined()) tensor = CastWeight(tensor, saved[0].scalar_type());
       }
       return Reference(in[0], Unflatten(in, numbers), activation);
     };

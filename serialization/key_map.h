@@ -40,9 +40,9 @@ struct KeyMap {
   // Returns true for keys that must never be reported as unexpected.
   std::function<bool(const std::string& key)> ignore;
   // Rounds dense floating-point data that is loaded into a tensor of another dtype, unless that
-  // dtype is wider. It is called after `on_load`, on the CPU, with one block of a tensor at a time,
-  // so it must treat all elements alike. It may throw, and may run on several threads at once.
-  // Default: `Tensor::to`.
+  // dtype is wider. It is called after `on_load`, on the CPU. A file's tensor comes in blocks, so
+  // it must treat all elements alike. It must not change `block`, which may be the source's own
+  // memory. It may throw, and may run on several threads at once. Default: `Tensor::to`.
   std::function<at::Tensor(const at::Tensor& block, at::ScalarType dtype)> cast = {};
 };
 

@@ -1,6 +1,7 @@
 #include "baton/kernels/internal/weight_cast.h"
 
 #include <ATen/ops/empty_like.h>
+#include <c10/core/GradMode.h>
 
 #include <algorithm>
 #include <cstdint>
@@ -18,7 +19,9 @@ at::Tensor CastWeight(const at::Tensor& weight, at::ScalarType type) {
   // A transposed weight keeps its strides.
   const at::Tensor dense =
       (weight.is_non_overlapping_and_dense() ? weight : weight.contiguous()).to(at::kFloat);
-  at::Tensor result = at::empty_like(dense, type);
+  // The backward of `to` saves no values, so its result can be overwritten.
+  const bool tracked = c10::GradMode::is_enabled() && dense.requires_grad();
+  at::Tensor result = tracked ? dense.to(type) : at::empty_like(dense, type);
   const float* in = dense.const_data_ptr<float>();
   auto* out = static_cast<uint16_t*>(result.mutable_data_ptr());
   ParallelFor(dense.numel(), 1, [&](int64_t begin, int64_t end) {

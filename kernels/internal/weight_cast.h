@@ -7,7 +7,7 @@
 namespace baton::kernels::internal {
 
 // `weight.to(type)`, except that a floating-point matrix on the CPU goes to bf16 by `Dither`.
-// Autograd does not see that cast.
+// Gradients pass through unchanged, as they do through `to`.
 at::Tensor CastWeight(const at::Tensor& weight, at::ScalarType type);
 
 }  // namespace baton::kernels::internal

@@ -1,11 +1,15 @@
 #include "baton/kernels/internal/weight_cast.h"
 
 #include <ATen/ops/arange.h>
+#include <ATen/ops/eye.h>
 #include <ATen/ops/randn.h>
+#include <torch/csrc/autograd/autograd.h>
 
 #include <cstdint>
 #include <utility>
 
+#include "baton/kernels/internal/parity.h"
+#include "baton/kernels/linear.h"
 #include "gtest/gtest.h"
 
 namespace baton::kernels::internal {
@@ -74,6 +78,23 @@ TEST(CastWeight, TakesAnyStridesAndFloatingPointType) {
   EXPECT_TRUE(Rounded(x.slice(1, 3, 99, 2)).equal(expected.slice(1, 3, 99, 2)));
   EXPECT_TRUE(Rounded(x.to(at::kHalf).t()).equal(expected.t()));
   EXPECT_TRUE(Rounded(x.to(at::kDouble)).equal(expected));
+}
+
+TEST(CastWeight, ALayerRoundsAlikeInForwardAndInEitherBackward) {
+  const at::Tensor identity = at::eye(40).requires_grad_();
+  const at::Tensor weight = at::randn({40, 40}).requires_grad_();
+  const at::Tensor expected = Rounded(weight.detach());
+  ForEachBf16Route([&] {
+    const at::Tensor y =
+        Autocast([](const Tensors& in) { return Linear(in[0], in[1]); })({identity, weight});
+    EXPECT_TRUE(y.t().to(at::kFloat).equal(expected));
+    for (const bool create_graph : {false, true}) {
+      const Tensors gradients = torch::autograd::grad(
+          {y}, {identity, weight}, {at::eye(40, at::kBFloat16)}, true, create_graph);
+      EXPECT_TRUE(gradients[0].equal(expected)) << create_graph;
+      EXPECT_TRUE(gradients[1].equal(identity)) << create_graph;
+    }
+  });
 }
 
 TEST(CastWeight, RoundsVectorsAndOtherTypesToNearest) {
