@@ -35,9 +35,10 @@ class RoundingTest(unittest.TestCase):
         flags += " --steps=3 --lr=5e-6 --warmup=0 --lr_schedule=constant"
         flags += " --valid_fraction=0 --sample=0"
         exact = train(f"{flags} --precision=fp32")
-        mixed = train(f"{flags} --precision=bf16 --export_dtype=bf16")
-        gains = [losses(run)[0] - losses(run)[-1] for run in [exact, mixed]]
-        self.assertAlmostEqual(gains[1] / gains[0], 1, delta=0.1)
+        for layout in ["--tensor_parallel=2", "--data_parallel=2 --shard=parameters", "--ranks=1"]:
+            mixed = train(f"{flags} --precision=bf16 --export_dtype=bf16 {layout}")
+            gains = [losses(run)[0] - losses(run)[-1] for run in [exact, mixed]]
+            self.assertAlmostEqual(gains[1] / gains[0], 1, delta=0.1, msg=layout)
 
         before, trained = evaluate(base, "fp32"), exact.out / "model"
         gain = before - evaluate(trained, "fp32")
