@@ -68,12 +68,12 @@ BATON_INLINE void MultiplyTile(const Bf16Tiles& tiles, int64_t row, uint64_t& li
       if (run < kRows * 4) {
         __builtin_prefetch(c + run / 4 * c_stride + run % 4 * kPairLanes, /*write*/ 1);
         if (tiles.partial != nullptr) {
-          __builtin_prefetch(tiles.partial + (row + kRows) * kBf16Panel + run * kPairLanes, 0, 2);
+          __builtin_prefetch(tiles.partial + (row + kRows) * kBf16Panel + run * kPairLanes);
         }
       }
-      if (line < tiles.lines.size()) __builtin_prefetch(tiles.lines[line], 0, 2);
-      __builtin_prefetch(a + (kRows + run % 4) * stride, 0, 2);
-      __builtin_prefetch(a + (kRows + 4 + run % 2) * stride, 0, 2);
+      if (line < tiles.lines.size()) __builtin_prefetch(tiles.lines[line]);
+      __builtin_prefetch(a + (kRows + run % 4) * stride);
+      __builtin_prefetch(a + (kRows + 4 + run % 2) * stride);
       // Unrolled, Clang loads the factors of all the steps first and spills the sums.
 #pragma GCC unroll 1
       for (int j = 0; j < kPairsPerPrefetch; j += kSets) {

@@ -80,9 +80,9 @@ void CopyRow(ConstRow x, Row y, int64_t n) {
 // Prefetches a later row of n values. The hardware prefetcher misses strides as long as these can
 // be.
 HWY_INLINE void PrefetchRow(StridedRows x, int64_t n) {
-  constexpr int64_t kAheadRows = 16;
+  constexpr int64_t kAheadRows = 32;
   const Row row = x.first + kAheadRows * x.stride;
-  for (int64_t i = 0; i < n; i += row.bf16 ? 32 : 16) __builtin_prefetch((row + i).data, 0, 2);
+  for (int64_t i = 0; i < n; i += row.bf16 ? 32 : 16) __builtin_prefetch((row + i).data);
 }
 
 void CopyRows(StridedRows x, StridedRows y, int64_t rows, int64_t n) {
@@ -238,7 +238,7 @@ void NormalizeRowBackward(Normalization norm, ConstRow x, const float* weight, C
   for (int64_t i = 0; i < n; i += kLanes) {
     // Rows tend to follow each other.
     for (const ConstRow row : {x, dy, bypass ? bypass : x, ConstRow(dx)}) {
-      __builtin_prefetch((row + (2 * n + i)).data, 0, 2);
+      __builtin_prefetch((row + (2 * n + i)).data);
     }
     const Floats normal = (Load(x, i, n, mean) - All(mean)) * All(inverse);
     const Floats incoming = Load(dy, i, n);
