@@ -141,9 +141,9 @@ TEST(LoadTest, ACastRoundsBlocksThatAreNotWidened) {
   const KeyMap keys = {.cast = [&](const at::Tensor& block, at::ScalarType dtype) {
     return at::full(block.sizes(), block.numel() < large.numel() ? 7 : 8, dtype);
   }};
-  for (const char* name : {"a.pt", "a.safetensors"}) {
-    const auto path = NewFolder() / name;
-    ASSERT_OK(Save(state, path));
+  for (const Format format : {Format::kTorch, Format::kSafetensors, Format::kDcp}) {
+    const auto path = NewFolder() / "a";
+    ASSERT_OK(Save(state, path, {.format = format}));
     const NamedTensors into = {{"large", at::empty({1500, 1000}, at::kHalf)},
                                {"same", at::empty({1000})},
                                {"wide", at::empty({1000}, at::kDouble)},
