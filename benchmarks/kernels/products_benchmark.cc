@@ -42,13 +42,11 @@ using Library = Product (*)(const at::Tensor& x, const at::Tensor& weight, const
 Product ByBaton(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& y) {
   return [=] {
     if (x.scalar_type() == at::kFloat) {
-      Sgemm({x.size(0),
-             y.size(1),
-             x.size(1),
-             {x.const_data_ptr<float>(), x.size(1)},
-             {weight.const_data_ptr<float>(), 1, x.size(1)},
-             y.mutable_data_ptr<float>(),
-             y.size(1)});
+      const int64_t depth = x.size(1);
+      const GemmTerm term = {{x.const_data_ptr(), /*bf16=*/false, depth},
+                             {weight.const_data_ptr(), /*bf16=*/false, 1, depth},
+                             depth};
+      Sgemm({x.size(0), y.size(1), {&term, 1}, y.mutable_data_ptr(), y.size(1)});
     } else {
       Multiply(x, weight.t(), y);
     }

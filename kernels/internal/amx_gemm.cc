@@ -12,8 +12,8 @@
 
 #include "baton/kernels/internal/amx_patch.h"
 #include "baton/kernels/internal/bf16_packing.h"
-#include "baton/kernels/internal/bf16_passes.h"
 #include "baton/kernels/internal/gemm_blocks.h"
+#include "baton/kernels/internal/gemm_passes.h"
 
 #if defined(__x86_64__)
 #include <cpuid.h>
@@ -48,7 +48,7 @@ struct TilesOfA {
 
 // Whether the tile unit can read these rows of a where they lie, at full speed. A stride of whole
 // pages would crowd a tile into one of the first-level cache's sets.
-bool IsMadeOfTiles(MixedOperand a, int64_t rows, int64_t depth) {
+bool IsMadeOfTiles(Operand a, int64_t rows, int64_t depth) {
   const int64_t stride = a.row_stride * a.element_size();
   return a.bf16 && a.column_stride == 1 && rows % kTile == 0 && depth % kStep == 0 &&
          StartsLines(a.data, stride) && stride % 4096 != 0;
@@ -58,13 +58,13 @@ bool IsMadeOfTiles(MixedOperand a, int64_t rows, int64_t depth) {
 // them from competing for a cache's sets.
 int64_t PackedSize(int64_t steps) { return steps * kTilePairs + kTile; }
 
-int64_t StepsOf(const Bf16Term& term) { return Ceiling(term.depth, kStep); }
+int64_t StepsOf(const GemmTerm& term) { return Ceiling(term.depth, kStep); }
 
 // One thread's plan and memory, which are kept so that a product allocates nothing.
 class Multiplier {
  public:
   template <typename T>
-  void Run(const Bf16GemmArguments& p) {
+  void Run(const GemmArguments& p) {
     const bool thin = p.m <= kPatch && p.terms[0].b.column_stride == 1;
     passes_.Plan(p.terms, thin ? kMaxThinDepth : kMaxDepth, kStep);
     int64_t most_rows = p.m;
@@ -91,7 +91,7 @@ class Multiplier {
   // The steps of the pass for which a has to be packed.
   static int64_t PackedSteps(Pass pass, int64_t rows) {
     int64_t steps = 0;
-    for (const Bf16Term& term : pass)
+    for (const GemmTerm& term : pass)
       steps += IsMadeOfTiles(term.a, rows, term.depth) ? 0 : StepsOf(term);
     return steps;
   }
@@ -103,8 +103,8 @@ class Multiplier {
     Pair* packed = a_.Reserve(strips * PackedSteps(pass, rows) * PackedSize(1));
     tiles_.clear();
     steps_ = 0;
-    for (const Bf16Term& term : pass) {
-      const MixedOperand a = term.a.From(row, 0);
+    for (const GemmTerm& term : pass) {
+      const Operand a = term.a.From(row, 0);
       const int64_t steps = StepsOf(term);
       steps_ += steps;
       if (IsMadeOfTiles(term.a, rows, term.depth)) {
@@ -122,7 +122,7 @@ class Multiplier {
   const Pair* PackPanel(Pass pass, int64_t column, int64_t columns) {
     Pair* const panel = b_.Reserve(Ceiling(columns, kTile) * PackedSize(steps_));
     Pair* to = panel;
-    for (const Bf16Term& term : pass) {
+    for (const GemmTerm& term : pass) {
       PackB(term.b.From(0, column), term.depth, columns,
             {to, kTile, PackedSize(steps_), kTilePairs});
       to += StepsOf(term) * kTilePairs;
@@ -157,8 +157,7 @@ class Multiplier {
   }
 
   template <typename T>
-  BATON_AMX void MultiplyBlock(const Bf16GemmArguments& p, Corner block, size_t index,
-                               float* waiting) {
+  BATON_AMX void MultiplyBlock(const GemmArguments& p, Corner block, size_t index, float* waiting) {
     const auto [row, begin, rows, count] = block;
     const int64_t end = begin + count;
     const bool first = index == 0;
@@ -234,7 +233,7 @@ bool CanRunAmxGemm() {
   return granted;
 }
 
-void AmxGemm(const Bf16GemmArguments& arguments) {
+void AmxGemm(const GemmArguments& arguments) {
   if (arguments.m == 0 || arguments.n == 0) return;
   thread_local Multiplier multiplier;
   TileShapes before;
@@ -251,7 +250,7 @@ void AmxGemm(const Bf16GemmArguments& arguments) {
 namespace baton::kernels::internal {
 
 bool CanRunAmxGemm() { return false; }
-void AmxGemm(const Bf16GemmArguments&) { std::abort(); }
+void AmxGemm(const GemmArguments&) { std::abort(); }
 
 }  // namespace baton::kernels::internal
 

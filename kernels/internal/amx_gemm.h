@@ -12,7 +12,7 @@ bool CanRunAmxGemm();
 
 // Computes what `Bf16Gemm` does, but requires `CanRunAmxGemm`. It restores the thread's tile
 // configuration afterwards, since oneDNN and MKL use the tiles too.
-void AmxGemm(const Bf16GemmArguments& arguments);
+void AmxGemm(const GemmArguments& arguments);
 
 }  // namespace baton::kernels::internal
 

@@ -90,7 +90,7 @@ template <typename T>
 class FinishedPatch {
  public:
   // `room` is for 32 by 32 floats, and starts a cache line.
-  FinishedPatch(const Bf16GemmArguments& p, float* room)
+  FinishedPatch(const GemmArguments& p, float* room)
       : room_(room), stride_(p.c_stride), scale_(p.scale), accumulate_(p.accumulate) {
     // A large fp32 result is a gradient or logits. Neither is read soon, and writing past the
     // caches saves reading it first.

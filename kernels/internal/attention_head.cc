@@ -6,7 +6,6 @@
 #include <cmath>
 
 #include "baton/kernels/internal/gemm_blocks.h"
-#include "baton/kernels/internal/sgemm.h"
 #include "baton/kernels/internal/softmax.h"
 
 namespace baton::kernels::internal {
@@ -82,7 +81,7 @@ class Block {
 
   // scores[keys, queries] = of_keys of_queriesᵀ.
   void Score(ConstRow of_keys, ConstRow of_queries, float* scores) const {
-    const Bf16Term term = {Keys(of_keys), Queries(of_queries).Transposed(), head_.size};
+    const GemmTerm term = {Keys(of_keys), Queries(of_queries).Transposed(), head_.size};
     Product(keys_, queries_, term, scores, kStride, /*accumulate=*/false);
   }
 
@@ -98,28 +97,22 @@ class Block {
             result + first_key_ * head_.size, head_.size, /*accumulate=*/true);
   }
 
-  MixedOperand ByKey(ConstRow x) const { return {x.data, x.bf16, kStride}; }
-  MixedOperand Queries(ConstRow x) const { return From(x, first_); }
-  MixedOperand Keys(ConstRow x) const { return From(x, first_key_); }
-  MixedOperand From(ConstRow x, int64_t token) const {
+  Operand ByKey(ConstRow x) const { return {x.data, x.bf16, kStride}; }
+  Operand Queries(ConstRow x) const { return From(x, first_); }
+  Operand Keys(ConstRow x) const { return From(x, first_key_); }
+  Operand From(ConstRow x, int64_t token) const {
     return {(x + token * head_.size).data, x.bf16, head_.size};
   }
 
-  void Product(int64_t m, int64_t n, const Bf16Term& term, float* c, int64_t c_stride,
+  void Product(int64_t m, int64_t n, const GemmTerm& term, float* c, int64_t c_stride,
                bool accumulate) const {
-    if (term.b.bf16) {
-      return head_.bf16_gemm({.m = m,
-                              .n = n,
-                              .terms = {&term, 1},
-                              .c = c,
-                              .c_stride = c_stride,
-                              .accumulate = accumulate,
-                              .in_cache = true});
-    }
-    const auto floats = [](MixedOperand x) {
-      return Operand{static_cast<const float*>(x.data), x.row_stride, x.column_stride};
-    };
-    Sgemm({m, n, term.depth, floats(term.a), floats(term.b), c, c_stride, 1, accumulate});
+    head_.gemm({.m = m,
+                .n = n,
+                .terms = {&term, 1},
+                .c = c,
+                .c_stride = c_stride,
+                .accumulate = accumulate,
+                .in_cache = true});
   }
 
   const AttentionHead& head_;

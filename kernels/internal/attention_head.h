@@ -13,7 +13,7 @@
 
 #include <cstdint>
 
-#include "baton/kernels/internal/bf16_gemm.h"
+#include "baton/kernels/internal/gemm.h"
 #include "baton/kernels/internal/row.h"
 
 namespace baton::kernels::internal {
@@ -27,8 +27,8 @@ struct AttentionHead {
   const int64_t* positions;
   // A token sees at most this many tokens.
   int64_t window;
-  // The matrix product to use if the operands are bf16.
-  Bf16GemmFunction bf16_gemm;
+  // The matrix product for the operands' type.
+  GemmFunction gemm;
 };
 
 // Writes the attention output of every token to `output`.

@@ -19,6 +19,7 @@
 #include "baton/kernels/internal/product.h"
 #include "baton/kernels/internal/rotation_table.h"
 #include "baton/kernels/internal/rows.h"
+#include "baton/kernels/internal/sgemm.h"
 
 namespace baton::kernels::internal {
 namespace {
@@ -160,7 +161,7 @@ class Heads {
                               .values = Gather(qkv_, row, key + kv_heads_, kValues, kStraight),
                               .positions = &positions_[FirstPosition(row)],
                               .window = window_,
-                              .bf16_gemm = bf16_ ? OwnBf16Gemm() : nullptr};
+                              .gemm = bf16_ ? OwnBf16Gemm() : Sgemm};
         for (int64_t i = 0; i < count; ++i) {
           const int64_t index = task * count % heads_ + i;
           head.queries = Gather(qkv_, row, index, kQueries, kForward);

@@ -207,7 +207,7 @@ BATON_BF16 void PackAAcross(const T* x, int64_t stride, int64_t count, int64_t d
 
 // Packs x[count, depth].
 template <bool kForA>
-void Pack(MixedOperand x, int64_t count, int64_t depth, const Squares& to) {
+void Pack(Operand x, int64_t count, int64_t depth, const Squares& to) {
   const auto pack = [&](const auto* data) {
     if (x.column_stride == 1) {
       PackAlong<kForA>(data, x.row_stride, count, depth, to);
@@ -222,18 +222,18 @@ void Pack(MixedOperand x, int64_t count, int64_t depth, const Squares& to) {
 
 }  // namespace
 
-void PackA(MixedOperand a, int64_t rows, int64_t depth, const Squares& to) {
+void PackA(Operand a, int64_t rows, int64_t depth, const Squares& to) {
   Pack<true>(a, rows, depth, to);
 }
 
-void PackB(MixedOperand b, int64_t depth, int64_t columns, const Squares& to) {
+void PackB(Operand b, int64_t depth, int64_t columns, const Squares& to) {
   Pack<false>(b.Transposed(), columns, depth, to);
 }
 
 #else
 
-void PackA(MixedOperand, int64_t, int64_t, const Squares&) { std::abort(); }
-void PackB(MixedOperand, int64_t, int64_t, const Squares&) { std::abort(); }
+void PackA(Operand, int64_t, int64_t, const Squares&) { std::abort(); }
+void PackB(Operand, int64_t, int64_t, const Squares&) { std::abort(); }
 
 #endif
 

@@ -24,10 +24,10 @@ struct Squares {
 };
 
 // Copies a[rows, depth] to squares of [row, pair].
-void PackA(MixedOperand a, int64_t rows, int64_t depth, const Squares& to);
+void PackA(Operand a, int64_t rows, int64_t depth, const Squares& to);
 
 // Copies b[depth, columns] to squares of [pair, column].
-void PackB(MixedOperand b, int64_t depth, int64_t columns, const Squares& to);
+void PackB(Operand b, int64_t depth, int64_t columns, const Squares& to);
 
 }  // namespace baton::kernels::internal
 

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "baton/kernels/internal/bf16_packing.h"
 #include "baton/kernels/internal/bf16_vectors.h"
 
 #if defined(__x86_64__)
@@ -42,7 +43,7 @@ BATON_INLINE void Finish(__m512 value, Bf16* out, __mmask16 mask, bool accumulat
 
 // Multiplies the tile at `row` of the column. `line` counts through the lines to prefetch.
 template <typename T, int kRows, int kVectors>
-BATON_INLINE void MultiplyTile(const Bf16Tiles& tiles, int64_t row, uint64_t& line) {
+BATON_INLINE void MultiplyTile(const Tiles& tiles, int64_t row, uint64_t& line) {
   __m512 sums[kRows][kVectors];
 #pragma GCC unroll 24
   for (int i = 0; i < kRows * kVectors; ++i) {
@@ -50,7 +51,7 @@ BATON_INLINE void MultiplyTile(const Bf16Tiles& tiles, int64_t row, uint64_t& li
     const int v = i % kVectors;
     sums[r][v] = tiles.partial == nullptr
                      ? _mm512_setzero_ps()
-                     : _mm512_load_ps(tiles.partial + (row + r) * kBf16Panel + v * kPairLanes);
+                     : _mm512_load_ps(tiles.partial + (row + r) * kPanelColumns + v * kPairLanes);
   }
   // A tile of one vector, as in LoRA's products, has too few sums to hide the instruction's
   // latency. It adds every other pair to a second set.
@@ -61,14 +62,14 @@ BATON_INLINE void MultiplyTile(const Bf16Tiles& tiles, int64_t row, uint64_t& li
   const Pair* b = tiles.b;
   // Prefetches are spread out, because a burst of misses would hold up the loads of b.
   uint64_t run = 0;
-  for (const PairRows& stretch : tiles.a) {
+  for (const WordRows& stretch : tiles.a) {
     const int64_t stride = stretch.stride;
     const char* a = stretch.data + (tiles.row + row) * stride;
-    for (int64_t rest = stretch.pairs / kPairsPerPrefetch; rest > 0; --rest, ++run, ++line) {
+    for (int64_t rest = stretch.words / kWordsPerPrefetch; rest > 0; --rest, ++run, ++line) {
       if (run < kRows * 4) {
         __builtin_prefetch(c + run / 4 * c_stride + run % 4 * kPairLanes, /*write*/ 1);
         if (tiles.partial != nullptr) {
-          __builtin_prefetch(tiles.partial + (row + kRows) * kBf16Panel + run * kPairLanes);
+          __builtin_prefetch(tiles.partial + (row + kRows) * kPanelColumns + run * kPairLanes);
         }
       }
       if (line < tiles.lines.size()) __builtin_prefetch(tiles.lines[line]);
@@ -76,18 +77,18 @@ BATON_INLINE void MultiplyTile(const Bf16Tiles& tiles, int64_t row, uint64_t& li
       __builtin_prefetch(a + (kRows + 4 + run % 2) * stride);
       // Unrolled, Clang loads the factors of all the steps first and spills the sums.
 #pragma GCC unroll 1
-      for (int j = 0; j < kPairsPerPrefetch; j += kSets) {
+      for (int j = 0; j < kWordsPerPrefetch; j += kSets) {
         Step(a, stride, b, sums);
-        if constexpr (kSets == 2) Step(a + sizeof(Pair), stride, b + kBf16Panel, other_sums);
+        if constexpr (kSets == 2) Step(a + sizeof(Pair), stride, b + kPanelColumns, other_sums);
         a += kSets * sizeof(Pair);
-        b += kSets * kBf16Panel;
+        b += kSets * kPanelColumns;
       }
     }
 #pragma GCC unroll 1
-    for (int64_t rest = stretch.pairs % kPairsPerPrefetch; rest > 0; --rest) {
+    for (int64_t rest = stretch.words % kWordsPerPrefetch; rest > 0; --rest) {
       Step(a, stride, b, sums);
       a += sizeof(Pair);
-      b += kBf16Panel;
+      b += kPanelColumns;
     }
   }
 
@@ -113,8 +114,8 @@ BATON_INLINE void MultiplyTile(const Bf16Tiles& tiles, int64_t row, uint64_t& li
 
 // Multiplies as many tiles of `kRows` rows as the column has room for.
 template <typename T, int kRows, int kVectors>
-BATON_BF16 void MultiplyTiles(const Bf16Tiles& given) {
-  const Bf16Tiles tiles = given;  // A copy, which the stores to c cannot alias.
+BATON_BF16 void MultiplyTiles(const Tiles& given) {
+  const Tiles tiles = given;  // A copy, which the stores to c cannot alias.
   uint64_t line = tiles.first_line;
   for (int64_t row = 0; row + kRows <= tiles.rows; row += kRows) {
     MultiplyTile<T, kRows, kVectors>(tiles, row, line);
@@ -135,16 +136,16 @@ bool CanRunBf16Gemm() {
          __builtin_cpu_supports("avx512vl");
 }
 
-void MultiplyBf16Tiles(Bf16Tiles tiles) {
+void MultiplyBf16Tiles(Tiles tiles) {
   const auto& by_height = tiles.c_bf16 ? kTiles<Bf16> : kTiles<float>;
   const int64_t last_vector = (tiles.columns - 1) / kPairLanes;
   by_height.back()[last_vector](tiles);
-  const int64_t rest = tiles.rows % kBf16TileRows;
+  const int64_t rest = tiles.rows % kTileRows;
   if (rest == 0) return;
   const int64_t done = tiles.rows - rest;
   tiles.row += done;
   tiles.rows = rest;
-  if (tiles.partial != nullptr) tiles.partial += done * kBf16Panel;
+  if (tiles.partial != nullptr) tiles.partial += done * kPanelColumns;
   tiles.c = static_cast<char*>(tiles.c) + done * tiles.c_stride * (tiles.c_bf16 ? 2 : 4);
   tiles.lines = {};
   by_height[rest - 1][last_vector](tiles);
@@ -157,7 +158,7 @@ void MultiplyBf16Tiles(Bf16Tiles tiles) {
 namespace baton::kernels::internal {
 
 bool CanRunBf16Gemm() { return false; }
-void MultiplyBf16Tiles(Bf16Tiles) { std::abort(); }
+void MultiplyBf16Tiles(Tiles) { std::abort(); }
 
 }  // namespace baton::kernels::internal
 

@@ -7,8 +7,9 @@
 // bf16, so the inner loop has one form, and its cost is shared by all the rows of the block. The
 // rows of a are packed only if their layout does not suit the inner loop. That loop computes one
 // tile of c (on AMX, a patch of four tiles), whose sums stay in registers for the whole pass, and
-// meanwhile prefetches the operands that come next. bf16_gemm.cc shares its tiles among threads by
-// work stealing. For `Sgemm` and `AmxGemm`, product.cc gives each thread a band of c.
+// meanwhile prefetches the operands that come next. gemm_sweeps.cc has the loops of `Sgemm` and
+// `Bf16Gemm`, and shares their tiles among threads by work stealing. `AmxGemm` has loops of its
+// own, and product.cc gives each thread a band of its c.
 #ifndef BATON_KERNELS_INTERNAL_GEMM_BLOCKS_H_
 #define BATON_KERNELS_INTERNAL_GEMM_BLOCKS_H_
 

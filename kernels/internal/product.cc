@@ -51,36 +51,19 @@ void ForEachBand(int64_t m, int64_t n, int64_t k, bool by_rows,
   });
 }
 
-void MultiplyBySgemm(const Term& term, const at::Tensor& result, const ProductOptions& options) {
-  const at::Tensor left = WithUnitStride(term.a);
-  const at::Tensor right = WithUnitStride(term.b);
-  const at::Tensor bias = DenseBias(options);
-  const Operand a = {left.const_data_ptr<float>(), left.stride(0), left.stride(1)};
-  const Operand b = {right.const_data_ptr<float>(), right.stride(0), right.stride(1)};
-  const int64_t k = left.size(1);
-  const int64_t stride = result.stride(0);
-  float* c = result.mutable_data_ptr<float>();
-  ForEachBand(result.size(0), result.size(1), k, result.size(0) > result.size(1), [&](Band band) {
-    Sgemm({band.rows, band.columns, k, a.From(band.row, 0), b.From(0, band.column),
-           c + band.row * stride + band.column, stride, static_cast<float>(options.scale),
-           options.accumulate,
-           bias.defined() ? bias.const_data_ptr<float>() + band.column : nullptr});
-  });
-}
-
-void MultiplyBandsByAmx(const Bf16GemmArguments& whole) {
+void MultiplyBandsByAmx(const GemmArguments& whole) {
   int64_t depth = 0;
-  for (const Bf16Term& term : whole.terms) depth += term.depth;
+  for (const GemmTerm& term : whole.terms) depth += term.depth;
   // Packing b costs much more than reading the rows of a, so threads prefer to split the columns,
   // and each read all of a.
   const bool reads_rows = whole.terms[0].a.column_stride == 1;
   const bool by_rows = whole.m > whole.n * (reads_rows && whole.n >= 128 * Threads() ? 4 : 1);
   ForEachBand(whole.m, whole.n, depth, by_rows, [&](Band band) {
-    std::vector<Bf16Term> terms(whole.terms.begin(), whole.terms.end());
-    for (Bf16Term& term : terms) {
+    std::vector<GemmTerm> terms(whole.terms.begin(), whole.terms.end());
+    for (GemmTerm& term : terms) {
       term = {term.a.From(band.row, 0), term.b.From(0, band.column), term.depth};
     }
-    Bf16GemmArguments part = whole;
+    GemmArguments part = whole;
     part.m = band.rows;
     part.n = band.columns;
     part.terms = terms;
@@ -91,19 +74,18 @@ void MultiplyBandsByAmx(const Bf16GemmArguments& whole) {
   });
 }
 
-void MultiplyByBf16Gemm(c10::ArrayRef<Term> terms, const at::Tensor& result,
-                        const ProductOptions& options) {
+void MultiplyBy(GemmFunction gemm, c10::ArrayRef<Term> terms, const at::Tensor& result,
+                const ProductOptions& options) {
   std::vector<at::Tensor> operands;
-  const auto operand = [&](const at::Tensor& matrix) -> MixedOperand {
+  const auto operand = [&](const at::Tensor& matrix) -> Operand {
     const at::Tensor& x = operands.emplace_back(WithUnitStride(matrix));
     return {x.const_data_ptr(), x.scalar_type() == at::kBFloat16, x.stride(0), x.stride(1)};
   };
-  std::vector<Bf16Term> mixed;
+  std::vector<GemmTerm> mixed;
   for (const Term& term : terms) {
     mixed.push_back({operand(term.a), operand(term.b), term.a.size(1)});
   }
   const at::Tensor bias = DenseBias(options);
-  const auto gemm = CpuBf16Route() == Bf16Route::kAmx ? MultiplyBandsByAmx : ParallelBf16Gemm;
   gemm({result.size(0), result.size(1), mixed, result.mutable_data_ptr(), result.stride(0),
         result.scalar_type() == at::kBFloat16, static_cast<float>(options.scale),
         options.accumulate, bias.defined() ? bias.const_data_ptr<float>() : nullptr});
@@ -135,14 +117,24 @@ void MultiplyRow(c10::ArrayRef<Term> terms, const at::Tensor& result,
   options.accumulate ? AddRows(out, sums.data(), out, n) : CopyRow(sums.data(), out, n);
 }
 
-// Multiplies operands that already have the result's type.
-void MultiplyAlike(const Term& term, at::Tensor result, const ProductOptions& options) {
+// Whether `Sgemm` can compute the product, and is the fastest way to.
+bool SuitsSgemm(c10::ArrayRef<Term> terms, const at::Tensor& result) {
   // Packing does not pay for a product that is nearly one with a vector.
   constexpr int64_t kThinnest = 8;
-  if (result.is_cpu() && result.scalar_type() == at::kFloat && SgemmBeatsBlas() &&
-      std::min({result.size(0), result.size(1), term.a.size(1)}) >= kThinnest &&
-      result.stride(1) == 1) {
-    MultiplyBySgemm(term, result, options);
+  const auto is_float = [](const at::Tensor& x) { return x.scalar_type() == at::kFloat; };
+  int64_t depth = 0;
+  for (const auto& [a, b] : terms) {
+    if (!is_float(a) || !is_float(b) || a.size(1) == 0) return false;
+    depth += a.size(1);
+  }
+  return result.is_cpu() && is_float(result) && result.stride(1) == 1 &&
+         std::min({result.size(0), result.size(1), depth}) >= kThinnest && SgemmBeatsBlas();
+}
+
+// Multiplies operands that already have the result's type.
+void MultiplyAlike(const Term& term, at::Tensor result, const ProductOptions& options) {
+  if (SuitsSgemm(term, result)) {
+    MultiplyBy(ParallelSgemm, term, result, options);
   } else if (options.bias.defined() && !options.accumulate) {
     at::addmm_out(result, options.bias.to(result.scalar_type()), term.a, term.b, /*beta=*/1,
                   options.scale);
@@ -200,10 +192,12 @@ void MultiplyAndSum(c10::ArrayRef<Term> terms, const at::Tensor& result,
     empty = empty || a.size(1) == 0;
   }
   if (tuned && one_row) return MultiplyRow(terms, result, options);
+  if (SuitsSgemm(terms, result)) return MultiplyBy(ParallelSgemm, terms, result, options);
   at::ScalarType type = terms.front().a.scalar_type();
   if (type == at::kBFloat16 && result.is_cpu()) {
     if (tuned && OwnBf16Gemm() != nullptr) {
-      return MultiplyByBf16Gemm(terms, result, options);
+      const bool amx = CpuBf16Route() == Bf16Route::kAmx;
+      return MultiplyBy(amx ? MultiplyBandsByAmx : ParallelBf16Gemm, terms, result, options);
     }
     type = at::kFloat;
   }
@@ -222,7 +216,7 @@ Bf16Route& CpuBf16Route() {
   return route;
 }
 
-Bf16GemmFunction OwnBf16Gemm() {
+GemmFunction OwnBf16Gemm() {
   if (CpuBf16Route() == Bf16Route::kAmx) return AmxGemm;
   return CpuBf16Route() == Bf16Route::kAvx512 ? Bf16Gemm : nullptr;
 }

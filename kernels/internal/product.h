@@ -6,7 +6,7 @@
 #include <ATen/core/Tensor.h>
 #include <c10/util/ArrayRef.h>
 
-#include "baton/kernels/internal/bf16_gemm.h"
+#include "baton/kernels/internal/gemm.h"
 
 namespace baton::kernels::internal {
 
@@ -41,7 +41,7 @@ enum class Bf16Route {
 Bf16Route& CpuBf16Route();
 
 // Returns the single-threaded product of `CpuBf16Route`, or null for `kWidened`.
-Bf16GemmFunction OwnBf16Gemm();
+GemmFunction OwnBf16Gemm();
 
 // The type in which sums of `type` are kept: at least fp32.
 inline at::ScalarType SumType(at::ScalarType type) { return c10::promoteTypes(type, at::kFloat); }

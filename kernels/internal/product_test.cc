@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "baton/kernels/internal/parity.h"
+#include "baton/kernels/internal/sgemm.h"
 #include "baton/kernels/internal/weight_cast.h"
 #include "gtest/gtest.h"
 
@@ -27,8 +28,9 @@ at::Tensor Framed(int64_t rows, int64_t columns, at::ScalarType type, bool align
       .copy_(at::randn({rows, columns}, at::kBFloat16));
 }
 
-// Each bit of `variant` chooses a type, a transposition or an option.
-void ExpectProduct(int64_t m, int64_t n, const std::vector<int64_t>& depths, int variant) {
+// Each bit of `variant` chooses a type, a transposition or an option. `type` is that of a.
+void ExpectProduct(int64_t m, int64_t n, const std::vector<int64_t>& depths, int variant,
+                   at::ScalarType type = at::kBFloat16) {
   SCOPED_TRACE(::testing::Message() << m << " by " << n << ", variant " << variant);
   const auto bit = [variant](int i) { return (variant >> i & 1) != 0; };
   const at::Tensor result = Framed(m, n, bit(0) ? at::kFloat : at::kBFloat16, bit(5));
@@ -43,7 +45,7 @@ void ExpectProduct(int64_t m, int64_t n, const std::vector<int64_t>& depths, int
   std::vector<Term> terms;
   for (const int64_t k : depths) {
     const Term& term =
-        terms.emplace_back(Term{Framed(m, k, at::kBFloat16, bit(5), bit(2)),
+        terms.emplace_back(Term{Framed(m, k, type, bit(5), bit(2)),
                                 Framed(k, n, bit(3) ? at::kFloat : at::kBFloat16, bit(5), bit(4))});
     expected = expected.addmm(term.a.to(at::kDouble), term.b.to(at::kDouble), 1, options.scale);
   }
@@ -72,6 +74,14 @@ TEST(Multiply, Bf16MatchesDoublesInEveryLayout) {
   });
 }
 
+TEST(Multiply, Fp32MatchesDoublesInEveryLayout) {
+  for (int variant = 1; variant < 64; variant += 2) {
+    ExpectProduct(7, 83, {101, 3}, variant, at::kFloat);
+    ExpectProduct(80, 101, {61, 1, 96}, variant, at::kFloat);
+    ExpectProduct(19, 70, {1701, 64, 7}, variant, at::kFloat);
+  }
+}
+
 TEST(Multiply, Bf16MatchesDoublesOnSeveralThreads) {
   at::set_num_threads(3);
   ForEachBf16Route([] {
@@ -86,25 +96,29 @@ TEST(Multiply, Bf16MatchesDoublesOnSeveralThreads) {
   at::set_num_threads(1);
 }
 
-TEST(Multiply, StolenTilesGiveTheBitsOfOneThread) {
+// Multiplies an a of `type`, in both its layouts, into a result of `result_type`.
+void ExpectTheBitsOfOneThread(at::ScalarType type, at::ScalarType result_type) {
   at::set_num_threads(1);
+  const at::Tensor b = at::randn({1800, 200});
+  for (const at::Tensor& a : {at::randn({1100, 1800}, type), at::randn({1800, 1100}, type).t()}) {
+    const at::Tensor alone = at::empty({1100, 200}, result_type);
+    Multiply(a, b, alone);
+    for (const int threads : {2, 5, 16}) {
+      const at::Tensor shared = at::empty({1100, 200}, result_type).fill_(NAN);
+      at::set_num_threads(threads);
+      Multiply(a, b, shared);
+      at::set_num_threads(1);
+      EXPECT_TRUE(shared.equal(alone)) << threads << " threads";
+    }
+  }
+}
+
+TEST(Multiply, StolenTilesGiveTheBitsOfOneThread) {
+  if (SgemmBeatsBlas()) ExpectTheBitsOfOneThread(at::kFloat, at::kFloat);
   ForEachBf16Route([] {
     if (CpuBf16Route() != Bf16Route::kAvx512) return;
-    const at::Tensor b = at::randn({1800, 200});
-    for (const at::Tensor& a :
-         {at::randn({1100, 1800}, at::kBFloat16), at::randn({1800, 1100}, at::kBFloat16).t()}) {
-      for (const at::ScalarType type : {at::kFloat, at::kBFloat16}) {
-        const at::Tensor alone = at::empty({1100, 200}, type);
-        Multiply(a, b, alone);
-        for (const int threads : {2, 5, 16}) {
-          const at::Tensor shared = at::empty({1100, 200}, type).fill_(NAN);
-          at::set_num_threads(threads);
-          Multiply(a, b, shared);
-          at::set_num_threads(1);
-          EXPECT_TRUE(shared.equal(alone)) << threads << " threads";
-        }
-      }
-    }
+    ExpectTheBitsOfOneThread(at::kBFloat16, at::kFloat);
+    ExpectTheBitsOfOneThread(at::kBFloat16, at::kBFloat16);
   });
 }
 

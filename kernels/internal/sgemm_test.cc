@@ -1,5 +1,8 @@
 #include "baton/kernels/internal/sgemm.h"
 
+#include <ATen/Parallel.h>
+
+#include <cstddef>
 #include <random>
 #include <vector>
 
@@ -16,33 +19,47 @@ std::vector<float> Integers(int64_t count, std::mt19937& random) {
   return values;
 }
 
-void ExpectExact(int64_t m, int64_t n, int64_t k, std::mt19937& random) {
-  const auto a = Integers(m * k, random);
-  const auto b = Integers(k * n, random);
+float At(Operand x, int64_t row, int64_t column) {
+  return *static_cast<const float*>(x.From(row, column).data);
+}
+
+// Tries each layout of a and b. The terms differ in their layouts.
+void ExpectExact(int64_t m, int64_t n, const std::vector<int64_t>& depths, std::mt19937& random,
+                 GemmFunction gemm = Sgemm) {
   const auto bias = Integers(n, random);
-  for (int variant = 0; variant < 4; ++variant) {
+  for (size_t variant = 0; variant < 4; ++variant) {
+    std::vector<std::vector<float>> matrices;
+    const auto operand = [&](int64_t rows, int64_t columns, bool transposed) {
+      const float* data = matrices.emplace_back(Integers(rows * columns, random)).data();
+      return transposed ? Operand{data, false, 1, rows} : Operand{data, false, columns};
+    };
+    std::vector<GemmTerm> terms;
+    for (const int64_t k : depths) {
+      const size_t layout = variant + terms.size();
+      terms.push_back({operand(m, k, (layout & 2) != 0), operand(k, n, (layout & 1) != 0), k});
+    }
     auto c = Integers((m + 1) * (n + 3), random);  // The margins must stay as they are.
-    const SgemmArguments p = {m,
-                              n,
-                              k,
-                              variant / 2 == 0 ? Operand{a.data(), k} : Operand{a.data(), 1, m},
-                              variant % 2 == 0 ? Operand{b.data(), n} : Operand{b.data(), 1, k},
-                              c.data(),
-                              n + 3,
-                              0.5,
-                              random() % 2 == 0,
-                              random() % 2 == 0 ? bias.data() : nullptr};
+    const GemmArguments p = {.m = m,
+                             .n = n,
+                             .terms = terms,
+                             .c = c.data(),
+                             .c_stride = n + 3,
+                             .scale = 0.5,
+                             .accumulate = random() % 2 == 0,
+                             .bias = random() % 2 == 0 ? bias.data() : nullptr};
     auto expected = c;
     for (int64_t i = 0; i < m; ++i) {
       for (int64_t j = 0; j < n; ++j) {
         float sum = 0;
-        for (int64_t l = 0; l < k; ++l) sum += *p.a.From(i, l).data * *p.b.From(l, j).data;
+        for (const auto& [a, b, depth] : terms) {
+          for (int64_t k = 0; k < depth; ++k) sum += At(a, i, k) * At(b, k, j);
+        }
         float& out = expected[i * p.c_stride + j];
         out = p.scale * sum + (p.accumulate ? out : 0) + (p.bias != nullptr ? bias[j] : 0);
       }
     }
-    Sgemm(p);
-    ASSERT_TRUE(c == expected) << m << " x " << n << " x " << k << ", variant " << variant;
+    gemm(p);
+    ASSERT_TRUE(c == expected) << m << " x " << n << " x " << depths[0] << ", variant " << variant;
   }
 }
 
@@ -51,12 +68,24 @@ TEST(Sgemm, MatchesThreeLoopsAtEveryEdge) {
   ForEachVectorTarget([&] {
     for (const int m : {1, 2, 3, 4, 5, 6, 7, 8, 25}) {
       for (const int n : {1, 8, 9, 16, 17, 47, 63, 64, 65, 130}) {
-        for (const int k : {1, 3, 16, 21, 384, 385}) ExpectExact(m, n, k, random);
+        for (const int k : {1, 3, 16, 21, 639, 640, 641}) ExpectExact(m, n, {k}, random);
+        ExpectExact(m, n, {21, 1, 40, 3}, random);
       }
     }
-    ExpectExact(516, 65, 384, random);
-    ExpectExact(517, 70, 771, random);
+    // Several passes and blocks of rows.
+    ExpectExact(1057, 70, {771, 8}, random);
   });
+}
+
+TEST(Sgemm, MatchesThreeLoopsOnSeveralThreads) {
+  at::set_num_threads(3);
+  std::mt19937 random(1);
+  ForEachVectorTarget([&] {
+    ExpectExact(8, 333, {700}, random, ParallelSgemm);
+    // Several sweeps and passes, with a ragged last block and panel.
+    ExpectExact(3317, 70, {650, 8}, random, ParallelSgemm);
+  });
+  at::set_num_threads(1);
 }
 
 }  // namespace

@@ -21,41 +21,43 @@ namespace {
 
 constexpr int kStripVectors = kLanes == 16 ? 4 : 2;
 constexpr int64_t kStrip = kStripVectors * kLanes;
-// Each of a tile's strips prefetches a cache line in each run of this many steps.
-constexpr int kStepsPerPrefetch = 4 * kPanel / kStrip;
-
-int64_t StripSize(int64_t depth) { return RoundUp(depth, kLine) * kStrip; }
+constexpr int kStrips = kPanelColumns / kStrip;
+// Each of a tile's strips prefetches a cache line of the next panel in each run of this many steps.
+constexpr int kStepsPerPrefetch = kWordsPerPrefetch * kStrips;
 
 // Walks along the rows of a, with addresses that take next to no instructions: with 12 products
 // to each 8 loads, there is room for few others.
-template <int kRows, bool kByRows>
+template <int kRows>
 class Factors {
  public:
-  HWY_INLINE explicit Factors(Operand a) : step_(a.column_stride) {
+  HWY_INLINE Factors(const WordRows& a, int64_t row) {
 #pragma GCC unroll 6
-    for (int r = 0; r < kPointers; ++r) rows_[r] = a.data + r * a.row_stride;
+    for (int r = 0; r < kRows; ++r) {
+      rows_[r] = reinterpret_cast<const float*>(a.data + (row + r) * a.stride);
+    }
   }
 
-  HWY_INLINE Floats Get(int row, int k) const {
-    return All(kByRows ? rows_[row % kPointers][k] : rows_[0][k * step_ + row]);
+  HWY_INLINE Floats Get(int row, int k) const { return All(rows_[row][k]); }
+
+  // Prefetches the place that is `bytes` after the first row's.
+  HWY_INLINE void Prefetch(int64_t bytes) const {
+    __builtin_prefetch(reinterpret_cast<const char*>(rows_[0]) + bytes, 0, 2);
   }
 
   HWY_INLINE void Advance(int count) {
 #pragma GCC unroll 6
-    for (int r = 0; r < kPointers; ++r) {
-      rows_[r] += kByRows ? count : count * step_;
+    for (int r = 0; r < kRows; ++r) {
+      rows_[r] += count;
       asm("" : "+r"(rows_[r]));  // Or the compiler derives each from the one before, at each use.
     }
   }
 
  private:
-  static constexpr int kPointers = kByRows ? kRows : 1;
-  const float* rows_[kPointers];
-  int64_t step_;
+  const float* rows_[kRows];
 };
 
-template <int kCount, int kRows, int kVectors, typename A>
-HWY_INLINE void Steps(A& a, const float*& b, Floats (&sums)[kRows][kVectors]) {
+template <int kCount, int kRows, int kVectors>
+HWY_INLINE void Steps(Factors<kRows>& a, const float*& b, Floats (&sums)[kRows][kVectors]) {
 #pragma GCC unroll 4
   for (int k = 0; k < kCount; ++k, b += kStrip) {
 #pragma GCC unroll 6
@@ -70,38 +72,49 @@ HWY_INLINE void Steps(A& a, const float*& b, Floats (&sums)[kRows][kVectors]) {
   a.Advance(kCount);
 }
 
-// Computes the strip that starts at `column`, and prefetches the tile's lines from `line` on.
-template <int kRows, int kVectors, bool kByRows>
-void MultiplyStrip(const Tile& tile, int64_t column, int64_t line) {
+// Computes one strip of the tile at `row` of the column. It prefetches the lines from `line` on,
+// and returns the number of the next.
+template <int kRows, int kVectors>
+uint64_t MultiplyStrip(const Tiles& tiles, int64_t row, int64_t strip, uint64_t line) {
   Floats sums[kRows][kVectors];
-  float* const c = tile.c + column;
-  const int64_t c_stride = tile.c_stride;
+  const int64_t column = strip * kStrip;
+  const int64_t c_stride = tiles.c_stride;
+  float* const c = static_cast<float*>(tiles.c) + row * c_stride + column;
 #pragma GCC unroll 24
   for (int i = 0; i < kRows * kVectors; ++i) {
     const int r = i / kVectors;
     const int v = i % kVectors;
     sums[r][v] = All(0);
-    if (v * kLanes % kLine == 0)
-      __builtin_prefetch(c + r * c_stride + v * kLanes + kLine - 1, 0, 2);
+    if (v * kLanes % kLineWords == 0) {
+      __builtin_prefetch(c + r * c_stride + v * kLanes + kLineWords - 1, 0, 2);
+    }
   }
-  Factors<kRows, kByRows> a(tile.a);
-  const float* b = tile.b + column / kStrip * StripSize(tile.depth);
-  for (int64_t rest = tile.depth / kStepsPerPrefetch; rest > 0; --rest) {
-    // Prefetches are spread out, because a burst of misses would hold up the loads of b.
-    if (line < tile.line_count) __builtin_prefetch(tile.lines[line++], 0, 2);
+  const auto* panel = reinterpret_cast<const float*>(tiles.b);
+  for (const WordRows& stretch : tiles.a) {
+    Factors<kRows> a(stretch, tiles.row + row);
+    const float* b = panel + column * stretch.words;
+    // Four turns, which are runs or strips, prefetch a cache line of each of the next tile's rows.
+    uint64_t turn = strip;
+    for (int64_t rest = stretch.words / kStepsPerPrefetch; rest > 0; --rest, ++turn, ++line) {
+      // Prefetches are spread out, because a burst of misses would hold up the loads of b.
+      if (line < tiles.lines.size()) __builtin_prefetch(tiles.lines[line], 0, 2);
+      a.Prefetch(static_cast<int64_t>(kRows + turn % 4) * stretch.stride);
+      a.Prefetch(static_cast<int64_t>(kRows + 4 + turn % 2) * stretch.stride);
 #pragma GCC unroll 1
-    for (int k = 0; k < kStepsPerPrefetch; k += 4) Steps<4>(a, b, sums);
+      for (int k = 0; k < kStepsPerPrefetch; k += 4) Steps<4>(a, b, sums);
+    }
+#pragma GCC unroll 1
+    for (int64_t rest = stretch.words % kStepsPerPrefetch; rest > 0; --rest) Steps<1>(a, b, sums);
+    panel += stretch.words * kPanelColumns;
   }
-#pragma GCC unroll 1
-  for (int64_t rest = tile.depth % kStepsPerPrefetch; rest > 0; --rest) Steps<1>(a, b, sums);
 
-  const Floats scale = All(tile.scale);
-  const bool accumulate = tile.accumulate;
+  const Floats scale = All(tiles.scale);
+  const bool accumulate = tiles.accumulate;
 #pragma GCC unroll 4
   for (int v = 0; v < kVectors; ++v) {
     const int64_t first = v * kLanes;
-    const int64_t end = v + 1 < kVectors ? kStrip : tile.columns - column;
-    const Floats bias = tile.bias == nullptr ? All(0) : Load(tile.bias + column, first, end);
+    const int64_t end = v + 1 < kVectors ? kStrip : tiles.columns - column;
+    const Floats bias = tiles.bias == nullptr ? All(0) : Load(tiles.bias + column, first, end);
 #pragma GCC unroll 6
     for (int r = 0; r < kRows; ++r) {
       Floats value = hn::MulAdd(sums[r][v], scale, bias);
@@ -109,23 +122,26 @@ void MultiplyStrip(const Tile& tile, int64_t column, int64_t line) {
       Store(c + r * c_stride, first, end, value);
     }
   }
+  return line;
 }
 
-template <int kRows, bool kByRows>
-constexpr std::array kStripsOfHeight = {&MultiplyStrip<kRows, 1, kByRows>,
-                                        &MultiplyStrip<kRows, 2, kByRows>,
-                                        &MultiplyStrip<kRows, std::min(3, kStripVectors), kByRows>,
-                                        &MultiplyStrip<kRows, kStripVectors, kByRows>};
-template <bool kByRows>
-constexpr std::array kStrips = {kStripsOfHeight<1, kByRows>, kStripsOfHeight<2, kByRows>,
-                                kStripsOfHeight<3, kByRows>, kStripsOfHeight<4, kByRows>,
-                                kStripsOfHeight<5, kByRows>, kStripsOfHeight<6, kByRows>};
+template <int kRows>
+constexpr std::array kStripsOfHeight = {&MultiplyStrip<kRows, 1>, &MultiplyStrip<kRows, 2>,
+                                        &MultiplyStrip<kRows, std::min(3, kStripVectors)>,
+                                        &MultiplyStrip<kRows, kStripVectors>};
+constexpr std::array kStripsBySize = {kStripsOfHeight<1>, kStripsOfHeight<2>, kStripsOfHeight<3>,
+                                      kStripsOfHeight<4>, kStripsOfHeight<5>, kStripsOfHeight<6>};
 
-void MultiplyTile(const Tile& tile) {
-  const auto& strips = (tile.a.column_stride == 1 ? kStrips<true> : kStrips<false>)[tile.rows - 1];
-  for (int64_t column = 0; column < tile.columns; column += kStrip) {
-    const int64_t vectors = Ceiling(std::min(kStrip, tile.columns - column), kLanes);
-    strips[vectors - 1](tile, column, column / kStrip * (tile.depth / kStepsPerPrefetch));
+void MultiplyFloatTiles(const Tiles& tiles) {
+  uint64_t line = tiles.first_line;
+  for (int64_t row = 0, height = 0; row < tiles.rows; row += height) {
+    // A tile of one or two rows has too few sums to keep the core busy, so 8 rows are 4 and 4.
+    const int64_t rest = tiles.rows - row;
+    height = rest > kTileRows && rest <= kTileRows + 2 ? 4 : std::min<int64_t>(kTileRows, rest);
+    for (int64_t strip = 0; strip * kStrip < tiles.columns; ++strip) {
+      const int64_t vectors = Ceiling(std::min(kStrip, tiles.columns - strip * kStrip), kLanes);
+      line = kStripsBySize[height - 1][vectors - 1](tiles, row, strip, line);
+    }
   }
 }
 
@@ -146,29 +162,50 @@ HWY_INLINE void Transpose([[maybe_unused]] Floats (&rows)[kLanes]) {
 #endif
 }
 
-void PackPanel(Operand b, int64_t depth, int64_t columns, float* packed) {
-  const int64_t strip = StripSize(depth);
+// Transposes the square at the start of x[rows, columns], with zeros beyond those.
+HWY_INLINE void TransposeSquare(const float* x, int64_t stride, int64_t rows, int64_t columns,
+                                float* to, int64_t to_stride) {
+  Floats square[kLanes];
+#pragma GCC unroll 16
+  for (int i = 0; i < kLanes; ++i) square[i] = i < rows ? Load(x + i * stride, 0, columns) : All(0);
+  Transpose(square);
+#pragma GCC unroll 16
+  for (int i = 0; i < kLanes; ++i) hn::Store(square[i], kFloats, to + i * to_stride);
+}
+
+void PackFloatRows(Operand a, int64_t rows, int64_t depth, float* packed, int64_t stride) {
+  const int64_t step = a.column_stride;
+  for (int64_t k = 0; k < depth; k += kLanes) {
+    const float* from = static_cast<const float*>(a.data) + k * step;
+    for (int64_t i = 0; i < rows; i += kLanes) {
+      // A square takes a little of each of its columns, so the next ones are prefetched meanwhile.
+      for (int64_t j = kLanes; j < 2 * kLanes; ++j) __builtin_prefetch(from + j * step + i, 0, 2);
+      TransposeSquare(from + i, step, depth - k, rows - i, packed + i * stride + k, stride);
+    }
+  }
+}
+
+void PackFloatPanel(Operand b, int64_t depth, int64_t columns, float* packed) {
+  const auto* from = static_cast<const float*>(b.data);
   const auto place = [&](int64_t k, int64_t j) {
-    return packed + j / kStrip * strip + k * kStrip + j % kStrip;
+    return packed + (j / kStrip * depth + k) * kStrip + j % kStrip;
   };
   if (b.column_stride == 1) {
+    // The hardware prefetcher misses strides as long as these can be.
+    constexpr int64_t kAheadRows = 16;
     for (int64_t k = 0; k < depth; ++k) {
       for (int64_t j = 0; j < columns; j += kLanes) {
-        hn::Store(Load(b.From(k, 0).data, j, columns), kFloats, place(k, j));
+        __builtin_prefetch(from + (k + kAheadRows) * b.row_stride + j);
+        hn::Store(Load(from + k * b.row_stride, j, columns), kFloats, place(k, j));
       }
     }
     return;
   }
+  // A strip's padding in depth falls on the later strips, which are packed after it.
+  const int64_t step = b.column_stride;
   for (int64_t j = 0; j < columns; j += kLanes) {
     for (int64_t k = 0; k < depth; k += kLanes) {
-      Floats square[kLanes];
-#pragma GCC unroll 16
-      for (int i = 0; i < kLanes; ++i) {
-        square[i] = j + i < columns ? Load(b.From(0, j + i).data, k, depth) : All(0);
-      }
-      Transpose(square);
-#pragma GCC unroll 16
-      for (int i = 0; i < kLanes; ++i) hn::Store(square[i], kFloats, place(k + i, j));
+      TransposeSquare(from + j * step + k, step, columns - j, depth - k, place(k, j), kStrip);
     }
   }
 }
@@ -180,11 +217,15 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace baton::kernels::internal {
 
-void PackPanel(Operand b, int64_t depth, int64_t columns, float* packed) {
-  BATON_DISPATCH(PackPanel, b, depth, columns, packed);
+void PackFloatRows(Operand a, int64_t rows, int64_t depth, Word* to, int64_t stride) {
+  BATON_DISPATCH(PackFloatRows, a, rows, depth, reinterpret_cast<float*>(to), stride);
 }
 
-void MultiplyTile(const Tile& tile) { BATON_DISPATCH(MultiplyTile, tile); }
+void PackFloatPanel(Operand b, int64_t depth, int64_t columns, Word* to) {
+  BATON_DISPATCH(PackFloatPanel, b, depth, columns, reinterpret_cast<float*>(to));
+}
+
+void MultiplyFloatTiles(Tiles tiles) { BATON_DISPATCH(MultiplyFloatTiles, tiles); }
 
 }  // namespace baton::kernels::internal
 #endif

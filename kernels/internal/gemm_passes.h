@@ -1,25 +1,25 @@
-// The terms of a bf16 product, laid end to end in depth and cut into passes that fit the caches.
-#ifndef BATON_KERNELS_INTERNAL_BF16_PASSES_H_
-#define BATON_KERNELS_INTERNAL_BF16_PASSES_H_
+// The terms of a product, laid end to end in depth and cut into passes that fit the caches.
+#ifndef BATON_KERNELS_INTERNAL_GEMM_PASSES_H_
+#define BATON_KERNELS_INTERNAL_GEMM_PASSES_H_
 
 #include <cstddef>
 #include <cstdint>
 #include <span>
 #include <vector>
 
-#include "baton/kernels/internal/bf16_gemm.h"
+#include "baton/kernels/internal/gemm.h"
 
 namespace baton::kernels::internal {
 
 // One pass: a list of whole terms, or of stretches of a long one.
-using Pass = std::span<const Bf16Term>;
+using Pass = std::span<const GemmTerm>;
 
 // The passes of one product. Reusing one object saves its allocations.
 class Passes {
  public:
   // Cuts `terms` into passes. No pass is deeper than `most`, a multiple of 32, when each of its
   // terms is padded to `unit`.
-  void Plan(std::span<const Bf16Term> terms, int64_t most, int64_t unit);
+  void Plan(std::span<const GemmTerm> terms, int64_t most, int64_t unit);
 
   // The depth of the deepest pass, with its padding.
   int64_t greatest_depth() const { return greatest_depth_; }
@@ -35,11 +35,11 @@ class Passes {
                                           int64_t n) const;
 
  private:
-  std::vector<Bf16Term> stretches_;
+  std::vector<GemmTerm> stretches_;
   std::vector<Pass> passes_;
   int64_t greatest_depth_ = 0;
 };
 
 }  // namespace baton::kernels::internal
 
-#endif  // BATON_KERNELS_INTERNAL_BF16_PASSES_H_
+#endif  // BATON_KERNELS_INTERNAL_GEMM_PASSES_H_

@@ -1,4 +1,4 @@
-#include "baton/kernels/internal/bf16_passes.h"
+#include "baton/kernels/internal/gemm_passes.h"
 
 #include <algorithm>
 
@@ -6,18 +6,18 @@
 
 namespace baton::kernels::internal {
 
-void Passes::Plan(std::span<const Bf16Term> terms, int64_t most, int64_t unit) {
+void Passes::Plan(std::span<const GemmTerm> terms, int64_t most, int64_t unit) {
   greatest_depth_ = 0;
   stretches_.clear();
   passes_.clear();
-  for (const Bf16Term& term : terms) {
+  for (const GemmTerm& term : terms) {
     const int64_t step = EvenBlock(term.depth, most, 32);
     for (int64_t k = 0; k < term.depth; k += step) {
       stretches_.push_back({term.a.From(0, k), term.b.From(k, 0), std::min(step, term.depth - k)});
     }
   }
   int64_t depth = most;
-  for (const Bf16Term& stretch : stretches_) {
+  for (const GemmTerm& stretch : stretches_) {
     const int64_t padded = RoundUp(stretch.depth, unit);
     if (depth + padded > most) {
       passes_.emplace_back(&stretch, 0);
@@ -41,8 +41,8 @@ std::span<const char* const> Passes::LinesAfter(size_t index, int64_t column, in
   // No line holds fewer than one of the panel's elements.
   const char** lines = buffer.Reserve(greatest_depth_ * width);
   size_t count = 0;
-  for (const Bf16Term& term : passes_[index]) {
-    const MixedOperand b = term.b.From(0, column);
+  for (const GemmTerm& term : passes_[index]) {
+    const Operand b = term.b.From(0, column);
     const bool by_rows = b.column_stride == 1;
     const int64_t stride = (by_rows ? b.row_stride : b.column_stride) * b.element_size();
     const int64_t bytes = (by_rows ? columns : term.depth) * b.element_size();
