@@ -58,7 +58,7 @@ class Factors {
 
 template <int kCount, int kRows, int kVectors>
 HWY_INLINE void Steps(Factors<kRows>& a, const float*& b, Floats (&sums)[kRows][kVectors]) {
-#pragma GCC unroll 4
+#pragma GCC unroll 16
   for (int k = 0; k < kCount; ++k, b += kStrip) {
 #pragma GCC unroll 6
     for (int r = 0; r < kRows; ++r) {
@@ -100,8 +100,7 @@ uint64_t MultiplyStrip(const Tiles& tiles, int64_t row, int64_t strip, uint64_t 
       if (line < tiles.lines.size()) __builtin_prefetch(tiles.lines[line], 0, 2);
       a.Prefetch(static_cast<int64_t>(kRows + turn % 4) * stretch.stride);
       a.Prefetch(static_cast<int64_t>(kRows + 4 + turn % 2) * stretch.stride);
-#pragma GCC unroll 1
-      for (int k = 0; k < kStepsPerPrefetch; k += 4) Steps<4>(a, b, sums);
+      Steps<kStepsPerPrefetch>(a, b, sums);
     }
 #pragma GCC unroll 1
     for (int64_t rest = stretch.words % kStepsPerPrefetch; rest > 0; --rest) Steps<1>(a, b, sums);
