@@ -4,7 +4,8 @@
 //
 // "Forward" is one product, of weights that are already in the operands' type. `brgemm` also gets
 // them packed beforehand, and leaves its sums in fp32. "Train" is a layer's three products, with
-// fp32 weights and gradients, and includes the casts that a library needs for those.
+// fp32 weights and gradients, and includes the casts that a library needs for those. The bf16 cases
+// run only on a processor with bf16 instructions.
 #include <ATen/Parallel.h>
 #include <ATen/native/CPUBlas.h>
 #include <ATen/ops/empty.h>
@@ -136,6 +137,7 @@ void TimeTrain(benchmark::State& state, bool ours, Layer layer) {
 
 void RegisterAll() {
   for (const at::ScalarType type : {at::kFloat, at::kBFloat16}) {
+    if (type == at::kBFloat16 && OwnBf16Gemm() == nullptr) continue;
     for (const Layer layer :
          {Layer{576, 1536, type}, Layer{1536, 576, type}, Layer{768, 3072, type}}) {
       const std::string shape = std::string(type == at::kFloat ? "/fp32/" : "/bf16/") +
