@@ -75,10 +75,28 @@ TEST(Multiply, Bf16MatchesDoublesInEveryLayout) {
 }
 
 TEST(Multiply, Fp32MatchesDoublesInEveryLayout) {
+  // The odd variants have an fp32 result.
   for (int variant = 1; variant < 64; variant += 2) {
-    ExpectProduct(7, 83, {101, 3}, variant, at::kFloat);
+    // 8 rows are the fewest that `Sgemm` takes.
+    for (const int64_t m : {7, 8}) ExpectProduct(m, 83, {101, 3}, variant, at::kFloat);
+    ExpectProduct(20, 33, {17, 0, 9}, variant, at::kFloat);
     ExpectProduct(80, 101, {61, 1, 96}, variant, at::kFloat);
     ExpectProduct(19, 70, {1701, 64, 7}, variant, at::kFloat);
+  }
+}
+
+TEST(Multiply, Fp32MatchesDoublesOnExpandedOperands) {
+  const auto expansions = [](int64_t rows, int64_t columns) {
+    return std::vector{at::randn({1, columns}).expand({rows, columns}),
+                       at::randn({rows, 1}).expand({rows, columns}),
+                       at::randn({1, 1}).expand({rows, columns})};
+  };
+  for (const at::Tensor& a : expansions(19, 37)) {
+    for (const at::Tensor& b : expansions(37, 70)) {
+      const at::Tensor result = at::empty({19, 70}).fill_(NAN);
+      Multiply(a, b, result);
+      ExpectClose(result, a.to(at::kDouble).mm(b.to(at::kDouble)));
+    }
   }
 }
 

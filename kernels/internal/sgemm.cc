@@ -20,7 +20,7 @@ bool SgemmBeatsBlas() {
 #if defined(__x86_64__)
   // VBMI2 marks Intel's cores from Ice Lake on, where a training step gains a few percent.
   return (__builtin_cpu_supports("avx2") && __builtin_cpu_is("amd")) ||
-         __builtin_cpu_supports("avx512vbmi2");
+         __builtin_cpu_supports("avx512vbmi2") || __builtin_cpu_supports("avx512bf16");
 #else
   return false;
 #endif

@@ -93,7 +93,8 @@ uint64_t MultiplyStrip(const Tiles& tiles, int64_t row, int64_t strip, uint64_t 
   for (const WordRows& stretch : tiles.a) {
     Factors<kRows> a(stretch, tiles.row + row);
     const float* b = panel + column * stretch.words;
-    // Four turns, which are runs or strips, prefetch a cache line of each of the next tile's rows.
+    // Each run prefetches two of the next tile's rows of a. Successive runs and strips take turns,
+    // so that together they cover every cache line of those rows.
     uint64_t turn = strip;
     for (int64_t rest = stretch.words / kStepsPerPrefetch; rest > 0; --rest, ++turn, ++line) {
       // Prefetches are spread out, because a burst of misses would hold up the loads of b.
@@ -200,7 +201,8 @@ void PackFloatPanel(Operand b, int64_t depth, int64_t columns, float* packed) {
     }
     return;
   }
-  // A strip's padding in depth falls on the later strips, which are packed after it.
+  // A strip's padding in depth falls on the next strip or term, which is packed after it, or else
+  // on the buffer's spare rows.
   const int64_t step = b.column_stride;
   for (int64_t j = 0; j < columns; j += kLanes) {
     for (int64_t k = 0; k < depth; k += kLanes) {

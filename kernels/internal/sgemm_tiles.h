@@ -8,7 +8,7 @@
 
 namespace baton::kernels::internal {
 
-// The columns of a are contiguous, since its rows would be read in place.
+// Requires `a.row_stride == 1`. Contiguous rows are read in place, and never packed.
 void PackFloatRows(Operand a, int64_t rows, int64_t depth, Word* to, int64_t stride);
 
 void PackFloatPanel(Operand b, int64_t depth, int64_t columns, Word* to);
