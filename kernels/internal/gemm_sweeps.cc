@@ -25,6 +25,8 @@ namespace {
 // The most rows in a block. A block of a need not fit in the second-level cache, since the tiles
 // prefetch its rows. Reading them again for each panel costs less than packing b more often.
 constexpr int64_t kMaxRows = 1056;
+// The fewest rows of a block that is cut for one thread. Fewer do not pay for packing its panels.
+constexpr int64_t kFewestRowsOfThread = 256;
 // The most words of a block of a that has to be packed.
 constexpr int64_t kMaxPackedWords = 576 << 10;
 // The most fp32 sums, for each thread, that wait between passes for a bf16 result.
@@ -168,6 +170,9 @@ class Multiplier {
     for (const Pass pass : passes_) {
       most_rows =
           std::min(most_rows, kMaxPackedWords / std::max<int64_t>(1, PackedWords(kernel, pass)));
+    }
+    if (kernel.splits_rows && p.m >= p.n) {
+      most_rows = std::min(most_rows, std::max(kFewestRowsOfThread, Ceiling(p.m, threads)));
     }
     const bool staged = p.c_bf16 && passes_.size() > 1;
     const int64_t width = RoundUp(p.n, kPanelColumns);

@@ -60,6 +60,9 @@ struct TileKernel {
   // Copies b[depth, columns] to `kPanelColumns` words for each word of depth, in any layout.
   void (*pack_panel)(Operand b, int64_t depth, int64_t columns, Word* to);
   void (*multiply)(Tiles tiles);
+  // Whether a tall result has a block of rows for each thread. A thread then reads only its own
+  // rows of a, but packs every panel of b.
+  bool splits_rows = false;
 };
 
 }  // namespace baton::kernels::internal

@@ -3,6 +3,7 @@
 #include "baton/kernels/internal/gemm_sweeps.h"
 #include "baton/kernels/internal/parallel.h"
 #include "baton/kernels/internal/sgemm_tiles.h"
+#include "hwy/per_target.h"
 
 namespace baton::kernels::internal {
 namespace {
@@ -29,7 +30,10 @@ bool SgemmBeatsBlas() {
 void Sgemm(const GemmArguments& arguments) { MultiplyInSweeps(kKernel, arguments, 1); }
 
 void ParallelSgemm(const GemmArguments& arguments) {
-  MultiplyInSweeps(kKernel, arguments, Threads());
+  TileKernel kernel = kKernel;
+  // Tiles are slower on vectors narrower than AVX-512's, so packing is a smaller share of the time.
+  kernel.splits_rows = hwy::VectorBytes() < 64;
+  MultiplyInSweeps(kernel, arguments, Threads());
 }
 
 }  // namespace baton::kernels::internal

@@ -82,6 +82,8 @@ TEST(Sgemm, MatchesThreeLoopsOnSeveralThreads) {
   std::mt19937 random(1);
   ForEachVectorTarget([&] {
     ExpectExact(8, 333, {700}, random, ParallelSgemm);
+    // A ragged block of rows for each thread, and blocks too few to go round.
+    for (const int m : {1001, 300}) ExpectExact(m, 70, {33}, random, ParallelSgemm);
     // Several sweeps and passes, with a ragged last block and panel.
     ExpectExact(3317, 70, {650, 8}, random, ParallelSgemm);
   });
