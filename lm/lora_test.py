@@ -5,6 +5,7 @@ import shutil
 import unittest
 from pathlib import Path
 
+import numpy
 import safetensors.torch
 import torch
 from torch.distributed.checkpoint import FileSystemReader
@@ -65,7 +66,11 @@ class LoraTest(unittest.TestCase):
     def test_bf16_stays_near_and_merges_into_the_unrounded_base(self):
         flags = f"{self.flags} --lora_rank=4 --lora_targets=q_proj,down_proj --sample=3"
         done = train(f"{flags} --precision=bf16 --pipeline=2")
-        reference.assert_follows(done, reference.lines(train(flags)), tolerance=0.05)
+        got, expected = (numpy.array(reference.lines(r)).T for r in (done, train(flags)))
+        # The loss, the gradient's norm and the tokens. On this tiny model PyTorch's autocast moves
+        # the norm by up to 7% too, depending on the seed.
+        for row, tolerance in enumerate([0.01, 0.15, 0]):
+            numpy.testing.assert_allclose(got[row], expected[row], rtol=tolerance)
         merged = reference.load(done.out / "model")
         reference.assert_same_logits(reference.load(self.base, done.out / "adapter"), merged, 1e-4)
 

@@ -89,8 +89,8 @@ def lines(run: Run) -> list[list[float]]:
     return [[line["loss"], line["grad_norm"], line["tokens"]] for line in run.metrics()]
 
 
-def assert_follows(run: Run, expected: list[list[float]], tolerance: float = 1e-4) -> None:
-    numpy.testing.assert_allclose(lines(run), expected, rtol=tolerance)
+def assert_follows(run: Run, expected: list[list[float]]) -> None:
+    numpy.testing.assert_allclose(lines(run), expected, rtol=1e-4)
 
 
 def assert_same_logits(got: Any, expected: Any, tolerance: float = 2e-3) -> None:
