@@ -84,6 +84,11 @@ TEST(Sgemm, MatchesThreeLoopsOnSeveralThreads) {
     ExpectExact(8, 333, {700}, random, ParallelSgemm);
     // A ragged block of rows for each thread, and blocks too few to go round.
     for (const int m : {1001, 300}) ExpectExact(m, 70, {33}, random, ParallelSgemm);
+    // The deepest pass, and one value more, alone and with a second term.
+    for (const int k : {1016, 1024, 1025}) {
+      ExpectExact(25, 70, {k}, random, ParallelSgemm);
+      ExpectExact(25, 70, {k, 8}, random, ParallelSgemm);
+    }
     // Several sweeps and passes, with a ragged last block and panel.
     ExpectExact(3317, 70, {650, 8}, random, ParallelSgemm);
   });
