@@ -124,7 +124,7 @@ bool SuitsSgemm(c10::ArrayRef<Term> terms, const at::Tensor& result) {
   const auto is_float = [](const at::Tensor& x) { return x.scalar_type() == at::kFloat; };
   int64_t depth = 0;
   for (const auto& [a, b] : terms) {
-    if (!is_float(a) || !is_float(b) || a.size(1) == 0) return false;
+    if (!is_float(a) || !HasFloatRows(b) || a.size(1) == 0) return false;
     depth += a.size(1);
   }
   return result.is_cpu() && is_float(result) && result.stride(1) == 1 &&

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "baton/kernels/internal/each_target.h"
 #include "baton/kernels/internal/parity.h"
 #include "baton/kernels/internal/sgemm.h"
 #include "baton/kernels/internal/weight_cast.h"
@@ -161,6 +162,22 @@ TEST(Multiply, RoundsTheOtherOperandAsCastWeightDoes) {
       Multiply(a, b, from_master);
       Multiply(a, CastWeight(b, at::kBFloat16), from_copy);
       EXPECT_TRUE(from_master.equal(from_copy));
+    }
+  });
+}
+
+TEST(Multiply, Fp32WidensABf16OperandExactly) {
+  ForEachVectorTarget([] {
+    const at::Tensor matrix = at::randn({1100, 85}, at::kBFloat16);
+    for (const at::Tensor& b : {matrix, matrix.t().contiguous().t()}) {
+      for (const int64_t rows : {3, 8, 20}) {
+        const at::Tensor a = at::randn({rows, 1100});
+        const at::Tensor from_bf16 = at::empty({rows, 85});
+        const at::Tensor from_fp32 = at::empty({rows, 85});
+        Multiply(a, b, from_bf16);
+        Multiply(a, b.to(at::kFloat), from_fp32);
+        EXPECT_TRUE(from_bf16.equal(from_fp32));
+      }
     }
   });
 }

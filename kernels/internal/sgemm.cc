@@ -10,16 +10,21 @@
 namespace baton::kernels::internal {
 namespace {
 
-// A panel takes a third of a second-level cache of 512 KiB, which is all that some AVX2 cores have.
-constexpr TileKernel kKernel = {.bf16 = false,
-                                .most_words = 640,
-                                .pack_rows = PackFloatRows,
-                                .pack_panel = PackFloatPanel,
-                                .multiply = MultiplyFloatTiles};
-
-// Server cores with AVX-512 have a second-level cache of 1 MiB or more, which holds deeper panels.
-// Fewer passes then read and write c less often.
-constexpr int64_t kMostWordsOnAvx512 = 1024;
+TileKernel KernelFor(const GemmArguments& arguments) {
+  const bool avx512 = hwy::VectorBytes() >= 64;
+  // A panel takes at most a third of the second-level cache: 512 KiB on some AVX2 cores, and 1 MiB
+  // or more on servers with AVX-512. Deeper passes read and write c less often, but lose more than
+  // that if they pack the rows of a.
+  const auto in_place = [](const GemmTerm& term) { return term.a.column_stride == 1; };
+  const bool deep = avx512 && std::ranges::all_of(arguments.terms, in_place);
+  return {.bf16 = false,
+          .most_words = deep ? 1024 : 640,
+          .pack_rows = PackFloatRows,
+          .pack_panel = PackFloatPanel,
+          .multiply = MultiplyFloatTiles,
+          // Tiles are slower on narrower vectors, so packing is a smaller share of the time.
+          .splits_rows = !avx512};
+}
 
 }  // namespace
 
@@ -33,19 +38,10 @@ bool SgemmBeatsBlas() {
 #endif
 }
 
-void Sgemm(const GemmArguments& arguments) { MultiplyInSweeps(kKernel, arguments, 1); }
+void Sgemm(const GemmArguments& arguments) { MultiplyInSweeps(KernelFor(arguments), arguments, 1); }
 
 void ParallelSgemm(const GemmArguments& arguments) {
-  const bool avx512 = hwy::VectorBytes() >= 64;
-  TileKernel kernel = kKernel;
-  // Tiles are slower on narrower vectors, so packing is a smaller share of the time.
-  kernel.splits_rows = !avx512;
-  // Rows of a that have to be packed would need a larger buffer, which costs more than that saves.
-  const auto in_place = [](const GemmTerm& term) { return term.a.column_stride == 1; };
-  if (avx512 && std::ranges::all_of(arguments.terms, in_place)) {
-    kernel.most_words = kMostWordsOnAvx512;
-  }
-  MultiplyInSweeps(kernel, arguments, Threads());
+  MultiplyInSweeps(KernelFor(arguments), arguments, Threads());
 }
 
 }  // namespace baton::kernels::internal

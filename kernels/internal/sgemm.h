@@ -11,8 +11,9 @@ namespace baton::kernels::internal {
 // Whether `Sgemm` is expected to beat LibTorch's BLAS on large matrices.
 bool SgemmBeatsBlas();
 
-// Computes c on the calling thread. Requires at least one term, and every matrix in fp32. An
-// element's rounding depends on the depths alone, so cutting c into parts does not change it.
+// Computes c on the calling thread. Requires at least one term, and every matrix in fp32, except
+// that a b may be in bf16. An element's rounding depends only on the depths and the layouts of a,
+// so cutting c into parts does not change it.
 void Sgemm(const GemmArguments& arguments);
 
 // Computes the same bits as `Sgemm`, on LibTorch's intra-op threads.

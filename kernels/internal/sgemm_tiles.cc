@@ -163,7 +163,7 @@ HWY_INLINE void Transpose([[maybe_unused]] Floats (&rows)[kLanes]) {
 }
 
 // Transposes the square at the start of x[rows, columns], with zeros beyond those.
-HWY_INLINE void TransposeSquare(const float* x, int64_t stride, int64_t rows, int64_t columns,
+HWY_INLINE void TransposeSquare(ConstRow x, int64_t stride, int64_t rows, int64_t columns,
                                 float* to, int64_t to_stride) {
   Floats square[kLanes];
 #pragma GCC unroll 16
@@ -185,8 +185,9 @@ void PackFloatRows(Operand a, int64_t rows, int64_t depth, float* packed, int64_
   }
 }
 
-void PackFloatPanel(Operand b, int64_t depth, int64_t columns, float* packed) {
-  const auto* from = static_cast<const float*>(b.data);
+template <bool kBf16>
+void PackPanelOf(Operand b, int64_t depth, int64_t columns, float* packed) {
+  const ConstRow from(b.data, kBf16);
   const auto place = [&](int64_t k, int64_t j) {
     return packed + (j / kStrip * depth + k) * kStrip + j % kStrip;
   };
@@ -195,7 +196,7 @@ void PackFloatPanel(Operand b, int64_t depth, int64_t columns, float* packed) {
     constexpr int64_t kAheadRows = 16;
     for (int64_t k = 0; k < depth; ++k) {
       for (int64_t j = 0; j < columns; j += kLanes) {
-        __builtin_prefetch(from + (k + kAheadRows) * b.row_stride + j);
+        __builtin_prefetch((from + (k + kAheadRows) * b.row_stride + j).data);
         hn::Store(Load(from + k * b.row_stride, j, columns), kFloats, place(k, j));
       }
     }
@@ -209,6 +210,10 @@ void PackFloatPanel(Operand b, int64_t depth, int64_t columns, float* packed) {
       TransposeSquare(from + j * step + k, step, columns - j, depth - k, place(k, j), kStrip);
     }
   }
+}
+
+void PackFloatPanel(Operand b, int64_t depth, int64_t columns, float* packed) {
+  (b.bf16 ? PackPanelOf<true> : PackPanelOf<false>)(b, depth, columns, packed);
 }
 
 }  // namespace
