@@ -28,9 +28,19 @@ namespace {
 
 using internal::Model;
 
-absl::StatusOr<module::Stack> Build(const std::filesystem::path& folder, const Model& model,
+// Returns the type of the products under autocast, where the matrices are held in bf16. Without
+// autocast, everything is in fp32.
+std::optional<at::ScalarType> AutocastFor(const Model& model, const internal::Pretrained& weights,
+                                          const LanguageModelOptions& options) {
+  if (options.precision == "bf16") return at::kBFloat16;
+  // A CPU's products widen bf16 as they read it, which is exact. That halves the bytes that each
+  // new token has to read.
+  if (options.device.is_cpu() && model.known_matrices && weights.bf16_matrices) return at::kFloat;
+  return std::nullopt;
+}
+
+absl::StatusOr<module::Stack> Build(const internal::Pretrained& weights, const Model& model,
                                     const LanguageModelOptions& options, at::ScalarType dtype) {
-  ABSL_ASSIGN_OR_RETURN(const auto weights, internal::InspectWeights(folder, model));
   module::Layers layers = internal::Frozen(model.architecture.layers, dtype);
   internal::Adapter adapter;
   if (!options.adapter.empty()) {
@@ -41,7 +51,7 @@ absl::StatusOr<module::Stack> Build(const std::filesystem::path& folder, const M
   }
   const nn::internal::InitializationScope scope(nn::internal::Initialization::kZeros);
   ABSL_ASSIGN_OR_RETURN(auto stack, module::Stack::Create(layers, {.device = options.device}));
-  ABSL_ASSIGN_OR_RETURN(const auto file, serialization::Open(folder));
+  ABSL_ASSIGN_OR_RETURN(const auto file, serialization::Open(weights.folder));
   ABSL_RETURN_IF_ERROR(serialization::Load(file, stack, {.keys = weights.keys}).status());
   ABSL_RETURN_IF_ERROR(adapter.Load(stack.parameters()));
   stack.Train(false);
@@ -70,7 +80,6 @@ absl::StatusOr<LanguageModel> LanguageModel::Open(const std::string& name,
   if (options.precision != "fp32" && options.precision != "bf16") {
     return absl::InvalidArgumentError("the precision must be fp32 or bf16");
   }
-  const auto autocast = options.precision == "bf16" ? std::optional(at::kBFloat16) : std::nullopt;
   return base::Catching([&]() -> absl::StatusOr<LanguageModel> {
     ABSL_ASSIGN_OR_RETURN(const auto folder, internal::FindModel(name));
     ABSL_ASSIGN_OR_RETURN(Model model, internal::ReadModel(folder, options.families));
@@ -80,7 +89,10 @@ absl::StatusOr<LanguageModel> LanguageModel::Open(const std::string& name,
       const absl::Status fits = internal::CheckTokenizerFits(*tokenizer, model, folder);
       if (!fits.ok()) tokenizer = fits;
     }
-    ABSL_ASSIGN_OR_RETURN(auto stack, Build(folder, model, options, autocast.value_or(at::kFloat)));
+    ABSL_ASSIGN_OR_RETURN(const auto weights, internal::InspectWeights(folder, model));
+    const std::optional<at::ScalarType> autocast = AutocastFor(model, weights, options);
+    ABSL_ASSIGN_OR_RETURN(auto stack,
+                          Build(weights, model, options, autocast ? at::kBFloat16 : at::kFloat));
     return LanguageModel(
         std::make_unique<Impl>(Impl{std::move(model), std::move(tokenizer), std::move(generation),
                                     autocast, std::move(stack)}));

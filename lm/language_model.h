@@ -30,6 +30,7 @@ struct LanguageModelOptions {
   // A LoRA adapter to apply, as a PEFT folder or its Hub name. Default: none.
   std::string adapter;
   // "fp32", or "bf16", which computes under autocast and also stores the weight matrices in bf16.
+  // On a CPU, "fp32" leaves a bf16 file's matrices in bf16, and computes in fp32.
   std::string precision = "fp32";
   c10::Device device = c10::kCPU;
   // The families from which the config's "model_type" chooses.

@@ -55,6 +55,23 @@ class ToolsTest(unittest.TestCase):
                     self.assertEqual(got["tokens"], count)
                     self.assertAlmostEqual(got["loss"] / mean.item(), 1, delta=1e-5)
 
+    def test_a_bf16_file_is_computed_in_fp32(self):
+        for family, options, adapted in [
+            ("gpt2", {}, False),
+            ("llama", {"tie_word_embeddings": True}, True),
+            ("qwen3", {"head_dim": 8}, False),
+        ]:
+            with self.subTest(family):
+                folder = models.make(family, torch.bfloat16, **options)
+                adapter = models.make_adapter(folder) if adapted else None
+                model = reference.load(folder, adapter)
+                flags = f"--model={folder}" + (f" --adapter={adapter}" if adapted else "")
+                got = result("GENERATE", f"{self.flags} {flags} --max_tokens=30")
+                self.assertEqual(got["ids"], greedy(model, self.ids, 30))
+                got = result("EVALUATE", f"{flags} --data={models.chats_file()}")
+                mean, _ = reference.loss(model, models.CHATS)
+                self.assertAlmostEqual(got["loss"] / mean.item(), 1, delta=1e-5)
+
     def test_bf16_picks_the_best_token_up_to_rounding(self):
         ids = result("GENERATE", f"{self.flags} --precision=bf16 --max_tokens=30")["ids"]
         self.assertGreater(len(ids), 10)

@@ -4,6 +4,9 @@
 
 Each figure is the median of alternating runs, and leaves out loading and the prompt. Run it on an
 idle machine. llama.cpp is installed on first use. The model must be a tied `llama`.
+
+Everyone loads an fp32 copy of the weights. In fp32, Baton also runs on them as they were published,
+since it leaves a bf16 file's matrices in bf16.
 """
 
 import argparse
@@ -86,9 +89,9 @@ def llama_cpp(folder: Path, precision: str) -> float:
     return float(json.loads(printed)[0]["avg_ts"])
 
 
-def _copy_without_an_end(source: Path, folder: Path) -> None:
+def _copy_without_an_end(source: Path, folder: Path, dtype: torch.dtype | str) -> None:
     """With no end token, everyone generates all the tokens."""
-    _load.__wrapped__(source, "fp32").save_pretrained(folder)
+    transformers.AutoModelForCausalLM.from_pretrained(source, dtype=dtype).save_pretrained(folder)
     for path in source.glob("tokenizer*.json"):
         (folder / path.name).write_bytes(path.read_bytes())
     (folder / "generation_config.json").unlink()
@@ -109,17 +112,22 @@ def main() -> None:
         source = Path(huggingface_hub.snapshot_download(flags.model, allow_patterns=files))
     transformers.logging.disable_progress_bar()
     torch.set_num_threads(_CORES)
-    contenders = {"Baton": baton, "transformers": python, "llama.cpp": llama_cpp}
     print(f"Tokens per second on {_CORES} cores")
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        _copy_without_an_end(source, folder)
+        published, widened = Path(name, "published"), Path(name, "widened")
+        _copy_without_an_end(source, published, "auto")
+        _copy_without_an_end(source, widened, torch.float32)
         for precision in ["bf16", "fp32"]:
-            rounds = [
-                [run(folder, precision) for run in contenders.values()] for _ in range(flags.runs)
-            ]
+            contenders = {
+                "Baton": functools.partial(baton, widened),
+                "transformers": functools.partial(python, widened),
+                "llama.cpp": functools.partial(llama_cpp, widened),
+            }
+            if precision == "fp32":
+                contenders["Baton, as published"] = functools.partial(baton, published)
+            rounds = [[run(precision) for run in contenders.values()] for _ in range(flags.runs)]
             for who, speeds in zip(contenders, zip(*rounds, strict=True), strict=True):
-                print(f"  {precision}  {who:<14}{statistics.median(speeds):>7.1f}", flush=True)
+                print(f"  {precision}  {who:<21}{statistics.median(speeds):>7.1f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,8 @@
 #include "baton/module/stack.h"
 #include "baton/module/state.h"
 #include "baton/nn/attention.h"
+#include "baton/nn/embedding.h"
+#include "baton/nn/head.h"
 #include "baton/nn/internal/initialization.h"
 #include "baton/nn/internal/tensor_parallel.h"
 #include "baton/nn/linear.h"
@@ -46,9 +48,12 @@ absl::Status ListWeights(Model& model) {
   const Architecture& architecture = model.architecture;
   ABSL_ASSIGN_OR_RETURN(const auto stack, module::Stack::Create(architecture.layers));
   module::VisitState(stack, [&](const module::StateEntry& entry) {
-    if (!entry.tensor.defined() || !(entry.is_buffer || stack.parameters().contains(entry.path))) {
-      return;
+    if (!entry.tensor.defined()) return;
+    if (!entry.is_buffer && entry.tensor.dim() == 2) {
+      model.known_matrices &= entry.owner->as<nn::Linear>() || entry.owner->as<nn::Embedding>() ||
+                              entry.owner->as<nn::Head>();
     }
+    if (!entry.is_buffer && !stack.parameters().contains(entry.path)) return;
     const bool linear = entry.owner->as<nn::Linear>() != nullptr && entry.name == "weight";
     model.weights.push_back(
         {entry.path, architecture.key(entry.path), entry.tensor.sizes().vec(), linear});

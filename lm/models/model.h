@@ -35,6 +35,8 @@ struct Model {
   // Whether the model uses `nn::Attention`, which has a key/value cache and keeps packed documents
   // apart.
   bool known_attention = false;
+  // Whether only modules of `//nn` hold its matrices. Their kernels read bf16 without a cast.
+  bool known_matrices = true;
   bool dropout = false;  // Whether one of its family's `dropout_keys` is above 0.
 };
 

@@ -166,6 +166,7 @@ absl::StatusOr<Pretrained> InspectWeights(const std::filesystem::path& folder, c
                                                    " is ", serialization::DtypeName(tensor.dtype()),
                                                    ", and quantized weights are not implemented"));
     }
+    result.bf16_matrices &= weight.shape.size() != 2 || tensor.dtype() == at::kBFloat16;
     as_stored.Set(weight.name, tensor);
   }
   if (const absl::Status same = CheckTwins(tensors, will_load ? twins : Names()); !same.ok()) {

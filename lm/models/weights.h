@@ -28,6 +28,8 @@ struct Pretrained {
   serialization::Value by_name;
   // A checksum of a few tensors that any training changes, which identifies the weights cheaply.
   std::string fingerprint;
+  // Whether the file holds every matrix in bf16.
+  bool bf16_matrices = true;
 };
 
 // Checks that `folder` has all of the model's weights, as floating-point numbers, and no others.
