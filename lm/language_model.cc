@@ -49,7 +49,9 @@ absl::StatusOr<module::Stack> Build(const internal::Pretrained& weights, const M
     ABSL_ASSIGN_OR_RETURN(adapter, internal::ReadAdapter(found, model));
     adapter.AddTo(layers);
   }
-  const nn::internal::InitializationScope scope(nn::internal::Initialization::kZeros);
+  using nn::internal::Initialization;
+  const nn::internal::InitializationScope scope(dtype == at::kBFloat16 ? Initialization::kBf16Zeros
+                                                                       : Initialization::kZeros);
   ABSL_ASSIGN_OR_RETURN(auto stack, module::Stack::Create(layers, {.device = options.device}));
   ABSL_ASSIGN_OR_RETURN(const auto file, serialization::Open(weights.folder));
   ABSL_RETURN_IF_ERROR(serialization::Load(file, stack, {.keys = weights.keys}).status());

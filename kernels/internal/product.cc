@@ -123,12 +123,15 @@ bool SuitsSgemm(c10::ArrayRef<Term> terms, const at::Tensor& result) {
   constexpr int64_t kThinnest = 8;
   const auto is_float = [](const at::Tensor& x) { return x.scalar_type() == at::kFloat; };
   int64_t depth = 0;
+  bool widens = false;  // BLAS would need an fp32 copy of a bf16 matrix.
   for (const auto& [a, b] : terms) {
     if (!is_float(a) || !HasFloatRows(b) || a.size(1) == 0) return false;
     depth += a.size(1);
+    widens = widens || !is_float(b);
   }
+  const bool thick = std::min({result.size(0), result.size(1), depth}) >= kThinnest;
   return result.is_cpu() && is_float(result) && result.stride(1) == 1 &&
-         std::min({result.size(0), result.size(1), depth}) >= kThinnest && SgemmBeatsBlas();
+         (widens || (thick && SgemmBeatsBlas()));
 }
 
 // Multiplies operands that already have the result's type.

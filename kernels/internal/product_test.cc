@@ -8,7 +8,6 @@
 #include <cstdint>
 #include <vector>
 
-#include "baton/kernels/internal/each_target.h"
 #include "baton/kernels/internal/parity.h"
 #include "baton/kernels/internal/sgemm.h"
 #include "baton/kernels/internal/weight_cast.h"
@@ -78,8 +77,9 @@ TEST(Multiply, Bf16MatchesDoublesInEveryLayout) {
 TEST(Multiply, Fp32MatchesDoublesInEveryLayout) {
   // The odd variants have an fp32 result.
   for (int variant = 1; variant < 64; variant += 2) {
-    // 8 rows are the fewest that `Sgemm` takes.
-    for (const int64_t m : {7, 8}) ExpectProduct(m, 83, {101, 3}, variant, at::kFloat);
+    // 8 rows are the fewest that `Sgemm` takes, unless b is in bf16.
+    for (const int64_t m : {1, 2, 7, 8}) ExpectProduct(m, 83, {101, 3}, variant, at::kFloat);
+    ExpectProduct(5, 1, {1, 9}, variant, at::kFloat);
     ExpectProduct(20, 33, {17, 0, 9}, variant, at::kFloat);
     ExpectProduct(80, 101, {61, 1, 96}, variant, at::kFloat);
     ExpectProduct(19, 70, {1701, 64, 7}, variant, at::kFloat);
@@ -162,22 +162,6 @@ TEST(Multiply, RoundsTheOtherOperandAsCastWeightDoes) {
       Multiply(a, b, from_master);
       Multiply(a, CastWeight(b, at::kBFloat16), from_copy);
       EXPECT_TRUE(from_master.equal(from_copy));
-    }
-  });
-}
-
-TEST(Multiply, Fp32WidensABf16OperandExactly) {
-  ForEachVectorTarget([] {
-    const at::Tensor matrix = at::randn({1100, 85}, at::kBFloat16);
-    for (const at::Tensor& b : {matrix, matrix.t().contiguous().t()}) {
-      for (const int64_t rows : {3, 8, 20}) {
-        const at::Tensor a = at::randn({rows, 1100});
-        const at::Tensor from_bf16 = at::empty({rows, 85});
-        const at::Tensor from_fp32 = at::empty({rows, 85});
-        Multiply(a, b, from_bf16);
-        Multiply(a, b.to(at::kFloat), from_fp32);
-        EXPECT_TRUE(from_bf16.equal(from_fp32));
-      }
     }
   });
 }

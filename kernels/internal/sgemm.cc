@@ -12,8 +12,8 @@ namespace {
 
 TileKernel KernelFor(const GemmArguments& arguments) {
   const bool avx512 = hwy::VectorBytes() >= 64;
-  // A panel takes at most a third of the second-level cache: 512 KiB on some AVX2 cores, and 1 MiB
-  // or more on servers with AVX-512. Deeper passes read and write c less often, but lose more than
+  // Panels are sized for a second-level cache of 512 KiB on AVX2, and for the 1 MiB or more that
+  // most cores with AVX-512 have. Deeper passes read and write c less often, but lose more than
   // that if they pack the rows of a.
   const auto in_place = [](const GemmTerm& term) { return term.a.column_stride == 1; };
   const bool deep = avx512 && std::ranges::all_of(arguments.terms, in_place);

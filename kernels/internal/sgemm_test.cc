@@ -2,7 +2,10 @@
 
 #include <ATen/Parallel.h>
 
+#include <algorithm>
+#include <bit>
 #include <cstddef>
+#include <cstdint>
 #include <random>
 #include <vector>
 
@@ -23,7 +26,14 @@ float At(Operand x, int64_t row, int64_t column) {
   return *static_cast<const float*>(x.From(row, column).data);
 }
 
-// Tries each layout of a and b. The terms differ in their layouts.
+std::vector<uint16_t> AsBf16(const std::vector<float>& integers) {
+  std::vector<uint16_t> halves;
+  halves.reserve(integers.size());
+  for (const float value : integers) halves.push_back(std::bit_cast<uint32_t>(value) >> 16);
+  return halves;
+}
+
+// Tries each layout of a and b, and then the same b in bf16. The terms differ in their layouts.
 void ExpectExact(int64_t m, int64_t n, const std::vector<int64_t>& depths, std::mt19937& random,
                  GemmFunction gemm = Sgemm) {
   const auto bias = Integers(n, random);
@@ -58,8 +68,19 @@ void ExpectExact(int64_t m, int64_t n, const std::vector<int64_t>& depths, std::
         out = p.scale * sum + (p.accumulate ? out : 0) + (p.bias != nullptr ? bias[j] : 0);
       }
     }
+    SCOPED_TRACE(::testing::Message() << m << " x " << n << " x " << depths[0] << ", " << variant);
+    const std::vector<float> before = c;
     gemm(p);
-    ASSERT_TRUE(c == expected) << m << " x " << n << " x " << depths[0] << ", variant " << variant;
+    ASSERT_TRUE(c == expected);
+
+    std::vector<std::vector<uint16_t>> halves;
+    for (size_t i = 0; i < terms.size(); ++i) {
+      terms[i].b.data = halves.emplace_back(AsBf16(matrices[2 * i + 1])).data();
+      terms[i].b.bf16 = true;
+    }
+    std::ranges::copy(before, c.begin());
+    gemm(p);
+    ASSERT_TRUE(c == expected) << "with b in bf16";
   }
 }
 

@@ -34,7 +34,9 @@ absl::StatusOr<LanguageModel> OpenModelFromFlags() {
   }
   kernels::UseCachingAllocator();
   kernels::ShareThreads(/*local_rank=*/0, /*local_size=*/1, threads);
-  return LanguageModel::Open(name, options);
+  absl::StatusOr<LanguageModel> model = LanguageModel::Open(name, options);
+  kernels::ReleaseCachedMemory();  // Loading needs more memory than generating does.
+  return model;
 }
 
 }  // namespace baton::lm::internal

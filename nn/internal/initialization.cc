@@ -20,6 +20,7 @@ InitializationScope::~InitializationScope() { current = before_; }
 
 at::Tensor NormalMatrix(int64_t rows, int64_t columns, double deviation) {
   if (current == Initialization::kShapesOnly) return at::zeros({}).expand({rows, columns});
+  if (current == Initialization::kBf16Zeros) return at::zeros({rows, columns}, at::kBFloat16);
   if (current == Initialization::kZeros || deviation == 0) return at::zeros({rows, columns});
   return at::empty({rows, columns}).normal_(0, deviation);
 }

@@ -12,6 +12,8 @@ namespace baton::nn::internal {
 enum class Initialization {
   kRandom,
   kZeros,
+  // As `kZeros`, with the matrices in bf16.
+  kBf16Zeros,
   kShapesOnly,  // No memory stands behind a parameter, so the module cannot run.
 };
 
